@@ -1,0 +1,9 @@
+# The defaults themselves stand in deepspeech_app/config/, each with its line of help.
+defaults:
+  - train_schema
+  - optim: adam
+  - model: bidirectional
+  - schedule: cosine
+  - checkpointing: file
+  - quiet
+  - _self_

@@ -1,0 +1,87 @@
+"""Random changes to a clip. Each draws only from the generator that it is given."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepspeech_app.audio.decode import Samples, audio_seconds, find_audio, read_audio, resample
+from deepspeech_app.config.data import AugmentationConfig
+from deepspeech_app.errors import SettingError
+
+_SILENT_RMS = 1e-7
+
+
+@dataclass(frozen=True)
+class Noise:
+    path: str
+    seconds: float
+
+
+def find_noises(folder: str | None) -> list[Noise]:
+    if folder is None:
+        return []
+    noises = [Noise(str(path), audio_seconds(str(path))) for path in find_audio(Path(folder))]
+    if not any(noise.seconds for noise in noises):
+        raise SettingError(f"data.augmentation.noise_dir: there is no audio in {folder}.")
+    return [noise for noise in noises if noise.seconds]
+
+
+def augment(
+    samples: Samples,
+    rate: int,
+    speed: float,
+    noises: list[Noise],
+    config: AugmentationConfig,
+    rng: np.random.Generator,
+) -> Samples:
+    """Play the clip at `speed`, pitch and all, then change its gain and add noise."""
+    if config.speed_volume_perturb:
+        gain = 10 ** (rng.uniform(-config.gain_db, config.gain_db) / 20)
+        samples = resample(samples, rate * speed, rate, quality="MQ") * np.float32(gain)
+    if noises and rng.random() < config.noise_prob:
+        noise = noises[rng.integers(len(noises))]
+        level = rng.uniform(config.noise_min, config.noise_max)
+        seconds = len(samples) / rate
+        offset = rng.uniform(0, max(0.0, noise.seconds - seconds))
+        samples = mix(samples, read_audio(noise.path, rate, offset, seconds), level)
+    return samples
+
+
+def mix(samples: Samples, noise: Samples, level: float) -> Samples:
+    """Add noise, looped to fit, at `level` times the clip's RMS. Silent noise adds nothing."""
+    noise = np.resize(noise, len(samples))
+    noise_rms = _rms(noise)
+    if not noise_rms > _SILENT_RMS:
+        return samples
+    return samples + noise * np.float32(level * _rms(samples) / noise_rms)
+
+
+def _rms(samples: Samples) -> float:
+    return float(np.sqrt(np.square(samples).mean())) if len(samples) else 0.0
+
+
+def draw_masks(
+    bands: int,
+    frames: int,
+    frame_seconds: float,
+    config: AugmentationConfig,
+    rng: np.random.Generator,
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """SpecAugment: which bands and which frames to hide."""
+    # Rounded at random, so that clips shorter than a second get their share of masks too.
+    spans = int(frames * frame_seconds * config.time_masks_per_second + rng.random())
+    longest = min(round(config.time_mask_seconds / frame_seconds), frames // 5)
+    return (
+        _spans(bands, config.band_masks, round(bands * config.band_mask_share), rng),
+        _spans(frames, spans, longest, rng),
+    )
+
+
+def _spans(size: int, count: int, widest: int, rng: np.random.Generator) -> NDArray[np.bool_]:
+    hidden = np.zeros(size, dtype=bool)
+    widths = rng.integers(0, widest + 1, count)
+    for start, width in zip(rng.integers(0, size - widths + 1), widths, strict=True):
+        hidden[start : start + width] = True
+    return hidden

@@ -1,0 +1,41 @@
+"""From what a user typed (a file, a run folder, a gs:// address) to a checkpoint's contents."""
+
+import os
+
+import yaml
+
+from deepspeech_app.checkpoint.format import Contents
+from deepspeech_app.checkpoint.series import Series, read_from
+from deepspeech_app.checkpoint.store import Store, get_text, open_store
+from deepspeech_app.config.checkpointing import BEST_MODEL_NAME
+from deepspeech_app.errors import UserError
+
+CONFIG_NAME = "config.yaml"
+
+
+def read_address(address: str, newest: bool = False) -> Contents:
+    """A folder stands for its best model, or with `newest` for its newest checkpoint."""
+    parent, name = os.path.split(address)
+    if name and parent != "gs:" and not os.path.isdir(address):
+        try:
+            return read_from(open_store(parent), name)
+        except FileNotFoundError:
+            pass  # in a bucket, only this tells a folder from a file
+    store = open_store(address)
+    names = store.list()
+    if not names:
+        raise UserError(f"There is no model at {address}.")
+    best = _best_model_name(store) if CONFIG_NAME in names else BEST_MODEL_NAME
+    if (newest or best not in names) and (found := Series(store).newest()):
+        return found[1]
+    if best not in names:
+        raise UserError(f"{address} holds neither {best} nor a checkpoint. Name the model's file.")
+    return read_from(store, best)
+
+
+def _best_model_name(store: Store) -> str:
+    try:
+        config = yaml.safe_load(get_text(store, CONFIG_NAME))
+        return str(config["checkpointing"]["best_val_model_name"])
+    except (yaml.YAMLError, KeyError, TypeError):
+        return BEST_MODEL_NAME

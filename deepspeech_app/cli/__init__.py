@@ -1,0 +1,1 @@
+"""The commands: Hydra in, exit codes out."""

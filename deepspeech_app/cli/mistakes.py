@@ -1,0 +1,92 @@
+"""Hydra's and OmegaConf's complaints, reworded to name the key and the nearest valid one."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from typing import Any, get_origin
+
+from hydra.errors import MissingConfigException, OverrideParseException
+from omegaconf.errors import (
+    ConfigAttributeError,
+    ConfigKeyError,
+    MissingMandatoryValue,
+    OmegaConfBaseException,
+)
+
+from deepspeech_app.cli.commands import Command
+from deepspeech_app.cli.keys import Key, all_keys, presets
+from deepspeech_app.errors import SettingError
+
+_TYPE_NAMES = {
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    str: "text",
+    list: "a list, as in [1,2]",
+    dict: "a mapping, as in {a:1}",
+}
+
+
+def _nearest(word: str, options: Iterable[str]) -> str:
+    return difflib.get_close_matches(word, list(options), 1, 0)[0]
+
+
+def unknown_key(command: Command, name: str) -> SettingError:
+    keys = all_keys(command)
+    if owners := [key.option for key in keys if key.name == name and key.option]:
+        return SettingError(f"{name} is a setting only with {' or '.join(owners)}.")
+    if command.groups and name in presets():
+        return SettingError(f"A preset needs a plus sign: +{name}={'|'.join(presets()[name])}.")
+    names = [key.name for key in keys] + list(command.groups)
+    if command.groups:
+        names += [f"+{preset}" for preset in presets()]
+
+    def likeness(other: str) -> float:
+        """People often get the last word nearly right, and its group wrong."""
+        whole = difflib.SequenceMatcher(None, name, other).ratio()
+        last = difflib.SequenceMatcher(None, name.split(".")[-1], other.split(".")[-1]).ratio()
+        return whole + 2 * last
+
+    return SettingError(f"There is no setting {name}. Did you mean {max(names, key=likeness)}?")
+
+
+def explain(command: Command, error: Exception, overrides: dict[str, str]) -> SettingError:
+    """`overrides` are the typed values, by key."""
+    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
+        group, _, option = error.missing_cfg_file.rpartition("/")
+        return SettingError(
+            f"There is no {group}={option}. Did you mean {_nearest(option, error.options)}? "
+            f"The choices are {', '.join(error.options)}."
+        )
+    if isinstance(error, OverrideParseException):
+        return SettingError(f"Cannot read `{error.override}`. Settings are typed as key=value.")
+    keys = {key.name: key for key in all_keys(command)}
+    cause = _omegaconf_cause(error)
+    blamed = re.search(r"(?:Could not override|Error merging override) '?\+*([\w./]+)", str(error))
+    name = blamed[1] if blamed else re.sub(r"\[.*", "", str((cause and cause.full_key) or ""))
+    if isinstance(cause, MissingMandatoryValue) and name in keys:
+        return SettingError(f"{name} is required. {keys[name].help}")
+    if name and (name not in keys or isinstance(cause, ConfigAttributeError | ConfigKeyError)):
+        return unknown_key(command, name)
+    if name in overrides and "${" not in overrides[name]:
+        return _wrong_type(keys[name], overrides[name])
+    return SettingError(f"{name}: " * bool(name) + str(cause or error).strip().splitlines()[0])
+
+
+def _omegaconf_cause(error: BaseException | None) -> OmegaConfBaseException | None:
+    while error is not None and not isinstance(error, OmegaConfBaseException):
+        error = error.__cause__ or error.__context__
+    return error
+
+
+def _wrong_type(key: Key, value: str) -> SettingError:
+    if key.choices:
+        return SettingError(
+            f"{key.name}={value} is not one of {', '.join(key.choices)}. "
+            f"Did you mean {_nearest(value.lower(), key.choices)}?"
+        )
+    kind: Any = get_origin(key.types[0]) or key.types[0]
+    expected = _TYPE_NAMES.get(kind, "of another type")
+    if kind is list and key.default:
+        expected = f"a list like {str(key.default).replace(' ', '')}"
+    return SettingError(f"{key.name}={value} is not possible: it must be {expected}.")

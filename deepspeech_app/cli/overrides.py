@@ -1,0 +1,46 @@
+"""The command line's key=value arguments, before Hydra sees them."""
+
+import re
+from collections.abc import Iterable
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+
+from deepspeech_app.cli.commands import Command
+from deepspeech_app.cli.keys import all_keys
+
+_OVERRIDE = re.compile(r"\+{0,2}([\w./]+)=(.*)", re.DOTALL)
+
+
+def by_key(arguments: Iterable[str]) -> dict[str, str]:
+    return {match[1]: match[2] for match in map(_OVERRIDE.fullmatch, arguments) if match}
+
+
+def is_sweep(arguments: list[str]) -> bool:
+    return bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
+
+
+def quote_text(command: Command, arguments: list[str]) -> list[str]:
+    """Let paths be typed as they are: Hydra's grammar rejects `=`, brackets and accents."""
+    text_keys = {key.name for key in all_keys(command) if str in key.types}
+    quoted = []
+    for argument in arguments:
+        match = _OVERRIDE.fullmatch(argument)
+        if match and match[1] in text_keys and _is_bare_text(argument, is_sweep(arguments)):
+            parts = match[2].split(",") if is_sweep(arguments) else [match[2]]
+            values = [QuotedString(part, Quote.single).with_quotes() for part in parts]
+            argument = argument[: match.start(2)] + ",".join(values)
+        quoted.append(argument)
+    return quoted
+
+
+def _is_bare_text(argument: str, in_sweep: bool) -> bool:
+    try:
+        override = OverridesParser.create().parse_override(argument)
+    except HydraException:
+        return True
+    if override.is_sweep_override():
+        return not in_sweep
+    value = argument.partition("=")[2]
+    return override.value() is not None and not value.startswith(("'", '"'))

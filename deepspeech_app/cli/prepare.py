@@ -1,0 +1,10 @@
+"""`prepare`."""
+
+from deepspeech_app.cli.hydra_app import Job
+from deepspeech_app.config.commands import PrepareConfig
+from deepspeech_app.data.corpora.prepare import prepare
+
+
+def run(config: PrepareConfig, job: Job) -> None:
+    for line in prepare(config):
+        print(line)

@@ -1,0 +1,66 @@
+"""Settings of the training data and its augmentation."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from deepspeech_app.config.fields import Role, Section, setting
+from deepspeech_app.config.model import SpectConfig
+
+
+@dataclass
+class AugmentationConfig(Section):
+    prefix: ClassVar[str] = "data.augmentation"
+
+    speed_volume_perturb: bool = setting(True, "Change each clip's speed and gain at random.")
+    speed_change: float = setting(0.1, "Speeds lie within this of 1.", at_least=0, at_most=0.5)
+    gain_db: float = setting(6.0, "Gains lie within this many decibels of 0.", at_least=0)
+    spec_augment: bool = setting(True, "Mask random bands and spans of the features.")
+    band_masks: int = setting(2, "Frequency masks on each clip.", at_least=0)
+    band_mask_share: float = setting(
+        0.15, "Widest frequency mask, as a share of the bands.", at_least=0, at_most=1
+    )
+    time_masks_per_second: float = setting(1.0, "Time masks for each second of audio.", at_least=0)
+    time_mask_seconds: float = setting(0.1, "Longest time mask.", at_least=0)
+    noise_dir: str | None = setting(None, "Folder of recordings to mix in.", Role.LOCATION)
+    noise_prob: float = setting(0.4, "Share of clips that get noise.", at_least=0, at_most=1)
+    noise_min: float = setting(0.0, "Least noise level, over the clip's own (RMS).", at_least=0)
+    noise_max: float = setting(0.5, "Greatest noise level, over the clip's own.", at_least=0)
+
+    @property
+    def fastest_speed(self) -> float:
+        return 1 + self.speed_change if self.speed_volume_perturb else 1.0
+
+    def check(self) -> None:
+        if self.noise_min > self.noise_max:
+            self.refuse("noise_min", f"it must be at most noise_max, {self.noise_max}")
+
+
+@dataclass
+class DataConfig(Section):
+    prefix: ClassVar[str] = "data"
+
+    train_manifest: str | None = setting(
+        None, "The training manifest. Without one, the bundled demo corpus.", Role.LOCATION
+    )
+    val_manifest: str | None = setting(
+        None, "The validation manifest. Without one, training data is held out.", Role.LOCATION
+    )
+    held_out_share: float = setting(
+        0.05, "Share held out when there is no val_manifest.", above=0, below=1
+    )
+    labels_path: str | None = setting(
+        None, "A JSON list of characters; _ is the blank. Default: those seen.", Role.LOCATION
+    )
+    batch_seconds: float = setting(16.0, "Padded seconds of audio in a micro-batch.", above=0)
+    batch_size: int | None = setting(
+        None, "Utterances in a micro-batch, instead of batch_seconds.", at_least=1
+    )
+    sortagrad: bool = setting(False, "Run the first epoch from short clips to long ones.")
+    max_bad_share: float = setting(
+        0.2, "Stop if more than this share of rows is unusable.", Role.FREE, at_least=0, at_most=1
+    )
+    num_workers: int = setting(
+        1, "Threads that load audio ahead of training; 0 loads in line.", Role.FREE, at_least=0
+    )
+    spect: SpectConfig = field(default_factory=SpectConfig)
+    augmentation: AugmentationConfig = field(default_factory=AugmentationConfig)

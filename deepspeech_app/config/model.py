@@ -1,0 +1,124 @@
+"""Settings of the features and the network."""
+
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from typing import ClassVar
+
+from deepspeech_app.config.fields import Section, setting
+
+
+class Window(StrEnum):
+    hamming = auto()
+    hann = auto()
+    blackman = auto()
+    bartlett = auto()
+
+
+class Features(StrEnum):
+    log_mel = auto()
+    linear = auto()
+
+
+class Normalization(StrEnum):
+    per_band = auto()
+    utterance = auto()
+    causal = auto()
+
+
+class RnnType(StrEnum):
+    lstm = auto()
+    gru = auto()
+    rnn = auto()
+
+
+@dataclass
+class SpectConfig(Section):
+    prefix: ClassVar[str] = "data.spect"
+
+    sample_rate: int = setting(16_000, "Audio is resampled to this rate, in Hz.", at_least=1000)
+    window_size: float = setting(0.02, "Length of a frame, in seconds.", above=0, at_most=1)
+    window_stride: float = setting(0.01, "Time between frames, in seconds.", above=0)
+    window: Window = setting(Window.hamming, "Shape of the analysis window.")
+    features: Features = setting(Features.log_mel, "Log-mel bands, or log1p of the magnitude.")
+    mel_bands: int = setting(64, "Number of bands, with features=log_mel.", at_least=1)
+
+    @property
+    def window_samples(self) -> int:
+        return int(self.sample_rate * self.window_size + 1e-6)
+
+    @property
+    def hop_samples(self) -> int:
+        return int(self.sample_rate * self.window_stride + 1e-6)
+
+    @property
+    def bands(self) -> int:
+        return self.mel_bands if self.features is Features.log_mel else self.window_samples // 2 + 1
+
+    def check(self) -> None:
+        if self.window_samples < 4:
+            self.refuse("window_size", "it must cover at least 4 samples")
+        if self.hop_samples < 1:
+            self.refuse("window_stride", "it must cover at least one sample")
+        if self.window_stride > self.window_size:
+            self.refuse("window_stride", f"it must be at most window_size, {self.window_size}")
+        bins = self.window_samples // 2 + 1
+        if self.bands > bins:
+            self.refuse("mel_bands", f"it must be at most the window's {bins} frequency bins")
+        if self.features is Features.linear and self.mel_bands != SpectConfig.mel_bands:
+            self.refuse("mel_bands", "it needs data.spect.features=log_mel")
+
+
+@dataclass
+class ModelConfig(Section):
+    prefix: ClassVar[str] = "model"
+
+    rnn_type: RnnType = setting(RnnType.lstm, "The recurrent cell.")
+    hidden_size: int = setting(128, "Width of each recurrent layer.", at_least=1)
+    hidden_layers: int = setting(3, "Number of recurrent layers.", at_least=1)
+    conv_channels: list[int] = setting([16, 16], "Channels of each convolution.", at_least=1)
+    conv_kernels: list[list[int]] = setting(
+        [[5, 5], [5, 5]], "[frequency, time] size of each convolution; odd numbers.", at_least=1
+    )
+    conv_strides: list[list[int]] = setting(
+        [[2, 3], [2, 1]], "[frequency, time] stride of each convolution.", at_least=1
+    )
+    residual: bool = setting(True, "Add each recurrent layer's input to its output.")
+    dropout: float = setting(0.2, "Dropout after each recurrent layer.", at_least=0, below=1)
+    normalization: Normalization = setting(
+        Normalization.per_band,
+        "Scale features by each band's statistics, the whole utterance's, or each band's so far.",
+    )
+
+    def check(self) -> None:
+        for name in ("conv_kernels", "conv_strides"):
+            pairs = getattr(self, name)
+            if len(pairs) != len(self.conv_channels) or any(len(pair) != 2 for pair in pairs):
+                self.refuse(
+                    name,
+                    "it needs one [frequency, time] pair for each of the "
+                    f"{len(self.conv_channels)} entries of model.conv_channels",
+                )
+        if any(size % 2 == 0 for pair in self.conv_kernels for size in pair):
+            self.refuse("conv_kernels", "the sizes must be odd")
+
+
+@dataclass
+class BidirectionalConfig(ModelConfig):
+    kind: ClassVar[str] = "bidirectional"
+
+
+@dataclass
+class UnidirectionalConfig(ModelConfig):
+    kind: ClassVar[str] = "unidirectional"
+
+    normalization: Normalization = setting(
+        Normalization.causal, "As for bidirectional; only causal needs no future audio."
+    )
+    lookahead_context: int = setting(
+        20, "Frames that each output sees: its own and those after it.", at_least=1
+    )
+
+
+MODELS: dict[str, type[ModelConfig]] = {
+    cls.kind: cls for cls in (BidirectionalConfig, UnidirectionalConfig)
+}

@@ -1,0 +1,1 @@
+"""CTC's loss, decoders and scores."""

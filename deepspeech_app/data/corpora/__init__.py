@@ -1,0 +1,1 @@
+"""Turning published corpora into manifests."""

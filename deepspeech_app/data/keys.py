@@ -1,0 +1,24 @@
+"""Randomness is keyed, not carried: the same key gives the same draws, so none is saved."""
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class Stream(IntEnum):
+    """The numbers are part of every run's results, so they never change."""
+
+    WEIGHTS = 1
+    HOLD_OUT = 2
+    ORDER = 3
+    SPEED = 4
+    AUGMENT = 5
+    DROPOUT = 6
+
+
+def generator(seed: int, stream: Stream, *key: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, *key)))
+
+
+def torch_seed(seed: int, stream: Stream, *key: int) -> int:
+    return int(generator(seed, stream, *key).integers(2**63))

@@ -1,0 +1,1 @@
+"""The network: signal in, logits out."""

@@ -1,0 +1,38 @@
+"""Where the network runs, and in which precision."""
+
+import torch
+
+from deepspeech_app.config.train import Precision
+
+_HALF_TYPES = {Precision.bf16: torch.bfloat16, Precision.fp16: torch.float16}
+
+
+def choose_device(cpu_only: bool = False, local_rank: int = 0) -> torch.device:
+    """This process's share of any accelerator that torch knows, or else the CPU."""
+    accelerator = None if cpu_only else torch.accelerator.current_accelerator(check_available=True)
+    if accelerator is None:
+        return torch.device("cpu")
+    index = local_rank % torch.accelerator.device_count()
+    if index:
+        torch.accelerator.set_device_index(index)
+    return torch.device(accelerator.type, index)
+
+
+def choose_precision(precision: Precision, device: torch.device) -> Precision:
+    if precision is not Precision.auto:
+        return precision
+    # Not bf16: every GPU with tensor cores has fp16, and cuDNN's recurrent kernels are made for it.
+    return Precision.fp16 if device.type == "cuda" else Precision.fp32
+
+
+def autocast(device: torch.device, precision: Precision) -> torch.autocast:
+    dtype = _HALF_TYPES.get(precision)
+    return torch.autocast(device.type, dtype, enabled=dtype is not None)
+
+
+def seed_device(device: torch.device, seed: int) -> None:
+    """Seed only the generator in use, which is much quicker than `torch.manual_seed`."""
+    if device.type == "cpu":
+        torch.default_generator.manual_seed(seed)
+    else:
+        torch.get_device_module(device).manual_seed(seed)

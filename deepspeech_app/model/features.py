@@ -1,0 +1,113 @@
+"""The network's first module: waveforms in, normalised spectrograms out."""
+
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from deepspeech_app.config.model import Features, Normalization, SpectConfig
+from deepspeech_app.model.padding import Padding
+
+Count = TypeVar("Count", int, Tensor, NDArray[np.int64])
+
+_POWER_FLOOR = 1e-6  # about the quantisation noise of 16-bit audio, in one band
+_LEAST_DEVIATION = 1e-3  # digital silence has none
+# Causal normalisation starts as if it had seen this many frames, of this variance.
+_PRIOR_FRAMES, _PRIOR_VARIANCE = 20, 4.0
+
+
+class Masks(NamedTuple):
+    """SpecAugment's choice of what to hide: true means hidden."""
+
+    bands: Tensor  # [batch, bands]
+    frames: Tensor  # [batch, frames]
+
+
+def feature_frames(spect: SpectConfig, samples: Count) -> Count:
+    """Frames in a clip. They are centred on the hops, so even an empty clip has one."""
+    return abs(samples - spect.window_samples % 2) // spect.hop_samples + 1
+
+
+class Spectrogram(nn.Module):
+    window: Tensor
+    mel: Tensor | None
+
+    def __init__(self, spect: SpectConfig, normalization: Normalization) -> None:
+        super().__init__()
+        self.spect = spect
+        self.normalization = normalization
+        window = getattr(torch, f"{spect.window}_window")(spect.window_samples, periodic=True)
+        mel = mel_filters(spect) if spect.features is Features.log_mel else None
+        self.register_buffer("window", window, persistent=False)
+        self.register_buffer("mel", mel, persistent=False)
+
+    def forward(
+        self, waveforms: Tensor, lengths: Tensor, masks: Masks | None = None
+    ) -> tuple[Tensor, Padding]:
+        """[batch, samples] to [batch, frames, bands], with zeros in the padding."""
+        frames = feature_frames(self.spect, waveforms.shape[1])
+        padding = Padding(feature_frames(self.spect, lengths), frames, waveforms.device)
+        with torch.autocast(waveforms.device.type, enabled=False):  # powers overflow 16 bits
+            x = self._log_spectra(waveforms, lengths)
+            if self.normalization is Normalization.causal:
+                x = padding.zero(_normalise_causally(x))
+            else:
+                x = _normalise(x, padding, self.normalization is Normalization.per_band)
+        if masks is not None:
+            x = x * ~(masks.bands[:, None, :] | masks.frames[:, :, None])
+        return x, padding
+
+    def _log_spectra(self, waveforms: Tensor, lengths: Tensor) -> Tensor:
+        size = self.spect.window_samples
+        padded = _reflect(waveforms, lengths, size // 2)
+        spectra = torch.fft.rfft(padded.unfold(1, size, self.spect.hop_samples) * self.window)
+        power: Tensor = spectra.real.square() + spectra.imag.square()
+        if self.mel is None:
+            return power.sqrt().log1p()
+        return (power @ self.mel + _POWER_FLOOR).log()
+
+
+def _reflect(waveforms: Tensor, lengths: Tensor, margin: int) -> Tensor:
+    """Mirror `margin` samples at both ends of each clip: at its own end, not the batch's."""
+    last = (lengths[:, None] - 1).clamp(min=0)
+    steps = torch.arange(1, margin + 1)
+    sources = torch.cat([steps.flip(0).minimum(last), (last - steps).clamp(min=0)], 1)
+    places = torch.cat([(steps - 1).expand(len(last), -1), last + margin + steps], 1)
+    sources, places = (x.to(waveforms.device, non_blocking=True) for x in (sources, places))
+    padded = functional.pad(waveforms, (margin, margin))
+    return padded.scatter_(1, places, waveforms.gather(1, sources))
+
+
+def _normalise(x: Tensor, padding: Padding, per_band: bool) -> Tensor:
+    over = (1,) if per_band else (1, 2)
+    count = padding.real.sum(1)[:, None, None] * (1 if per_band else x.shape[2])
+    x = x - x[:, :1, :1]  # silence becomes exact zeros, rather than magnified rounding errors
+    centred = padding.zero(x - padding.zero(x).sum(over, keepdim=True) / count)
+    variance = centred.square().sum(over, keepdim=True) / (count - 1).clamp(min=1)
+    return centred / variance.sqrt().clamp(min=_LEAST_DEVIATION)
+
+
+def _normalise_causally(x: Tensor) -> Tensor:
+    """Scale each band by its mean and variance up to each frame."""
+    seen = torch.arange(1, x.shape[1] + 1, device=x.device, dtype=x.dtype)[:, None]
+    x = x - x[:, :1]  # keeps the running sums small
+    centred = x - x.cumsum(1) / seen
+    spread = centred.square().cumsum(1) + _PRIOR_FRAMES * _PRIOR_VARIANCE
+    return centred * (spread / (seen + _PRIOR_FRAMES)).rsqrt()
+
+
+def mel_filters(spect: SpectConfig) -> Tensor:
+    """[frequency bins, bands]: triangles spaced evenly on the mel scale, up to half the rate."""
+    bins = torch.fft.rfftfreq(spect.window_samples, 1 / spect.sample_rate, dtype=torch.float64)
+    top = np.log1p(spect.sample_rate / 2 / 700)
+    edges = 700 * torch.linspace(0, top, spect.mel_bands + 2, dtype=torch.float64).expm1()
+    centres = edges[1:-1]
+    # No slope is narrower than a bin, or the lowest bands would fall between bins and be empty.
+    rise = (centres - edges[:-2]).clamp(min=float(bins[1]))
+    fall = (edges[2:] - centres).clamp(min=float(bins[1]))
+    distance = bins[:, None] - centres
+    filters: Tensor = 1 - torch.maximum(-distance / rise, distance / fall)
+    return filters.clamp(min=0).float()

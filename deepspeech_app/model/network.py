@@ -1,0 +1,115 @@
+"""DeepSpeech2: a spectrogram, convolutions, recurrent layers, and a label for each frame."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from deepspeech_app.config.model import ModelConfig, SpectConfig, UnidirectionalConfig
+from deepspeech_app.model.batch_norm import MaskedBatchNorm
+from deepspeech_app.model.features import Count, Masks, Spectrogram, feature_frames
+from deepspeech_app.model.padding import Padding
+from deepspeech_app.model.recurrent import Recurrent
+
+_CEILING = 20.0  # of the clipped ReLU
+
+
+def _strided(size: Count, stride: int) -> Count:
+    """The size after a convolution with an odd kernel, padded by half of it."""
+    return (size + stride - 1) // stride
+
+
+def output_frames(config: ModelConfig, spect: SpectConfig, samples: Count) -> Count:
+    frames = feature_frames(spect, samples)
+    for _, stride in config.conv_strides:
+        frames = _strided(frames, stride)
+    return frames
+
+
+class ConvBlock(nn.Module):
+    """Works on [batch, frames, bands, channels], which is the fast, channels-last order."""
+
+    def __init__(self, inputs: int, channels: int, kernel: list[int], stride: list[int]) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, channels, (kernel[0], kernel[1]), (stride[0], stride[1]))
+        self.norm = MaskedBatchNorm(channels)
+
+    def forward(self, x: Tensor, padding: Padding) -> tuple[Tensor, Padding]:
+        weight = self.conv.weight.transpose(2, 3)  # stored as (frequency, time)
+        stride = self.conv.stride[::-1]
+        margins = [size // 2 for size in weight.shape[2:]]
+        x = functional.conv2d(x.permute(0, 3, 1, 2), weight, self.conv.bias, stride, margins)
+        x = x.permute(0, 2, 3, 1).contiguous()
+        padding = Padding(_strided(padding.lengths, stride[0]), x.shape[1], x.device)
+        return functional.hardtanh(self.norm(x, padding), 0, _CEILING), padding
+
+
+class RecurrentBlock(nn.Module):
+    def __init__(self, inputs: int, config: ModelConfig, first: bool) -> None:
+        super().__init__()
+        bidirectional = not isinstance(config, UnidirectionalConfig)
+        self.norm = None if first else MaskedBatchNorm(inputs)
+        self.rnn = Recurrent(config.rnn_type, inputs, config.hidden_size, bidirectional)
+        self.dropout = nn.Dropout(config.dropout)
+        self.residual = config.residual and not first
+
+    def forward(self, x: Tensor, padding: Padding) -> Tensor:
+        output: Tensor = self.rnn(x if self.norm is None else self.norm(x, padding), padding)
+        output = self.dropout(output)
+        return x + output if self.residual else output
+
+
+class Lookahead(nn.Module):
+    """Mixes each frame with the next few, one channel at a time."""
+
+    def __init__(self, width: int, context: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv1d(width, width, context, groups=width, bias=False)
+
+    def forward(self, x: Tensor, padding: Padding) -> Tensor:
+        x = functional.pad(padding.zero(x).transpose(1, 2), (0, self.conv.kernel_size[0] - 1))
+        return functional.hardtanh(self.conv(x).transpose(1, 2), 0, _CEILING)
+
+
+class DeepSpeech(nn.Module):
+    def __init__(self, config: ModelConfig, spect: SpectConfig, labels: int) -> None:
+        super().__init__()
+        self.config, self.spect = config, spect
+        self.features = Spectrogram(spect, config.normalization)
+        self.convs = nn.ModuleList()
+        bands, channels = spect.bands, 1
+        for outputs, kernel, stride in zip(
+            config.conv_channels, config.conv_kernels, config.conv_strides, strict=True
+        ):
+            self.convs.append(ConvBlock(channels, outputs, kernel, stride))
+            bands, channels = _strided(bands, stride[0]), outputs
+        width = config.hidden_size
+        self.rnns = nn.ModuleList(
+            RecurrentBlock(width if layer else bands * channels, config, first=layer == 0)
+            for layer in range(config.hidden_layers)
+        )
+        self.lookahead = (
+            Lookahead(width, config.lookahead_context)
+            if isinstance(config, UnidirectionalConfig)
+            else None
+        )
+        self.output_norm = MaskedBatchNorm(width)
+        self.output = nn.Linear(width, labels, bias=False)
+
+    @property
+    def device(self) -> torch.device:
+        return self.output.weight.device
+
+    def forward(
+        self, waveforms: Tensor, lengths: Tensor, masks: Masks | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """[batch, samples] to logits [batch, frames, labels]. Both lengths are on the CPU."""
+        x, padding = self.features(waveforms, lengths, masks)
+        x = x[..., None]  # [batch, frames, bands, 1]
+        for block in self.convs:
+            x, padding = block(x, padding)
+        x = x.transpose(2, 3).flatten(2)  # [batch, frames, channels * bands]
+        for block in self.rnns:
+            x = block(x, padding)
+        if self.lookahead is not None:
+            x = self.lookahead(x, padding)
+        return self.output(self.output_norm(x, padding)), padding.lengths

@@ -1,0 +1,1 @@
+"""What a run tells people: the console, the metrics file and dashboards."""

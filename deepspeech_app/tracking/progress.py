@@ -1,0 +1,92 @@
+"""The progress bar, and a few lines for each validation."""
+
+import logging
+import time
+from collections import deque
+from statistics import fmean
+
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from deepspeech_app.tracking.events import StepReport, Tracker, ValidationReport
+from deepspeech_app.tracking.terminal import clock, console
+
+log = logging.getLogger(__name__)
+
+_PLAIN_LINE_SECONDS = 30  # between progress lines, where there is no terminal for a bar
+_LABELS = {"loss": "val loss {:.2f}", "wer": "WER {:.2f}%", "cer": "CER {:.2f}%"}
+
+
+class ProgressDisplay(Tracker):
+    def __init__(self, epochs: int) -> None:
+        self._epochs = epochs
+        self._recent: deque[StepReport] = deque(maxlen=50)
+        self._first: tuple[float, float] | None = None  # time and progress, after the first step
+        self._last_line = time.monotonic()
+        self._bar = Progress(
+            BarColumn(bar_width=16),
+            TaskProgressColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=console,
+            transient=True,
+            auto_refresh=False,
+            disable=not console.is_terminal,
+        )
+        self._task = self._bar.add_task("", total=1)
+        self._last_drawn = 0.0
+        if console.is_terminal:
+            self._bar.start()
+
+    def step(self, report: StepReport) -> None:
+        now = time.monotonic()
+        self._first = self._first or (now, report.progress)
+        if not report.skipped:
+            self._recent.append(report)
+        elif report.loss_scale == 1 or report.loss != report.loss:
+            # Under loss scaling, an overflow in the gradients alone is routine.
+            log.warning("Step %d was skipped: its loss or gradient is not finite.", report.step)
+        if console.is_terminal and now - self._last_drawn > 0.25:
+            self._last_drawn = now
+            status = self._status(report)
+            self._bar.update(
+                self._task, completed=report.progress, description=status, refresh=True
+            )
+        elif not console.is_terminal and now - self._last_line > _PLAIN_LINE_SECONDS:
+            self._last_line = now
+            log.info("%.0f%%  %s", 100 * report.progress, self._status(report))
+
+    def _status(self, report: StepReport) -> str:
+        return "  ".join([f"epoch {report.epoch}/{self._epochs}", *self._pace()])
+
+    def _pace(self) -> list[str]:
+        if not self._recent or not self._first:
+            return []
+        speed = sum(r.audio_seconds for r in self._recent) / sum(r.seconds for r in self._recent)
+        parts = [f"loss {fmean(r.loss for r in self._recent):.2f}", f"{speed:.0f} audio s/s"]
+        (start, before), progress = self._first, self._recent[-1].progress
+        if before < progress < 1:
+            left = (time.monotonic() - start) * (1 - progress) / (progress - before)
+            parts.append(f"{clock(left)} left")
+        return parts
+
+    def validation(self, report: ValidationReport) -> None:
+        self._last_line = time.monotonic()
+        scores = [
+            _LABELS.get(name, name + " {:.2f}").format(value)
+            for name, value in report.metrics.items()
+            if name != "empty"
+        ]
+        scores.append(f"{report.metrics['empty']:.0f}% empty" + " (best)" * report.is_best)
+        heading = f"Epoch {report.epoch}/{self._epochs}, step {report.step}"
+        log.info(
+            "%s: %s", heading, " | ".join(filter(None, map(", ".join, (scores, self._pace()))))
+        )
+        for reference, hypothesis in report.samples:
+            log.info('    "%s" -> "%s"', _shortened(reference), _shortened(hypothesis))
+
+    def close(self) -> None:
+        if console.is_terminal:
+            self._bar.stop()
+
+
+def _shortened(text: str, limit: int = 60) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
