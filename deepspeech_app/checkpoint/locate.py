@@ -19,7 +19,7 @@ def read_address(address: str, newest: bool = False) -> Contents:
     if name and parent != "gs:" and not os.path.isdir(address):
         try:
             return read_from(open_store(parent), name)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             pass  # in a bucket, only this tells a folder from a file
     store = open_store(address)
     names = store.list()

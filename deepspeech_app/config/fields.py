@@ -103,11 +103,11 @@ def to_plain(section: Section) -> dict[str, Any]:
 
 def from_plain(cls: type[Section], values: dict[str, Any]) -> Any:
     """The inverse of `to_plain`, for a section with no sections inside."""
-    types = {field.name: field.type for field in dataclasses.fields(cls)}
+    types: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(cls)}
     arguments = {}
     for name, value in values.items():
         if name != "kind":
             kind = types[name]
             is_enum = isinstance(kind, type) and issubclass(kind, Enum)
-            arguments[name] = kind[value] if is_enum else value  # type: ignore[index]
+            arguments[name] = kind[value] if is_enum else value
     return cls(**arguments)

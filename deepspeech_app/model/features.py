@@ -13,7 +13,7 @@ from deepspeech_app.model.padding import Padding
 
 Count = TypeVar("Count", int, Tensor, NDArray[np.int64])
 
-_POWER_FLOOR = 1e-6  # about the quantisation noise of 16-bit audio, in one band
+_POWER_FLOOR = 1e-7  # just above the quantisation noise of 16-bit audio, in one band
 _LEAST_DEVIATION = 1e-3  # digital silence has none
 # Causal normalisation starts as if it had seen this many frames, of this variance.
 _PRIOR_FRAMES, _PRIOR_VARIANCE = 20, 4.0

@@ -53,8 +53,8 @@ class RecurrentBlock(nn.Module):
         self.residual = config.residual and not first
 
     def forward(self, x: Tensor, padding: Padding) -> Tensor:
-        output: Tensor = self.rnn(x if self.norm is None else self.norm(x, padding), padding)
-        output = self.dropout(output)
+        inputs = x if self.norm is None else self.norm(x, padding)
+        output: Tensor = self.dropout(self.rnn(inputs, padding))
         return x + output if self.residual else output
 
 

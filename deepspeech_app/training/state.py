@@ -1,6 +1,6 @@
 """All that changes while a model trains. It holds live objects, and is serialised when saved."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import torch
@@ -37,7 +37,7 @@ class Results:
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Results":
         best = [Candidate(**candidate) for candidate in plain["best"]]
-        return cls(**plain | {"history": plain["history"].splitlines(True), "best": best})
+        return replace(cls(**plain), history=plain["history"].splitlines(True), best=best)
 
 
 @dataclass

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: install train test lint
+
+install: .venv/installed
+
+train: .venv/installed
+	$(BIN)/python train.py optim=adam model=bidirectional
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest --numprocesses 2
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	touch $@
+
+# On Python 3.11, Visdom builds only against an older setuptools.
+.venv/installed-dev: .venv/installed
+	$(INSTALL) 'setuptools<81' wheel
+	$(INSTALL) --no-build-isolation visdom
+	$(INSTALL) --editable '.[dev]'
+	touch $@
