@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+import soundfile
+
+from deepspeech_app.audio.augment import augment, draw_masks, find_noises, mix
+from deepspeech_app.audio.decode import read_audio
+from deepspeech_app.config.data import AugmentationConfig
+from deepspeech_app.errors import AudioError
+
+
+def tone(hertz, rate=16_000, seconds=1):
+    return (0.5 * np.sin(2 * np.pi * hertz * np.arange(rate * seconds) / rate)).astype(np.float32)
+
+
+@pytest.mark.parametrize(("rate", "gains"), [(8000, [1]), (44_100, [1.5, 0.5]), (48_000, [1] * 6)])
+def test_any_rate_and_channel_count_gives_the_same_samples(rate, gains):
+    soundfile.write("a.wav", np.outer(tone(440, rate), gains), rate)
+    np.testing.assert_allclose(
+        read_audio("a.wav", 16_000)[300:-300], tone(440)[300:-300], atol=1e-3
+    )
+
+
+def test_a_segment_is_read_from_its_offset():
+    ramp = np.linspace(0, 1, 16_000, dtype=np.float32)
+    soundfile.write("a.wav", ramp, 16_000, subtype="FLOAT")
+    np.testing.assert_array_equal(read_audio("a.wav", 16_000, 0.25, 0.5), ramp[4000:12_000])
+
+
+def test_samples_that_are_not_numbers_are_refused_by_name():
+    soundfile.write("a.wav", np.array([0, np.nan, 0]), 16_000, subtype="FLOAT")
+    with pytest.raises(AudioError, match=r"a\.wav holds samples that are not finite"):
+        read_audio("a.wav", 16_000)
+
+
+def test_a_faster_clip_is_shorter_and_higher():
+    changed = augment(tone(400), 16_000, 1.25, [], AugmentationConfig(), np.random.default_rng(0))
+    assert len(changed) == 12_800
+    assert np.abs(np.fft.rfft(changed)).argmax() * 16_000 / len(changed) == 500
+
+
+def test_noise_shorter_than_the_clip_is_looped_at_the_level_asked_for():
+    added = mix(tone(400), tone(1000)[:1600], 0.25) - tone(400)
+    assert added[-1600:].std() == pytest.approx(0.25 * tone(400).std(), rel=1e-3)
+
+
+def test_silent_noise_adds_nothing(tmp_path):
+    soundfile.write("quiet.wav", np.zeros(100), 8000)
+    config = AugmentationConfig(speed_volume_perturb=False, noise_prob=1, noise_min=0.5)
+    changed = augment(tone(400), 16_000, 1, find_noises(tmp_path), config, np.random.default_rng(0))
+    np.testing.assert_array_equal(changed, tone(400))
+
+
+def test_masks_stay_within_their_limits():
+    config = AugmentationConfig(
+        band_masks=2, band_mask_share=0.1, time_masks_per_second=1, time_mask_seconds=0.1
+    )
+    drawn = [draw_masks(60, 300, 0.01, config, np.random.default_rng(n)) for n in range(200)]
+    assert max(bands.sum() for bands, _ in drawn) == 12
+    assert 20 < max(frames.sum() for _, frames in drawn) <= 30

@@ -1,0 +1,72 @@
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from deepspeech_app.cli.commands import COMMANDS
+from deepspeech_app.cli.keys import all_keys, presets
+from tests.support.processes import ROOT, run
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("training.epohcs=9", "no setting training.epohcs. Did you mean training.epochs?"),
+        ("+epohcs=9", "no setting epohcs. Did you mean training.epochs?"),
+        ("+training.epohcs=9", "Did you mean training.epochs?"),
+        ("+modle.hidden_size=9", "no setting modle.hidden_size. Did you mean model.hidden_size?"),
+        ("optim=adamw", "no optim=adamw. Did you mean adam?"),
+        ("optmi=adam", "Did you mean optim?"),
+        ("+experiment=clasic", "Did you mean classic?"),
+        ("experiment=classic", "+experiment="),
+        ("optim.momentum=0.5", "optim.momentum is a setting only with optim=sgd"),
+        ("training.epochs=many", "training.epochs=many is not possible: it must be a whole"),
+        ("training.epochs=0", "training.epochs=0 is not possible: it must be at least 1"),
+        ("optim.learning_rate=nan", "optim.learning_rate=nan is not possible"),
+        ("model.rnn_type=GRU", "is not one of lstm, gru, rnn. Did you mean gru?"),
+        ("model.conv_channels=8", "model.conv_channels=8 is not possible: it must be a list"),
+        ("model.conv_channels=[8]", "one [frequency, time] pair for each"),
+        ("model.conv_kernels=[[4,4],[5,5]]", "must be odd"),
+        ("optim.learning_anneal=0.99", "To multiply by 0.99, give 1.0101"),
+        ("optim.learning_anneal=1.2 schedule=cosine", "selects schedule=anneal"),
+        ("data.batch_size=4 data.batch_seconds=9", "data.batch_seconds has no effect"),
+        ("data.augmentation.noise_prob=0.9", "no effect without data.augmentation.noise_dir"),
+        ("apex.opt_level=O1 training.precision=bf16", "apex.opt_level=O1 means fp16"),
+        ("checkpointing=gcs", "checkpointing.gcs_bucket is required"),
+        ("epochs", "key=value"),
+    ],
+)
+def test_a_mistake_is_refused_by_name(arguments, expected, tmp_path):
+    assert expected in run("train", *arguments.split(), code=2).err
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("argument", ["--help", "training.epochs=0", "optim.learning_anneal=0.5"])
+def test_help_and_refusals_do_not_wait_for_torch(argument):
+    command = [sys.executable, "-X", "importtime", ROOT / "train.py", argument]
+    imports = subprocess.run(command, capture_output=True, text=True).stderr
+    assert "deepspeech_app.config" in imports
+    assert " torch\n" not in imports
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_explains_every_key(name):
+    text = " ".join(run(name, "--help").out.split())
+    for key in all_keys(COMMANDS[name]):
+        assert key.name in text
+        assert key.help in text
+
+
+@pytest.mark.parametrize("recipe", presets()["experiment"])
+@pytest.mark.parametrize("choices", ["optim=sgd model=unidirectional", "optim=adam"])
+def test_every_recipe_composes_with_either_optimizer_and_model(recipe, choices):
+    printed = run("train", f"+experiment={recipe}", *choices.split(), "--cfg", "job").out
+    config = yaml.safe_load(printed)
+    assert ("momentum" in config["optim"]) == ("sgd" in choices)
+    assert ("lookahead_context" in config["model"]) == ("unidirectional" in choices)
+
+
+@pytest.mark.parametrize("path", ["a=b.jsonl", "déjà vu (1), [2].jsonl", "007", "it's\\"])
+def test_a_path_is_taken_as_typed(path):
+    assert f"manifest {path}:" in run("train", f"data.train_manifest={path}", code=1).err

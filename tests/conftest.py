@@ -1,0 +1,109 @@
+import os
+import shutil
+import uuid
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support.loopback import stay_on_loopback
+
+stay_on_loopback()
+os.environ["OMP_NUM_THREADS"] = "1"  # before torch is imported: tests run side by side
+
+import numpy as np  # noqa: E402
+import soundfile  # noqa: E402
+
+from deepspeech_app.data.training_data import DEMO  # noqa: E402
+from tests.support import gcs, processes, runs  # noqa: E402
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield
+    while processes.running:
+        processes.running.pop().end()
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "DEEPSPEECH_TEST_DATA" not in os.environ:
+        pytest.skip("DEEPSPEECH_TEST_DATA does not name a folder of real speech")
+    return Path(os.environ["DEEPSPEECH_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """24 training and 5 validation clips of the demo corpus, as wav files, and some noise."""
+    folder = tmp_path_factory.mktemp("corpus")
+    for split, count in (("train", 24), ("val", 5)):
+        rows = runs.read_lines(DEMO / f"{split}.jsonl")[:count]
+        for number, row in enumerate(rows):
+            samples, rate = soundfile.read(DEMO / row["audio_filepath"])
+            row["audio_filepath"] = f"{split}{number}.wav"
+            soundfile.write(folder / row["audio_filepath"], samples, rate)
+        runs.write_lines(folder / f"{split}.jsonl", rows)
+    (folder / "noise").mkdir()
+    hiss = np.random.default_rng(0).normal(0, 0.1, 40_000)
+    soundfile.write(folder / "noise/hiss.wav", hiss, 16_000)
+    return folder
+
+
+@pytest.fixture
+def own_corpus(corpus, tmp_path):
+    """A copy to tamper with, and the arguments that choose it."""
+    folder = shutil.copytree(corpus, tmp_path / "own")
+    return folder, [f"data.{split}_manifest={folder}/{split}.jsonl" for split in ("train", "val")]
+
+
+@pytest.fixture(scope="session")
+def tiny(corpus):
+    """Three epochs of ten steps, with workers, dropout and every augmentation on."""
+    return [
+        "train",
+        f"data.train_manifest={corpus}/train.jsonl",
+        f"data.val_manifest={corpus}/val.jsonl",
+        f"data.augmentation.noise_dir={corpus}/noise",
+        "data.batch_seconds=3.5",
+        "data.num_workers=2",
+        "model.hidden_size=16",
+        "model.hidden_layers=2",
+        "model.conv_channels=[4,4]",
+        "training.epochs=3",
+        "visualization.log_every=1",
+        "checkpointing.save_folder=run",
+    ]
+
+
+@pytest.fixture(scope="session")
+def uninterrupted(tiny, tmp_path_factory):
+    """`uninterrupted(*overrides)` is the folder of a run that nothing disturbed."""
+    folders = {}
+
+    def folder_of(*overrides):
+        if overrides not in folders:
+            folder = tmp_path_factory.mktemp("uninterrupted")
+            processes.run(*tiny, *overrides, f"checkpointing.save_folder={folder}")
+            folders[overrides] = folder
+        return folders[overrides]
+
+    return folder_of
+
+
+@pytest.fixture(scope="session")
+def _emulator():
+    with gcs.emulator() as port:
+        yield port
+
+
+@pytest.fixture
+def cloud(_emulator, monkeypatch):
+    """The proxy, with `folder`: a name in the bucket that no other test uses."""
+    with gcs.Proxy(_emulator) as proxy:
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", proxy.url)
+        proxy.folder = uuid.uuid4().hex
+        yield proxy

@@ -1,0 +1,94 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import jiwer
+import numpy as np
+import pytest
+import soundfile
+import soxr
+import torch
+
+import deepspeech_app
+from tests.support import runs
+from tests.support.processes import ROOT, run
+
+
+@pytest.fixture(scope="module")
+def model(uninterrupted):
+    """Barely trained, so that it writes something and makes mistakes."""
+    return uninterrupted("training.max_steps=1", "optim.learning_rate=1e-6")
+
+
+def test_evaluate_agrees_with_transcribe_jiwer_and_validation(model, corpus):
+    path = f"model.model_path={model}"
+    printed = run("transcribe", path, f"audio_path={corpus}/val*.wav", "format=jsonl").out
+    hypotheses = [json.loads(line)["text"] for line in printed.splitlines()]
+    references = [row["text"] for row in runs.read_lines(corpus / "val.jsonl")]
+    more = ["format=json", "batch_size=2", "verbose=true", "save_output=out.pt"]
+    done = run("evaluate", path, f"test_manifest={corpus}/val.jsonl", *more)
+    scores = json.loads(done.out)
+    assert any(hypotheses)
+    assert scores["utterances"] == done.err.count("Hyp:") == 5
+    assert scores["wer"] == pytest.approx(100 * jiwer.wer(references, hypotheses))
+    assert scores["cer"] == pytest.approx(100 * jiwer.cer(references, hypotheses))
+    assert scores["cer"] == runs.result(model)["best_cer"]
+    assert sorted(t for _, _, texts in torch.load("out.pt") for t in texts) == sorted(references)
+
+
+def test_paths_arrays_and_other_rates_give_the_same_probabilities(model, corpus):
+    recogniser = deepspeech_app.load(model)
+    expected = recogniser.log_probs(corpus / "val0.wav")
+    assert expected.shape[1] == len(recogniser.labels)
+    samples, _ = soundfile.read(corpus / "val0.wav", dtype="int16")
+    torch.testing.assert_close(recogniser.log_probs(samples), expected)
+    stereo = np.stack([soxr.resample(samples / 32768, 16_000, 44_100)] * 2, axis=1)
+    soundfile.write("stereo.wav", stereo, 44_100, subtype="FLOAT")
+    for other in (recogniser.log_probs("stereo.wav"), recogniser.log_probs(stereo.T, 44_100)):
+        torch.testing.assert_close(other, expected, atol=0.05, rtol=0)
+    printed = run("transcribe", f"model.model_path={model}", "audio_path=stereo.wav", "format=json")
+    [output] = json.loads(printed.out)["output"]
+    assert output["transcription"] == recogniser.transcribe("stereo.wav").text
+
+
+def test_one_bad_file_does_not_stop_the_rest(model, corpus):
+    Path("a.wav").write_text("not audio")
+    shutil.copy(corpus / "val0.wav", "b.wav")
+    done = run("transcribe", f"model.model_path={model}", "audio_path=.", code=1)
+    assert done.out.startswith("b.wav\t")
+    assert "a.wav cannot be read" in done.err
+
+
+@pytest.mark.parametrize("path", ["nowhere", "notes.txt", "notes.txt/inside"])
+def test_a_path_with_no_model_is_named(path):
+    Path("notes.txt").write_text("hello")
+    with pytest.raises(deepspeech_app.UserError, match=path):
+        deepspeech_app.load(path)
+
+
+def test_prepare_holds_out_whole_an4_speakers(real_data):
+    with tarfile.open("an4.tar", "w") as archive:
+        archive.add(real_data / "an4", "an4")
+    run("prepare", "corpus=an4", "source=an4.tar", "target=data/an4")
+    train, val, test = (runs.read_lines(f"data/an4/{s}.jsonl") for s in ("train", "val", "test"))
+    assert (len(train) + len(val), len(test)) == (948, 130)
+    assert not {row["speaker"] for row in train} & {row["speaker"] for row in val}
+    assert test[0]["text"] == "RUBOUT G M E F THREE NINE"
+    assert "Skipped" not in run("train", "+experiment=an4", "training.max_steps=1").err
+
+
+def test_the_wheel_trains_outside_the_checkout_with_its_recipes():
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", ".", ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    zipfile.ZipFile(next(Path().glob("*.whl"))).extractall("site")
+    command = [sys.executable, "-m", "deepspeech_app", "train", "+experiment=classic"]
+    command += ["model.hidden_size=8", "data.batch_size=2", "training.max_steps=1"]
+    environment = os.environ | {"PYTHONPATH": "site"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "site/deepspeech_app/data/demo" in done.stderr

@@ -1,0 +1,124 @@
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+from tests.support import faults, runs
+from tests.support.processes import ROOT, run
+
+
+@pytest.mark.parametrize("optim", ["adam", "sgd"])
+@pytest.mark.parametrize("model", ["bidirectional", "unidirectional"])
+def test_each_optimizer_and_model_cuts_the_demos_loss_with_its_defaults(optim, model):
+    done = run("train", f"optim={optim}", f"model={model}", "training.max_steps=50")
+    assert "demo corpus" in done.err
+    [folder] = Path("runs").glob("demo-*")
+    first, *_, last = runs.events(folder, "step")
+    assert last["loss"] < first["loss"] / 3
+
+
+def test_a_run_leaves_its_files_and_says_how_to_use_the_model(tiny):
+    done = run(*tiny)
+    assert yaml.safe_load(Path("run/config.yaml").read_text())["model"]["hidden_size"] == 16
+    steps, validations = runs.events("run", "step"), runs.events("run", "validation")
+    assert [row["step"] for row in steps] == list(range(1, runs.result("run")["steps"] + 1))
+    assert {"loss", "lr", "audio_seconds", "seconds", "epoch"} <= steps[0].keys()
+    assert [row["epoch"] for row in validations] == [1, 2, 3]
+    assert runs.result("run")["status"] == "finished"
+    assert runs.result("run")["best_wer"] == min(row["wer"] for row in validations)
+    assert runs.newest("run")["format_version"] == 1
+    assert done.out == ""
+    assert "% empty" in done.err
+    assert '" -> "' in done.err
+    run(*done.err.splitlines()[-1].partition("deepspeech-app ")[2].split())
+
+
+def test_a_terminal_gets_a_progress_bar(tiny):
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
+    command, shown = [sys.executable, ROOT / "train.py", *tiny[1:]], b""
+    with subprocess.Popen(command, stderr=theirs, env=environment) as process, suppress(OSError):
+        os.close(theirs)
+        while chunk := os.read(ours, 4096):
+            shown += chunk
+    assert process.returncode == 0
+    assert "━" in shown.decode()
+    assert b"audio s/s" in shown
+
+
+def test_classic_is_the_predecessors_network(tiny):
+    Path("labels.json").write_text(str([*"_ ABCDEFGHIJKLMNOPQRSTUVWXYZ-"]).replace("'", '"'))
+    arguments = [*tiny[:3], "+experiment=classic", "data.labels_path=labels.json"]
+    stopped = run(*arguments, hooks=[partial(faults.signal_at, faults.STEP, 1)], code=-9)
+    assert "5 x 1024, 86.62 M parameters, 29 labels" in stopped.err
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_mixed_precision_follows_full_precision(tiny, uninterrupted, precision):
+    run(*tiny, f"training.precision={precision}")
+    losses = [[row["loss"] for row in runs.events(f, "step")] for f in ("run", uninterrupted())]
+    assert losses[0] != losses[1]
+    assert losses[0][0] == pytest.approx(losses[1][0], rel=0.02)
+    assert sum(losses[0][-5:]) < 0.9 * sum(losses[0][:5])
+
+
+def test_apex_keys_set_a_fixed_loss_scale(tiny):
+    run(*tiny, "apex.opt_level=O1", "apex.loss_scale=8", "training.max_steps=3")
+    assert [row["loss_scale"] for row in runs.events("run", "step")] == [8, 8, 8]
+
+
+def test_a_step_with_a_nan_changes_nothing(tiny):
+    every = ["checkpointing.checkpoint_per_iteration=1", "checkpointing.save_n_recent_models=9"]
+    done = run(*tiny, *every, "training.max_steps=4", hooks=[partial(faults.nan_at, 3)])
+    assert "Step 3 was skipped" in done.err
+    _, before, after, later = (torch.load(path) for path in runs.checkpoints("run"))
+    for part in ("state_dict", "optimizer"):
+        runs.assert_identical(after[part], before[part])
+    assert not later["state_dict"]["output.weight"].equal(after["state_dict"]["output.weight"])
+
+
+@pytest.mark.parametrize("rate", ["1e30", "1e39"])
+def test_divergence_ends_with_a_diagnosis_and_no_nan_is_saved(tiny, rate):
+    more = ["checkpointing.checkpoint_per_iteration=1", "training.max_skipped_steps=3"]
+    done = run(*tiny, *more, "optim=sgd", "schedule=anneal", f"optim.learning_rate={rate}", code=1)
+    assert "not finite" in done.err
+    assert runs.result("run")["status"] == "diverged"
+    for path in runs.checkpoints("run"):
+        assert all(tensor.isfinite().all() for tensor in torch.load(path)["state_dict"].values())
+
+
+def test_running_out_of_memory_names_the_setting_to_lower(tiny):
+    done = run(*tiny, hooks=[faults.run_out_of_memory], code=1)
+    assert "Lower data.batch_seconds (now 3.5)" in done.err
+
+
+def test_skipped_rows_are_named_counted_and_listed(tiny, own_corpus):
+    folder, data = own_corpus
+    (folder / "train3.wav").write_text("not audio")
+    done = run(*tiny, *data, "training.max_steps=1")
+    assert "Skipped (1 of 29)" in done.err
+    assert "train.jsonl:4:" in Path("run/skipped.txt").read_text()
+
+
+def test_a_file_that_goes_bad_mid_run_is_named_and_costs_no_progress(tiny, own_corpus):
+    folder, data = own_corpus
+    lose = partial(faults.remove_at, 2, folder / "train3.wav")
+    stop = partial(faults.signal_at, faults.STEP, 22, 15)
+    assert "train3.wav does not exist" in run(*tiny, *data, hooks=[lose, stop], code=143).err
+    resumed = run(*tiny, *data)
+    assert "step 22" in resumed.err
+    assert "train.jsonl:4: train3.wav does not exist, though it was fine before" in resumed.err
+
+
+def test_losing_the_audio_saves_and_stops(tiny, own_corpus):
+    folder, data = own_corpus
+    lose = partial(faults.remove_at, 2, *folder.glob("train*.wav"))
+    assert "Bring them back" in run(*tiny, *data, hooks=[lose], code=1).err
+    assert runs.newest("run")["position"]["step"] >= 2
