@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
+from deepspeech_app.callback import Callback
 from deepspeech_app.errors import UserError
 
 if TYPE_CHECKING:
     from deepspeech_app.inference.recogniser import Recogniser
 
-__all__ = ["UserError", "load"]
+__all__ = ["Callback", "UserError", "load"]
 
 
 def load(path: str | os.PathLike[str], device: str | None = None) -> Recogniser:

@@ -127,6 +127,13 @@ class GcsStore:
             names = [blob.name.removeprefix(self._prefix) for blob in blobs]
         return sorted(name for name in names if name and "/" not in name and name[0] != ".")
 
+    def folders_with(self, name: str) -> builtins.list[str]:
+        """The folders, at any depth below this one, that hold a file of this name."""
+        with self._explained("list"):
+            blobs = self._bucket.list_blobs(prefix=self._prefix, **self._patience)
+            paths = [blob.name.removeprefix(self._prefix).rpartition("/") for blob in blobs]
+        return [folder for folder, _, file in paths if file == name]
+
     def delete(self, name: str) -> None:
         with self._explained(f"delete {name} from"), suppress(api_errors.NotFound):
             self._bucket.blob(self._prefix + name).delete(**self._patience)

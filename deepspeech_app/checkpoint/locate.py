@@ -5,12 +5,11 @@ import os
 import yaml
 
 from deepspeech_app.checkpoint.format import Contents
+from deepspeech_app.checkpoint.names import CONFIG
 from deepspeech_app.checkpoint.series import Series, read_from
 from deepspeech_app.checkpoint.store import Store, get_text, open_store
 from deepspeech_app.config.checkpointing import BEST_MODEL_NAME
 from deepspeech_app.errors import UserError
-
-CONFIG_NAME = "config.yaml"
 
 
 def read_address(address: str, newest: bool = False) -> Contents:
@@ -25,7 +24,7 @@ def read_address(address: str, newest: bool = False) -> Contents:
     names = store.list()
     if not names:
         raise UserError(f"There is no model at {address}.")
-    best = _best_model_name(store) if CONFIG_NAME in names else BEST_MODEL_NAME
+    best = _best_model_name(store) if CONFIG in names else BEST_MODEL_NAME
     if (newest or best not in names) and (found := Series(store).newest()):
         return found[1]
     if best not in names:
@@ -35,7 +34,7 @@ def read_address(address: str, newest: bool = False) -> Contents:
 
 def _best_model_name(store: Store) -> str:
     try:
-        config = yaml.safe_load(get_text(store, CONFIG_NAME))
+        config = yaml.safe_load(get_text(store, CONFIG))
         return str(config["checkpointing"]["best_val_model_name"])
     except (yaml.YAMLError, KeyError, TypeError):
         return BEST_MODEL_NAME

@@ -11,15 +11,12 @@ from typing import IO, Any
 
 from deepspeech_app.checkpoint.claim import lock_folder, take_over
 from deepspeech_app.checkpoint.format import Contents, write_checkpoint
-from deepspeech_app.checkpoint.series import PREFIX, Series
+from deepspeech_app.checkpoint.names import CHECKPOINT_PREFIX, RESULT, RUNS
+from deepspeech_app.checkpoint.series import Series
 from deepspeech_app.checkpoint.store import FileStore, Store, put_text
 from deepspeech_app.config.checkpointing import CheckpointingConfig, GcsCheckpointingConfig
 from deepspeech_app.errors import StoreError, UserError
 from deepspeech_app.files import replacing
-
-RUNS = "runs"
-METRICS_NAME = "metrics.jsonl"
-RESULT_NAME = "result.json"
 
 
 @dataclass
@@ -36,8 +33,8 @@ class RunFolder:
 
     def newest_checkpoint(self) -> tuple[str, Contents] | None:
         """What to resume from. Refuses a folder whose files a fresh start would overwrite."""
-        names = self.store.list()
-        taken = [n for n in names if n.startswith(PREFIX) or n == self.config.best_val_model_name]
+        names, best = self.store.list(), self.config.best_val_model_name
+        taken = [name for name in names if name.startswith(CHECKPOINT_PREFIX) or name == best]
         found = self.series.newest() if self.config.load_auto_checkpoint else None
         if taken and not found:
             why = (
@@ -74,11 +71,14 @@ class RunFolder:
                     f"{error.strerror}."
                 ) from error
 
+    def put_bytes(self, name: str, data: bytes) -> None:
+        self.store.put(name, lambda file: file.write(data), replace=True)
+
     def put_model(self, name: str, contents: Contents) -> None:
         self.store.put(name, partial(write_checkpoint, contents), replace=True)
 
     def put_result(self, result: dict[str, Any]) -> None:
-        put_text(self.store, RESULT_NAME, json.dumps(result, indent=2) + "\n")
+        put_text(self.store, RESULT, json.dumps(result, indent=2) + "\n")
 
 
 def _folder_name(given: str | None, run_name: str, in_sweep: bool) -> str:

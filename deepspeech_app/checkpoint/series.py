@@ -5,13 +5,13 @@ import re
 from dataclasses import dataclass, field
 
 from deepspeech_app.checkpoint.format import Contents, read_checkpoint
+from deepspeech_app.checkpoint.names import CHECKPOINT_PREFIX
 from deepspeech_app.checkpoint.store import Store, Write
 from deepspeech_app.errors import DamagedCheckpointError
 
 log = logging.getLogger(__name__)
 
-PREFIX = "deepspeech_checkpoint_"
-_NAME = re.compile(PREFIX + r"(\d{8})_step_\d+\.pth")
+_NAME = re.compile(CHECKPOINT_PREFIX + r"(\d{8})_step_\d+\.pth")
 
 
 def read_from(store: Store, name: str) -> Contents:
@@ -52,9 +52,9 @@ class Series:
     def add(self, step: int, write: Write) -> None:
         while True:
             names = self.names()
-            serial = int(names[-1].removeprefix(PREFIX)[:8]) + 1 if names else 1
+            serial = int(names[-1].removeprefix(CHECKPOINT_PREFIX)[:8]) + 1 if names else 1
             try:
-                return self.store.put(f"{PREFIX}{serial:08d}_step_{step}.pth", write)
+                return self.store.put(f"{CHECKPOINT_PREFIX}{serial:08d}_step_{step}.pth", write)
             except FileExistsError:
                 if self.names() == names:
                     raise

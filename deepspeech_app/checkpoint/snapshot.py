@@ -6,6 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from deepspeech_app.errors import UserError
+
+_PRIMITIVES = (type(None), bool, int, float, str)
+
 
 def snapshot(live: Any, spare: Any = None) -> Any:
     """A deep copy on the CPU, made in the tensors of `spare`, an earlier snapshot, where they fit.
@@ -18,10 +22,13 @@ def snapshot(live: Any, spare: Any = None) -> Any:
         return target.copy_(live.detach())
     if isinstance(live, dict):
         spares = spare if isinstance(spare, dict) else {}
-        return {key: snapshot(value, spares.get(key)) for key, value in live.items()}
+        return {snapshot(key): snapshot(value, spares.get(key)) for key, value in live.items()}
     if isinstance(live, list | tuple):
         copies = [snapshot(value) for value in live]
         return copies if isinstance(live, list) else tuple(copies)
+    if type(live) not in _PRIMITIVES:
+        # It could be written, but never read back.
+        raise UserError(f"A checkpoint holds only tensors and plain values, not {type(live)}.")
     return live
 
 

@@ -4,7 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from deepspeech_app.config.checkpointing import CHECKPOINTING
-from deepspeech_app.config.commands import EvaluateConfig, PrepareConfig, TranscribeConfig
+from deepspeech_app.config.commands import (
+    EvaluateConfig,
+    PrepareConfig,
+    RunsConfig,
+    TranscribeConfig,
+)
 from deepspeech_app.config.fields import Section
 from deepspeech_app.config.model import MODELS
 from deepspeech_app.config.optim import OPTIMIZERS, SCHEDULES
@@ -57,5 +62,6 @@ _ALL = [
         "model.model_path=runs/an4 audio_path=clip.wav",
         TranscribeConfig,
     ),
+    Command("runs", "Compare runs in a table.", "folder=runs format=csv", RunsConfig),
 ]
 COMMANDS = {command.name: command for command in _ALL}

@@ -2,8 +2,11 @@
 
 import dataclasses
 import importlib
+import logging
 import os
 import sys
+import tempfile
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +23,11 @@ from deepspeech_app.cli.keys import CONF
 from deepspeech_app.cli.mistakes import explain, unknown_key
 from deepspeech_app.cli.overrides import by_key, quote_text
 from deepspeech_app.config.fields import Section
+from deepspeech_app.errors import UserError
+from deepspeech_app.tracking.terminal import main_rank_level, show_log
+from deepspeech_app.training import preemption
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -62,21 +70,46 @@ def _refuse_unknown_keys(command: Command, node: DictConfig, cls: Any, prefix: s
 
 def run_with_hydra(command: Command, arguments: list[str]) -> None:
     register(command)
-    name = command.name
+    name, launcher = command.name, os.getpid()
 
-    def job(config: DictConfig) -> Any:
-        return _run_job(name, config)  # by name, since launchers pickle this function
+    def job(config: DictConfig) -> Any:  # launchers pickle this, so it holds only plain values
+        return (_run_job if os.getpid() == launcher else _run_job_in_worker)(name, config)
 
     sys.argv[1:] = quote_text(command, arguments)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # errors come to us, instead of being printed
-    try:
-        hydra.main(str(CONF), name, version_base="1.3")(job)()
-    except (HydraException, OmegaConfBaseException) as error:
-        raise explain(command, error, by_key(arguments)) from error
+    show_log("hydra_plugins", main_rank_level())
+    with ExitStack() as stack:
+        if main_rank_level() > logging.INFO:  # only rank 0 leaves a sweep's own files
+            scratch = stack.enter_context(tempfile.TemporaryDirectory())
+            last = max((n for n, word in enumerate(sys.argv) if "=" in word), default=0)
+            sys.argv.insert(last + 1, f"hydra.sweep.dir='{scratch}'")
+        try:
+            hydra.main(str(CONF), name, version_base="1.3")(job)()
+        except (HydraException, OmegaConfBaseException) as error:
+            raise explain(command, error, by_key(arguments)) from error
 
 
 def _run_job(name: str, config: DictConfig) -> Any:
     command, hydra_config = COMMANDS[name], HydraConfig.get()
     job = Job(by_key(hydra_config.overrides.task), hydra_config.mode is RunMode.MULTIRUN)
-    settings = to_dataclass(command, config)
-    return importlib.import_module(command.module).run(settings, job)
+    show_log(level=main_rank_level())
+    if job.in_sweep:
+        log.info("\nJob %d: %s", hydra_config.job.num + 1, " ".join(hydra_config.overrides.task))
+    try:
+        settings = to_dataclass(command, config)
+        return importlib.import_module(command.module).run(settings, job)
+    except UserError as error:
+        if job.in_sweep:  # Hydra would start the next job, and say nothing until the last one ends
+            log.error("%s", error)
+            if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+                sys.exit(1)  # the other ranks may still be in this job
+        raise
+
+
+def _run_job_in_worker(name: str, config: DictConfig) -> Any:
+    preemption.listen_as_worker()
+    try:
+        return _run_job(name, config)
+    except preemption.Preempted as stop:
+        preemption.requeue_if_asked()
+        raise preemption.JobPreemptedError(stop.number) from None

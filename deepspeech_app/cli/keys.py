@@ -54,6 +54,6 @@ def _keys(command: Command, cls: type[Section], prefix: str, option: str | None)
 
 def presets() -> dict[str, list[str]]:
     """The YAML files that `train` takes as +folder=name."""
-    folders = ("experiment", "debug")
+    folders = ("experiment", "debug", "search")
     found = {name: sorted(path.stem for path in (CONF / name).glob("*.yaml")) for name in folders}
     return {name: files for name, files in found.items() if files}

@@ -22,12 +22,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.flush()
     except preemption.Preempted as stop:
         sys.exit(128 + stop.number)
+    except preemption.JobPreemptedError as stop:
+        sys.exit(128 + (preemption.received() or stop.args[0]))
     except BrokenPipeError:  # as in `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
     except (UserError, OSError) as error:
         log.error("%s", error)
         sys.exit(2 if isinstance(error, SettingError) else 1)
+    except Exception:
+        if preemption.received():  # it reached a launcher's worker that was not yet listening
+            sys.exit(128 + preemption.received())
+        raise
 
 
 def _dispatch(arguments: list[str]) -> None:

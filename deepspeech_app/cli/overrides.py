@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -23,14 +24,18 @@ def is_sweep(arguments: list[str]) -> bool:
 
 def quote_text(command: Command, arguments: list[str]) -> list[str]:
     """Let paths be typed as they are: Hydra's grammar rejects `=`, brackets and accents."""
-    text_keys = {key.name for key in all_keys(command) if str in key.types}
+    types = {key.name: key.types for key in all_keys(command)}
     quoted = []
     for argument in arguments:
         match = _OVERRIDE.fullmatch(argument)
-        if match and match[1] in text_keys and _is_bare_text(argument, is_sweep(arguments)):
+        kinds = types.get(match[1], ()) if match else ()
+        is_text = str in kinds or (Any in kinds and not argument.endswith(("]", "}")))
+        if match and is_text and _is_bare_text(argument, is_sweep(arguments)):
             parts = match[2].split(",") if is_sweep(arguments) else [match[2]]
             values = [QuotedString(part, Quote.single).with_quotes() for part in parts]
             argument = argument[: match.start(2)] + ",".join(values)
+        if match and Any in kinds and match[2].startswith("{") and not argument.startswith("+"):
+            argument = f"++{argument}"  # its names are the user's own
         quoted.append(argument)
     return quoted
 

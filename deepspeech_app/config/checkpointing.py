@@ -36,8 +36,10 @@ class CheckpointingConfig(Section):
         name = self.best_val_model_name
         if not re.fullmatch(r"[^/\\.][^/\\]*", name) or name.endswith((".json", ".jsonl", ".yaml")):
             self.refuse("best_val_model_name", "it must be a plain file name, such as best.pth")
-        if name.startswith("deepspeech_checkpoint_"):
-            self.refuse("best_val_model_name", "that prefix is kept for numbered checkpoints")
+        if name.startswith(
+            ("deepspeech_checkpoint_", "deepspeech_best_step_", "deepspeech_average")
+        ):
+            self.refuse("best_val_model_name", "that name is kept for the run's other models")
 
 
 @dataclass

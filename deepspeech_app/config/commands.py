@@ -22,6 +22,18 @@ class TranscriptFormat(StrEnum):
     jsonl = auto()
 
 
+class TableFormat(StrEnum):
+    text = auto()
+    csv = auto()
+    json = auto()
+
+
+@dataclass
+class RunsConfig(Section):
+    folder: str = setting("runs", "Compare the runs below this folder or gs:// address.")
+    format: TableFormat = setting(TableFormat.text, "How to print the table.")
+
+
 @dataclass
 class PrepareConfig(Section):
     corpus: Corpus = setting(REQUIRED, "Which corpus.")

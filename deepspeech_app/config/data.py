@@ -1,7 +1,8 @@
 """Settings of the training data and its augmentation."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar
+from pathlib import Path
+from typing import Any, ClassVar
 
 from deepspeech_app.config.fields import Role, Section, setting
 from deepspeech_app.config.model import SpectConfig
@@ -39,11 +40,12 @@ class AugmentationConfig(Section):
 class DataConfig(Section):
     prefix: ClassVar[str] = "data"
 
-    train_manifest: str | None = setting(
-        None, "The training manifest. Without one, the bundled demo corpus.", Role.LOCATION
+    # Any, since OmegaConf has no unions of containers; `check` does its work.
+    train_manifest: Any = setting(
+        None, "A manifest, or [several]. Without one, the bundled demo corpus.", Role.LOCATION
     )
-    val_manifest: str | None = setting(
-        None, "The validation manifest. Without one, training data is held out.", Role.LOCATION
+    val_manifest: Any = setting(
+        None, "A manifest, [several], or {name:manifest}. Default: held out.", Role.LOCATION
     )
     held_out_share: float = setting(
         0.05, "Share held out when there is no val_manifest.", above=0, below=1
@@ -56,6 +58,8 @@ class DataConfig(Section):
         None, "Utterances in a micro-batch, instead of batch_seconds.", at_least=1
     )
     sortagrad: bool = setting(False, "Run the first epoch from short clips to long ones.")
+    max_clips: int | None = setting(None, "Use only each manifest's first rows.", at_least=1)
+    validate_on_train: bool = setting(False, "Validate on the training data, to debug.")
     max_bad_share: float = setting(
         0.2, "Stop if more than this share of rows is unusable.", Role.FREE, at_least=0, at_most=1
     )
@@ -64,3 +68,30 @@ class DataConfig(Section):
     )
     spect: SpectConfig = field(default_factory=SpectConfig)
     augmentation: AugmentationConfig = field(default_factory=AugmentationConfig)
+
+    @property
+    def train_manifests(self) -> list[str]:
+        given = self.train_manifest or []
+        return given if isinstance(given, list) else [given]
+
+    @property
+    def val_manifests(self) -> dict[str, str]:
+        """By the name of each validation set."""
+        given = self.val_manifest or {}
+        if isinstance(given, list):
+            return {Path(path).stem: path for path in given}
+        return given if isinstance(given, dict) else {"val": given}
+
+    def check(self) -> None:
+        if self.train_manifest is not None and not _are_paths(self.train_manifests):
+            self.refuse("train_manifest", "it must be a path, or a list of paths")
+        given = self.val_manifest
+        paths = [*given, *given.values()] if isinstance(given, dict) else given
+        if given is not None and not _are_paths(paths if isinstance(paths, list) else [paths]):
+            self.refuse("val_manifest", "it must be a path, a list of paths, or {name:path}")
+        if isinstance(given, list) and len(self.val_manifests) < len(given):
+            self.refuse("val_manifest", "two have the same name, so name them: {a:path,b:path}")
+
+
+def _are_paths(values: list[Any]) -> bool:
+    return bool(values) and all(isinstance(value, str) and value for value in values)

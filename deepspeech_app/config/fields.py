@@ -48,9 +48,10 @@ class Section:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             for number in _numbers(getattr(self, field.name)):
-                if not math.isfinite(number):
+                bounds = field.metadata.get("bounds", {})
+                if not math.isfinite(number) and number != bounds.get("at_most"):
                     self.refuse(field.name, "it must be a finite number")
-                for name, bound in field.metadata.get("bounds", {}).items():
+                for name, bound in bounds.items():
                     if not _BOUNDS[name](number, bound):
                         self.refuse(field.name, f"it must be {name.replace('_', ' ')} {bound:g}")
         self.check()
@@ -80,8 +81,15 @@ def walk(section: Section, prefix: str = "") -> Iterator[tuple[str, Any, Role]]:
         if isinstance(value, Section):
             yield from walk(value, f"{prefix}{field.name}.")
         elif field.metadata:
-            plain = value.name if isinstance(value, Enum) else value
-            yield prefix + field.name, plain, field.metadata["role"]
+            yield prefix + field.name, _plain(value), field.metadata["role"]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, Section):
+        return to_plain(value)
+    return value.name if isinstance(value, Enum) else value
 
 
 def section_role(section: Section) -> Role:

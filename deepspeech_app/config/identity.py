@@ -11,6 +11,8 @@ from deepspeech_app.config.train import TrainConfig
 
 Settings = dict[str, Any]  # dotted key: plain value
 
+_MAPPINGS = ("callbacks", "data.val_manifest")  # settings, not groups of them
+
 
 def flatten(config: TrainConfig) -> Settings:
     return {key: value for key, value, _ in walk(config)}
@@ -20,9 +22,11 @@ def flatten_plain(tree: dict[str, Any], prefix: str = "") -> Settings:
     """The same, from a config.yaml."""
     flat: Settings = {}
     for name, value in tree.items():
-        flat[f"{prefix}{name}"] = value
-        if isinstance(value, dict):
-            flat |= flatten_plain(value, f"{prefix}{name}.")
+        key = f"{prefix}{name}"
+        if isinstance(value, dict) and key not in _MAPPINGS:
+            flat |= flatten_plain(value, f"{key}.")
+        else:
+            flat[key] = value
     return flat
 
 
@@ -46,13 +50,13 @@ def run_name(config: TrainConfig, chosen: frozenset[str]) -> str:
     if config.checkpointing.continue_from:
         identity["network"] = sorted(filter(is_network_key, chosen))
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-    return f"{_corpus_name(config.data.train_manifest)}-{digest[:8]}"
+    return f"{_corpus_name(config.data.train_manifests)}-{digest[:8]}"
 
 
-def _corpus_name(manifest: str | None) -> str:
-    if manifest is None:
+def _corpus_name(manifests: list[str]) -> str:
+    if not manifests:
         return "demo"
-    path = Path(manifest)
+    path = Path(manifests[0])
     name = path.parent.name if path.stem in ("train", "manifest") else path.stem
     return re.sub(r"\W+", "_", name).strip("_")[:40] or "run"
 
@@ -65,6 +69,8 @@ def differences(
     switched: tuple[str, ...] = ()
     for key, here, role in walk(config):
         there = stored.get(key)
+        if key == "checkpointing.continue_from" and config.training.finetune:
+            role = Role.WEIGHTS  # not an earlier moment of this run, but where it began
         if role not in roles or key.startswith(switched) or is_inherited(key, config, chosen):
             continue
         if key == "training.micro_batches" and here is None:

@@ -1,5 +1,6 @@
 """Settings of the optimizer and the learning-rate schedule."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -16,6 +17,10 @@ class OptimConfig(Section):
     )
     weight_decay: float = setting(0.05, "Decoupled weight decay.", at_least=0)
     max_norm: float = setting(20.0, "Clip the gradient's norm to this.", above=0)
+    norm_type: float = setting(2.0, "Which norm: 1, 2, any p, or inf.", above=0, at_most=math.inf)
+    gradient_noise: float = setting(
+        0.0, "Deviation of noise added to the gradient, times step^-0.275.", at_least=0
+    )
 
     def check(self) -> None:
         if self.learning_anneal is not None and self.learning_anneal < 1:
@@ -75,6 +80,65 @@ class AnnealConfig(ScheduleConfig):
     kind: ClassVar[str] = "anneal"
 
 
+@dataclass
+class ConstantConfig(ScheduleConfig):
+    kind: ClassVar[str] = "constant"
+
+
+@dataclass
+class LinearConfig(ScheduleConfig):
+    kind: ClassVar[str] = "linear"
+
+    final_ratio: float = setting(0.0, "The last rate, over the peak.", at_least=0, at_most=1)
+
+
+@dataclass
+class PiecewiseConfig(ScheduleConfig):
+    kind: ClassVar[str] = "piecewise"
+
+    milestones: list[float] = setting([10.0, 20.0], "Epochs done at each change.", above=0)
+    ratios: list[float] = setting([0.1, 0.01], "The rate at each, over the peak.", at_least=0)
+    in_steps: bool = setting(False, "Count the milestones in steps.")
+    interpolate: bool = setting(False, "Join the milestones by straight lines, not stairs.")
+
+    def check(self) -> None:
+        if self.milestones != sorted(set(self.milestones)):
+            self.refuse("milestones", "each must be greater than the one before")
+        if len(self.ratios) != len(self.milestones):
+            self.refuse("ratios", f"it needs one for each of the {len(self.milestones)} milestones")
+
+
+@dataclass
+class NoamConfig(ScheduleConfig):
+    """Falls with the inverse square root of the step, from its peak at the end of the warm-up."""
+
+    kind: ClassVar[str] = "noam"
+
+    warmup: float = setting(
+        0.05, "Share of the run over which the rate rises from zero.", at_least=0, below=1
+    )
+
+
+@dataclass
+class PlateauConfig(ScheduleConfig):
+    kind: ClassVar[str] = "plateau"
+
+    factor: float = setting(0.5, "Multiply the rate by this on a plateau.", above=0, below=1)
+    patience: int = setting(3, "Validations with no improvement that make a plateau.", at_least=1)
+    final_ratio: float = setting(0.0, "The least rate, over the peak.", at_least=0, at_most=1)
+
+
 DEFAULT_ANNEAL = 1.1
 OPTIMIZERS: dict[str, type[OptimConfig]] = {cls.kind: cls for cls in (AdamConfig, SgdConfig)}
-SCHEDULES: dict[str, type[ScheduleConfig]] = {cls.kind: cls for cls in (CosineConfig, AnnealConfig)}
+SCHEDULES: dict[str, type[ScheduleConfig]] = {
+    cls.kind: cls
+    for cls in (
+        CosineConfig,
+        AnnealConfig,
+        ConstantConfig,
+        LinearConfig,
+        PiecewiseConfig,
+        NoamConfig,
+        PlateauConfig,
+    )
+}

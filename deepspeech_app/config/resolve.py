@@ -23,6 +23,8 @@ _SWITCHES = {
         "time_mask_seconds",
     ],
     "data.augmentation.noise_dir": ["noise_prob", "noise_min", "noise_max"],
+    "visualization.tensorboard": ["log_dir", "log_params"],
+    "visualization.visdom": ["visdom_server"],
 }
 
 
@@ -33,6 +35,7 @@ def resolve(config: TrainConfig, typed: frozenset[str]) -> TrainConfig:
     if "schedule.warmup" in typed and "schedule.warmup_steps" not in typed:
         config = replace(config, schedule=replace(config.schedule, warmup_steps=0))
     _refuse_idle_keys(config, typed)
+    _refuse_contradictions(config)
     return _resolve_precision(_resolve_anneal(config, typed))
 
 
@@ -56,8 +59,23 @@ def _refuse_idle_keys(config: TrainConfig, typed: frozenset[str]) -> None:
         for name in names:
             key = f"{switch.rpartition('.')[0]}.{name}"
             # A sweep that turns the switch on and off has to pass the other keys to both.
-            if key in typed and not values[switch] and switch not in typed:
+            if key in typed and values[key] and not values[switch] and switch not in typed:
                 raise SettingError(f"{key} has no effect without {switch}.")
+
+
+def _refuse_contradictions(config: TrainConfig) -> None:
+    training, origin = config.training, config.checkpointing.continue_from
+    if training.finetune and not origin:
+        raise SettingError("training.finetune=true needs checkpointing.continue_from.")
+    if training.load_parts and origin and not training.finetune:
+        raise SettingError("training.load_parts starts a new run: add training.finetune=true.")
+    if training.monitor_set not in (None, *config.data.val_manifests):
+        known = ", ".join(config.data.val_manifests) or "none"
+        raise SettingError(
+            f"training.monitor_set={training.monitor_set} is not in data.val_manifest ({known})."
+        )
+    if training.min_delta and not training.patience and config.schedule.kind != "plateau":
+        raise SettingError("training.min_delta needs training.patience or schedule=plateau.")
 
 
 def _resolve_anneal(config: TrainConfig, typed: frozenset[str]) -> TrainConfig:

@@ -1,14 +1,16 @@
 """All the settings of `train`."""
 
+import re
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from deepspeech_app.config.checkpointing import CheckpointingConfig, FileCheckpointingConfig
 from deepspeech_app.config.data import DataConfig
-from deepspeech_app.config.fields import Role, Section, setting
+from deepspeech_app.config.fields import REQUIRED, Role, Section, setting
 from deepspeech_app.config.model import BidirectionalConfig, ModelConfig
 from deepspeech_app.config.optim import AdamConfig, CosineConfig, OptimConfig, ScheduleConfig
+from deepspeech_app.errors import SettingError
 
 
 class Precision(StrEnum):
@@ -22,6 +24,32 @@ class Backend(StrEnum):
     gloo = auto()
     nccl = auto()
     mpi = auto()
+
+
+class Monitor(StrEnum):
+    wer = auto()
+    cer = auto()
+    loss = auto()
+
+
+class Init(StrEnum):
+    torch = auto()
+    xavier_uniform = auto()
+    xavier_normal = auto()
+    kaiming_uniform = auto()
+    kaiming_normal = auto()
+
+
+@dataclass
+class PartConfig(Section):
+    """Tensors to take from a checkpoint before step 1."""
+
+    prefix: ClassVar[str] = "training.load_parts"
+
+    path: str = setting(REQUIRED, "A checkpoint, a run folder or a gs:// address.")
+    source: str = setting("", "Take only the names under this prefix.")
+    target: str | None = setting(None, "Put them under this prefix instead.")
+    exclude: list[str] = setting([], "Prefixes or globs of the source's names to leave out.")
 
 
 class OptLevel(StrEnum):
@@ -44,6 +72,30 @@ class TrainingConfig(Section):
         None, "Micro-batches in a step. Default: the first launch's ranks.", at_least=1
     )
     precision: Precision = setting(Precision.auto, "auto is fp16 on CUDA, and fp32 elsewhere.")
+    deterministic: bool = setting(False, "On a GPU, use only repeatable kernels.", Role.FREE)
+
+    finetune: bool = setting(False, "Take only the weights from continue_from, and start anew.")
+    load_parts: list[PartConfig] = setting(
+        [], "Weights to start from: [{path:FILE,source:PREFIX,target:PREFIX,exclude:[NAME]}]."
+    )
+    freeze: list[str] = setting([], "Prefixes or globs of the weights that stay as they are.")
+    init: Init = setting(Init.torch, "How fresh weights are drawn.")
+    blank_smoothing: float = setting(0.0, "Label smoothing: the blank's weight.", at_least=0)
+    label_smoothing: float = setting(0.0, "The weight that the other labels share.", at_least=0)
+    ema_decay: float = setting(
+        0.0, "Validate and keep a moving average of the weights.", at_least=0, below=1
+    )
+
+    validate_every: int = setting(0, "Also validate every this many steps.", at_least=0)
+    validate_each_epoch: bool = setting(True, "Validate at the end of every epoch.")
+    monitor: Monitor = setting(Monitor.wer, "The score for the best model, patience and sweeps.")
+    monitor_set: str | None = setting(None, "The validation set that counts. Default: all, pooled.")
+    min_delta: float = setting(0.0, "A smaller gain is no improvement, for patience.", at_least=0)
+    patience: int | None = setting(
+        None, "End after this many validations with no improvement.", Role.LENGTH, at_least=1
+    )
+    keep_best: int = setting(1, "Keep this many best models, and try their average.", at_least=1)
+
     max_skipped_steps: int = setting(
         25, "Give up after this many non-finite steps in a row.", Role.FREE, at_least=1
     )
@@ -91,6 +143,22 @@ class VisualizationConfig(Section):
     prefix: ClassVar[str] = "visualization"
 
     log_every: int = setting(10, "Record every this many steps.", Role.FREE, at_least=1)
+    id: str | None = setting(None, "The run's name in TensorBoard and Visdom.", Role.FREE)
+    tensorboard: bool = setting(False, "Write TensorBoard's event files.", Role.FREE)
+    log_dir: str | None = setting(None, "Their folder. Default: <run>/tensorboard.", Role.FREE)
+    log_params: bool = setting(False, "Add histograms of weights and gradients.", Role.FREE)
+    visdom: bool = setting(False, "Plot live on a Visdom server.", Role.FREE)
+    visdom_server: str = setting("http://localhost:8097", "Its address.", Role.FREE)
+    profile_steps: list[int] = setting(
+        [], "Profile the steps [first,last], into the run's folder.", Role.FREE, at_least=1
+    )
+
+    def check(self) -> None:
+        steps = self.profile_steps
+        if steps and (len(steps) != 2 or steps[0] > steps[1]):
+            self.refuse("profile_steps", "it must be [first,last], as in [10,12]")
+        if not re.fullmatch(r"https?://[^/]+:\d+/?", self.visdom_server):
+            self.refuse("visdom_server", "it must look like http://host:8097")
 
 
 @dataclass
@@ -103,3 +171,13 @@ class TrainConfig(Section):
     data: DataConfig = field(default_factory=DataConfig)
     visualization: VisualizationConfig = field(default_factory=VisualizationConfig)
     apex: ApexConfig = field(default_factory=ApexConfig)
+    callbacks: dict[str, Any] = setting(
+        {}, "Your own: +callbacks.NAME._target_=module.Class, with .priority and its arguments."
+    )
+
+    def check(self) -> None:
+        for name, entry in self.callbacks.items():
+            if not isinstance(entry, dict) or "_target_" not in entry:
+                raise SettingError(f"callbacks.{name} needs a _target_, such as my_module.MyClass.")
+            if not isinstance(entry.get("priority", 0), int | float):
+                raise SettingError(f"callbacks.{name}.priority must be a number.")

@@ -22,7 +22,9 @@ def ctc_loss(
 ) -> Tensor:
     """The loss summed over a batch of [batch, frames, labels]; `targets` are concatenated."""
     device = log_probs.device
-    where = device if device.type == "cuda" else "cpu"  # not every accelerator has the kernel
+    # Not every accelerator has the kernel, and CUDA's adds up gradients in any order.
+    in_place = device.type == "cuda" and not torch.are_deterministic_algorithms_enabled()
+    where = device if in_place else "cpu"
     loss = functional.ctc_loss(
         log_probs.transpose(0, 1).to(where),
         targets.to(where),
@@ -33,3 +35,24 @@ def ctc_loss(
         zero_infinity=True,  # validation keeps clips that are too short for their text
     )
     return loss.to(device)
+
+
+def smoothing_loss(
+    log_probs: Tensor,
+    lengths: Tensor,
+    target_lengths: Tensor,
+    blank: int,
+    weights: tuple[float, float],
+) -> Tensor:
+    """Bonito's label smoothing, summed over a batch. `weights` are the blank's and the rest's.
+
+    Bonito adds a mean over frames and labels to a CTC loss per target label. Our CTC loss is per
+    utterance, so the mean is multiplied by the target's length, to keep the same balance.
+    """
+    _, frames, labels = log_probs.shape
+    per_label = torch.full([labels], weights[1] / (labels - 1))
+    per_label[blank] = weights[0]
+    is_real = torch.arange(frames) < lengths[:, None]
+    per_frame = is_real * (target_lengths / (lengths * labels))[:, None]
+    per_label, per_frame = (x.to(log_probs, non_blocking=True) for x in (per_label, per_frame))
+    return -(log_probs @ per_label * per_frame).sum()

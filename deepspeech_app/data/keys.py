@@ -14,6 +14,7 @@ class Stream(IntEnum):
     SPEED = 4
     AUGMENT = 5
     DROPOUT = 6
+    GRADIENT_NOISE = 7
 
 
 def generator(seed: int, stream: Stream, *key: int) -> np.random.Generator:

@@ -4,6 +4,7 @@ import os
 import zlib
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import islice
 
 import numpy as np
 
@@ -17,11 +18,11 @@ TRUST_ABOVE_ROWS = 100_000
 _SLACK_SECONDS = 0.1  # rounding, and codecs that disagree about their own delay
 
 
-def probe_manifests(manifests: Sequence[str]) -> Utterances:
+def probe_manifests(manifests: Sequence[str], max_rows: int | None = None) -> Utterances:
     names: list[str] = []
     rows: list[Row] = []
     for manifest in manifests:
-        rows += read_manifest(manifest)
+        rows += islice(read_manifest(manifest), max_rows)
         if len(rows) == len(names):
             raise UserError(f"The manifest {manifest} has no rows.")
         names += [manifest] * (len(rows) - len(names))

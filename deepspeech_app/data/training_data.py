@@ -1,5 +1,6 @@
 """From the data settings to checked training and validation sets."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,7 +24,7 @@ DEMO = Path(__file__).with_name("demo")
 @dataclass
 class TrainingData:
     train: Dataset
-    validation: Dataset
+    validation: Mapping[str, Dataset]
     alphabet: Alphabet
     fingerprints: dict[str, Fingerprint]
     noises: list[Noise] = field(default_factory=list)
@@ -35,50 +36,63 @@ class TrainingData:
 def load_training_data(
     config: TrainConfig, alphabet: Alphabet | None, stored: dict[str, Fingerprint] | None
 ) -> TrainingData:
-    """`alphabet` is a checkpoint's, if it binds; `stored` are a resumed run's fingerprints."""
+    """`alphabet` is a checkpoint's; `stored` are the fingerprints of a run that resumes."""
     data, rate = config.data, config.data.spect.sample_rate
-    sets = {name: probe_manifests([path]) for name, path in _manifests(data).items()}
-    train, val = sets["train"], sets.get("val", sets["train"])
-    train_rows, val_rows = np.arange(len(train)), np.arange(len(val))
-    if val is train:
-        train_rows, val_rows = hold_out(len(train), data.held_out_share, config.training.seed)
-    alphabet = _choose_alphabet(data.labels_path, alphabet, train)
+    train = probe_manifests(data.train_manifests or [str(DEMO / "train.jsonl")], data.max_clips)
+    train_rows, validation = _split(train, data, config.training.seed)
+    may_change = config.training.finetune and stored is None
+    alphabet = _choose_alphabet(data.labels_path, alphabet, may_change, train.texts)
     screening.screen_for_training(
         train, train_rows, alphabet, config.model, data.spect, data.augmentation.fastest_speed
     )
-    screening.note_unknown_characters(val, val_rows, alphabet)
-    noises = find_noises(data.augmentation.noise_dir)
-    for found in sets.values():
+    sources = {"train": train}
+    for name, (found, rows) in validation.items():
+        screening.note_unknown_characters(found, rows, alphabet)
+        if found is not train:
+            sources[f"val {name}"] = found
+    for found in sources.values():
         screening.refuse_if_too_many(found, data.max_bad_share)
+    noises = find_noises(data.augmentation.noise_dir)
 
-    fingerprints = {name: take_fingerprint(found) for name, found in sets.items()}
+    fingerprints = {name: take_fingerprint(found) for name, found in sources.items()}
     fingerprints["noise"] = torch.tensor([audio_mark(noise.path) for noise in noises])
     if stored is not None:
         _refuse_other_sources(stored, fingerprints)
         fingerprints = stored
-    for name, found in sets.items():
+    for name, found in sources.items():
         restore_rows(found, fingerprints[name], rate)
 
-    validation = SpeechDataset(val, _usable(val, val_rows, "validation"), rate)
+    training_set = SpeechDataset(train, _usable(train, train_rows, "training"), rate)
+    validation_sets = {
+        name: SpeechDataset(found, _usable(found, rows, "validation"), rate)
+        for name, (found, rows) in validation.items()
+    }
+    first = next(iter(validation_sets.values()))
     return TrainingData(
-        train=SpeechDataset(train, _usable(train, train_rows, "training"), rate),
-        validation=validation,
+        train=training_set,
+        validation=validation_sets,
         alphabet=alphabet,
         fingerprints=fingerprints,
         noises=noises,
-        skipped=[line for found in sets.values() for line in screening.describe_problems(found)],
-        notes=[note for found in sets.values() for note in found.notes],
-        sample_path=val.paths[int(validation.rows[0])],
+        skipped=[line for found in sources.values() for line in screening.describe_problems(found)],
+        notes=[note for found in sources.values() for note in found.notes],
+        sample_path=first.utterances.paths[int(first.rows[0])],
     )
 
 
-def _manifests(data: DataConfig) -> dict[str, str]:
-    if data.train_manifest is None:
-        val = data.val_manifest or str(DEMO / "val.jsonl")
-        return {"train": str(DEMO / "train.jsonl"), "val": val}
-    return {"train": data.train_manifest} | (
-        {"val": data.val_manifest} if data.val_manifest else {}
-    )
+def _split(
+    train: Utterances, data: DataConfig, seed: int
+) -> tuple[Indices, dict[str, tuple[Utterances, Indices]]]:
+    """The rows to train on, and the source and rows of each validation set."""
+    everything = np.arange(len(train))
+    if data.validate_on_train:
+        return everything, {"val": (train, everything)}
+    if data.train_manifests and not data.val_manifests:
+        kept, held = hold_out(len(train), data.held_out_share, seed)
+        return kept, {"val": (train, held)}
+    manifests = data.val_manifests or {"val": str(DEMO / "val.jsonl")}
+    sets = {name: probe_manifests([path], data.max_clips) for name, path in manifests.items()}
+    return everything, {name: (found, np.arange(len(found))) for name, found in sets.items()}
 
 
 def hold_out(rows: int, share: float, seed: int) -> tuple[Indices, Indices]:
@@ -89,12 +103,14 @@ def hold_out(rows: int, share: float, seed: int) -> tuple[Indices, Indices]:
 
 
 def _choose_alphabet(
-    labels_path: str | None, bound: Alphabet | None, train: Utterances
+    labels_path: str | None, inherited: Alphabet | None, may_change: bool, texts: list[str]
 ) -> Alphabet:
     if labels_path is None:
-        return bound or alphabet_of(train.texts)
+        if inherited is None:
+            return alphabet_of(texts)
+        return inherited.extended(texts) if may_change else inherited
     alphabet = read_labels(labels_path)
-    if bound not in (None, alphabet):
+    if inherited not in (None, alphabet) and not may_change:
         raise UserError(
             f"data.labels_path: {labels_path} holds other labels than the checkpoint. "
             "A new alphabet needs a new run, with training.finetune=true to keep the weights."

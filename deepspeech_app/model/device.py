@@ -1,5 +1,7 @@
 """Where the network runs, and in which precision."""
 
+import os
+
 import torch
 
 from deepspeech_app.config.train import Precision
@@ -36,3 +38,13 @@ def seed_device(device: torch.device, seed: int) -> None:
         torch.default_generator.manual_seed(seed)
     else:
         torch.get_device_module(device).manual_seed(seed)
+
+
+def set_deterministic(device: torch.device, wanted: bool) -> None:
+    """A CPU's kernels are repeatable as they are."""
+    torch.backends.cudnn.deterministic = wanted
+    torch.backends.cudnn.benchmark = False  # it would search again for every batch's shape
+    if device.type != "cpu":
+        if wanted:
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(wanted)

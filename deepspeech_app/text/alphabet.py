@@ -47,6 +47,11 @@ class Alphabet:
     def unknown(self, text: str) -> set[str]:
         return set(text).difference(self._numbers)
 
+    def extended(self, texts: Iterable[str]) -> "Alphabet":
+        """These labels, then the characters of `texts` that they lack."""
+        seen = alphabet_of(map(self.normalise, texts)).labels
+        return Alphabet((*self.labels, *(label for label in seen if label not in self._numbers)))
+
     def encode(self, text: str) -> list[int]:
         """The numbers of the known characters of normalised text."""
         return [self._numbers[character] for character in text if character in self._numbers]

@@ -2,8 +2,8 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
 
 Record = dict[str, Any]  # one line of metrics.jsonl
 
@@ -19,33 +19,47 @@ class StepReport:
     utterances: int
     audio_seconds: float
     skipped: bool
+    terms: dict[str, float] = field(default_factory=dict)  # of the loss, if it has several
     seconds: float = 0.0  # with the wait for data
     wait_seconds: float = 0.0
     progress: float = 0.0  # share of the run that is done
 
     def record(self) -> Record:
-        return {"event": "step", **asdict(self)}
+        fields = asdict(self)
+        return {"event": "step", **fields.pop("terms"), **fields}
+
+
+class Sample(NamedTuple):
+    set_name: str
+    number: int  # in that set
+    reference: str
+    hypothesis: str
 
 
 @dataclass(frozen=True)
 class ValidationReport:
     step: int
     epoch: int
-    metrics: dict[str, float]
-    samples: list[tuple[str, str]]  # reference, hypothesis
+    metrics: dict[str, float]  # of the monitored set
+    sets: dict[str, dict[str, float]]  # each set's own, if there are several
+    samples: list[Sample]
     is_best: bool = False
+    event: str = "validation"  # or "average", for the mean of the best models
 
     def record(self) -> Record:
-        return {"event": "validation", "step": self.step, "epoch": self.epoch, **self.metrics}
+        record = {"event": self.event, "step": self.step, "epoch": self.epoch, **self.metrics}
+        return record | {"sets": self.sets} if self.sets else record
 
 
 def to_line(record: Record) -> str:
+    return json.dumps(_finite(record)) + "\n"
+
+
+def _finite(value: Any) -> Any:
     """JSON has no NaN or infinity, so those become null."""
-    finite = {
-        key: None if isinstance(value, float) and not math.isfinite(value) else value
-        for key, value in record.items()
-    }
-    return json.dumps(finite) + "\n"
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 class Tracker:

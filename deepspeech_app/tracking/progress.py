@@ -1,6 +1,7 @@
 """The progress bar, and a few lines for each validation."""
 
 import logging
+import math
 import time
 from collections import deque
 from statistics import fmean
@@ -13,7 +14,12 @@ from deepspeech_app.tracking.terminal import clock, console
 log = logging.getLogger(__name__)
 
 _PLAIN_LINE_SECONDS = 30  # between progress lines, where there is no terminal for a bar
-_LABELS = {"loss": "val loss {:.2f}", "wer": "WER {:.2f}%", "cer": "CER {:.2f}%"}
+_LABELS = {
+    "loss": "val loss {:.2f}",
+    "wer": "WER {:.2f}%",
+    "cer": "CER {:.2f}%",
+    "empty": "{:.0f}% empty",
+}
 
 
 class ProgressDisplay(Tracker):
@@ -41,7 +47,7 @@ class ProgressDisplay(Tracker):
         self._first = self._first or (now, report.progress)
         if not report.skipped:
             self._recent.append(report)
-        elif report.loss_scale == 1 or report.loss != report.loss:
+        elif report.loss_scale == 1 or not math.isfinite(report.loss):
             # Under loss scaling, an overflow in the gradients alone is routine.
             log.warning("Step %d was skipped: its loss or gradient is not finite.", report.step)
         if console.is_terminal and now - self._last_drawn > 0.25:
@@ -70,18 +76,16 @@ class ProgressDisplay(Tracker):
 
     def validation(self, report: ValidationReport) -> None:
         self._last_line = time.monotonic()
-        scores = [
-            _LABELS.get(name, name + " {:.2f}").format(value)
-            for name, value in report.metrics.items()
-            if name != "empty"
-        ]
-        scores.append(f"{report.metrics['empty']:.0f}% empty" + " (best)" * report.is_best)
+        scores = _scores(report.metrics) + " (best)" * report.is_best
+        if report.event == "average":
+            log.info("Average of the best models: %s", scores)
+            return
         heading = f"Epoch {report.epoch}/{self._epochs}, step {report.step}"
-        log.info(
-            "%s: %s", heading, " | ".join(filter(None, map(", ".join, (scores, self._pace()))))
-        )
-        for reference, hypothesis in report.samples:
-            log.info('    "%s" -> "%s"', _shortened(reference), _shortened(hypothesis))
+        log.info("%s: %s", heading, " | ".join(filter(None, [scores, ", ".join(self._pace())])))
+        for name, metrics in report.sets.items():
+            log.info("    %s: %s", name, _scores(metrics))
+        for sample in report.samples:
+            log.info('    "%s" -> "%s"', *map(_shortened, (sample.reference, sample.hypothesis)))
 
     def close(self) -> None:
         if console.is_terminal:
@@ -90,3 +94,7 @@ class ProgressDisplay(Tracker):
 
 def _shortened(text: str, limit: int = 60) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def _scores(metrics: dict[str, float]) -> str:
+    return ", ".join(_LABELS[name].format(value) for name, value in metrics.items())

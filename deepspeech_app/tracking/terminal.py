@@ -1,6 +1,7 @@
 """Messages for people, on stderr: styled on a terminal, plain lines anywhere else."""
 
 import logging
+import os
 import re
 
 from rich.console import Console
@@ -30,6 +31,11 @@ def show_log(name: str = "deepspeech_app", level: int = logging.INFO) -> None:
     logger = logging.getLogger(name)
     logger.handlers, logger.propagate = [_Handler()], False
     logger.setLevel(level)
+
+
+def main_rank_level() -> int:
+    """Rank 0 speaks for the run; the others only warn."""
+    return logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING
 
 
 def clock(seconds: float) -> str:

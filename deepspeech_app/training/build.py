@@ -1,40 +1,59 @@
 """Putting a run together from its settings and its origin."""
 
+import copy
 import hashlib
 import logging
+from functools import partial
 
 import torch
 
+from deepspeech_app.callback import Callback
 from deepspeech_app.checkpoint.format import Contents
+from deepspeech_app.checkpoint.locate import read_address
 from deepspeech_app.checkpoint.model import stored_alphabet
-from deepspeech_app.config.train import Precision, TrainConfig
+from deepspeech_app.config.train import PartConfig, Precision, TrainConfig
 from deepspeech_app.data.keys import Stream, torch_seed
 from deepspeech_app.data.loader import Loader
 from deepspeech_app.data.training_data import TrainingData, load_training_data
 from deepspeech_app.errors import UserError
-from deepspeech_app.model.device import choose_precision
+from deepspeech_app.model.device import choose_precision, set_deterministic
 from deepspeech_app.model.network import DeepSpeech
 from deepspeech_app.training.optimizers import make_optimizer, make_scaler
 from deepspeech_app.training.origin import Origin
 from deepspeech_app.training.ranks import Ranks
 from deepspeech_app.training.run import Run
 from deepspeech_app.training.state import TrainingState
+from deepspeech_app.training.weights import freeze, initialise, load_part
 
 log = logging.getLogger(__name__)
 
 
-def build_run(config: TrainConfig, origin: Origin | None, ranks: Ranks) -> Run:
+def build_run(
+    config: TrainConfig,
+    origin: Origin | None,
+    ranks: Ranks,
+    callbacks: dict[str, Callback] | None = None,
+) -> Run:
     data = _load_data(config, origin, ranks)
     training, device = config.training, ranks.device
     precision = choose_precision(training.precision, device)
+    set_deterministic(device, training.deterministic)
     torch.default_generator.manual_seed(torch_seed(training.seed, Stream.WEIGHTS))
-    model = DeepSpeech(config.model, config.data.spect, len(data.alphabet)).to(device)
+    model = DeepSpeech(config.model, config.data.spect, len(data.alphabet))
+    goes_on = origin is not None and (origin.is_own or not training.finetune)
+    if not goes_on:
+        initialise(model, training.init)
+        _load_parts(model, config, origin, data, ranks)
+    freeze(model, training.freeze)
+    average = copy.deepcopy(model).requires_grad_(False).to(device) if training.ema_decay else None
     state = TrainingState(
-        model,
+        model.to(device),
         make_optimizer(config.optim, model),
         make_scaler(device, precision is Precision.fp16, config.apex.fixed_scale),
+        average,
+        callbacks or {},
     )
-    if origin:
+    if origin and goes_on:
         state.restore(
             origin.contents if origin.is_own else _what_carries_over(origin, config, data)
         )
@@ -68,6 +87,15 @@ def _load_data(config: TrainConfig, origin: Origin | None, ranks: Ranks) -> Trai
     return data
 
 
+def _load_parts(
+    model: DeepSpeech, config: TrainConfig, origin: Origin | None, data: TrainingData, ranks: Ranks
+) -> None:
+    if origin:
+        load_part(model, data.alphabet, PartConfig(origin.address), origin.contents)
+    for part in config.training.load_parts:
+        load_part(model, data.alphabet, part, ranks.from_main(partial(read_address, part.path)))
+
+
 def _digest(fingerprints: dict[str, torch.Tensor]) -> str:
     digest = hashlib.sha256()
     for fingerprint in fingerprints.values():
@@ -83,6 +111,8 @@ def _what_carries_over(origin: Origin, config: TrainConfig, data: TrainingData) 
         log.warning("%s has no %s state, so that starts afresh.", origin.address, config.optim.kind)
     if "results" in contents:
         contents["results"] = contents["results"] | {"skipped_in_a_row": 0}
-        if _digest(contents["data"]) != _digest(data.fingerprints):
-            contents["results"]["best"] = []  # scores on other data are no measure for this run
+        measure = [contents["settings"][f"training.{key}"] for key in ("monitor", "monitor_set")]
+        is_same_measure = measure == [config.training.monitor, config.training.monitor_set]
+        if not is_same_measure or _digest(contents["data"]) != _digest(data.fingerprints):
+            contents["results"] |= {"best": [], "average": None, "scores": [], "validated_step": 0}
     return contents

@@ -4,16 +4,15 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 import yaml
 
-from deepspeech_app.checkpoint.locate import CONFIG_NAME
+from deepspeech_app.callback import Callback
+from deepspeech_app.checkpoint import names
 from deepspeech_app.checkpoint.run_folder import (
-    METRICS_NAME,
-    RESULT_NAME,
     RunFolder,
     open_run_folder,
 )
@@ -22,9 +21,6 @@ from deepspeech_app.config.fields import to_plain
 from deepspeech_app.config.identity import run_name
 from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.errors import DivergedError, StoreError, UserError
-from deepspeech_app.tracking.events import Tracker
-from deepspeech_app.tracking.metrics_file import MetricsFile
-from deepspeech_app.tracking.progress import ProgressDisplay
 from deepspeech_app.training import preemption, summary
 from deepspeech_app.training.build import build_run
 from deepspeech_app.training.loop import fit
@@ -32,6 +28,7 @@ from deepspeech_app.training.origin import Origin, adopt_settings, find_origin
 from deepspeech_app.training.ranks import join_ranks
 from deepspeech_app.training.run import Run
 from deepspeech_app.training.saving import Checkpoints
+from deepspeech_app.training.trackers import open_trackers
 
 log = logging.getLogger(__name__)
 
@@ -43,13 +40,15 @@ class Invocation:
     chosen: frozenset[str] = frozenset()  # the keys that were not left at their defaults
     in_sweep: bool = False
     program: str = "deepspeech-app"  # what to type to run this program
+    callbacks: dict[str, Callback] = field(default_factory=dict)
 
 
 def train(config: TrainConfig, invocation: Invocation) -> dict[str, Any]:
-    """Train or resume, and return what result.json says. Raises Preempted or DivergedError."""
+    """Train or resume, and return what result.json says. Raises Preempted on a signal."""
     if config.training.threads:
         torch.set_num_threads(config.training.threads)
-    ranks = join_ranks(config.training)
+    ranks, name = join_ranks(config.training), run_name(config, invocation.chosen)
+    ranks.stop_if_signalled()  # late in a sweep's previous job
     with ExitStack() as stack:
         folder: RunFolder | None = None
 
@@ -57,7 +56,6 @@ def train(config: TrainConfig, invocation: Invocation) -> dict[str, Any]:
             nonlocal folder
             # Under torchrun, the last rank 0 has 30 s for its save, and may still be at it.
             wait = 30 if "TORCHELASTIC_RUN_ID" in os.environ else 0.5
-            name = run_name(config, invocation.chosen)
             folder = stack.enter_context(
                 open_run_folder(config.checkpointing, name, invocation.in_sweep, wait)
             )
@@ -67,7 +65,7 @@ def train(config: TrainConfig, invocation: Invocation) -> dict[str, Any]:
         adopted = adopt_settings(config, invocation.chosen, origin, ranks.size)
         ranks.stop_if_signalled()
         with _explaining_memory(adopted):
-            run = build_run(adopted, origin, ranks)
+            run = build_run(adopted, origin, ranks, invocation.callbacks)
         if folder:
             _prepare_folder(run, folder)
             summary.introduce(run, folder, origin)
@@ -76,51 +74,54 @@ def train(config: TrainConfig, invocation: Invocation) -> dict[str, Any]:
 
         stack.enter_context(preemption.deferred())
         checkpoints = stack.enter_context(closing(Checkpoints(run, folder, is_saved)))
-        result = _fit_and_save(run, folder, checkpoints)
-        if folder:
-            summary.conclude(run, folder, invocation.program)
+        for callback in run.state.callbacks.values():
+            callback.on_start(run.state)
+        with ExitStack() as trackers:
+            for tracker in open_trackers(run, folder, name, invocation.in_sweep) if folder else []:
+                run.trackers.append(trackers.enter_context(closing(tracker)))
+            result = _fit_and_save(run, folder, checkpoints)
+        if result["status"] == "finished":
+            for callback in run.state.callbacks.values():
+                callback.on_end(run.state)
+            if folder:
+                summary.conclude(run, folder, invocation.program)
         return result
 
 
 def _prepare_folder(run: Run, folder: RunFolder) -> None:
     folder.claim()
     settings = yaml.safe_dump(to_plain(run.config), sort_keys=False, allow_unicode=True)
-    put_text(folder.store, CONFIG_NAME, settings)
+    put_text(folder.store, names.CONFIG, settings)
     if run.data.skipped:
-        put_text(folder.store, summary.SKIPPED_NAME, "\n".join([*run.data.skipped, ""]))
+        put_text(folder.store, names.SKIPPED, "\n".join([*run.data.skipped, ""]))
     if not (run.is_finished or run.has_diverged):
-        folder.store.delete(RESULT_NAME)
-
-
-def _open_trackers(run: Run, folder: RunFolder) -> Iterator[Tracker]:
-    yield MetricsFile(folder.local / METRICS_NAME, run.state.results.history)
-    yield ProgressDisplay(run.config.training.epochs)
+        folder.store.delete(names.RESULT)
 
 
 def _fit_and_save(run: Run, folder: RunFolder | None, checkpoints: Checkpoints) -> dict[str, Any]:
     try:
-        with ExitStack() as stack, _explaining_memory(run.config):
-            for tracker in _open_trackers(run, folder) if folder else []:
-                run.trackers.append(stack.enter_context(closing(tracker)))
+        with _explaining_memory(run.config):
             fit(run, checkpoints)
         result = summary.result_of(run, "diverged" if run.has_diverged else "finished")
         checkpoints.finish(result)
+        if run.has_diverged:
+            result["reason"] = summary.diagnosis(run)
     except preemption.Preempted:
         checkpoints.finish(summary.result_of(run, "preempted"))
         log.info("Saved at step %d. Repeat the command to go on.", run.state.position.step)
         raise
-    except DivergedError:  # the weights themselves, so there is nothing to save
+    except DivergedError as error:  # the weights themselves, so there is nothing to save
+        result = summary.result_of(run, "diverged") | {"reason": str(error)}
         if folder:
-            folder.put_result(summary.result_of(run, "diverged"))
-        raise
+            folder.put_result(result)
+        if run.ranks.size > 1:
+            raise  # only this rank knows
     except StoreError:
         raise
     except UserError:  # a lost peer, or lost audio: the steps so far are still good
         if run.state.position.step:
             checkpoints.finish(None)
         raise
-    if run.has_diverged:
-        raise DivergedError(summary.diagnosis(run))
     return result
 
 

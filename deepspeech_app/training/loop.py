@@ -6,12 +6,12 @@ from contextlib import closing
 from dataclasses import replace
 
 from deepspeech_app.data.loader import Step
-from deepspeech_app.tracking.events import to_line
+from deepspeech_app.tracking.events import ValidationReport, to_line
 from deepspeech_app.training.preemption import Preempted
 from deepspeech_app.training.run import Run
 from deepspeech_app.training.saving import Checkpoints
 from deepspeech_app.training.step import train_step
-from deepspeech_app.training.validation import validate
+from deepspeech_app.training.validation import validate, validate_average
 
 
 def fit(run: Run, checkpoints: Checkpoints) -> None:
@@ -22,15 +22,18 @@ def fit(run: Run, checkpoints: Checkpoints) -> None:
                 _validate(run)
                 checkpoints.save_after_validation()
             if run.is_finished:
+                _try_average(run)
                 return
             checkpoints.save_if_due()
             _take_step(run, steps)
 
 
 def _validation_is_due(run: Run) -> bool:
-    position = run.state.position
+    position, config = run.state.position, run.config.training
+    by_epoch = config.validate_each_epoch and position.index == 0
+    by_steps = config.validate_every > 0 and position.step % config.validate_every == 0
     is_new = position.step > run.state.results.validated_step
-    return is_new and (position.index == 0 or run.is_finished)
+    return is_new and (by_epoch or by_steps or run.is_finished)
 
 
 def _take_step(run: Run, steps: Iterator[Step]) -> None:
@@ -43,12 +46,25 @@ def _take_step(run: Run, steps: Iterator[Step]) -> None:
         run.state.results.history.append(to_line(report.record()))
     for tracker in run.trackers:
         tracker.step(report)
+    for callback in run.state.callbacks.values():
+        callback.on_step(run.state, report)
     if signal:
         raise Preempted(signal)
 
 
 def _validate(run: Run) -> None:
     report = validate(run)
+    _announce(run, report)
+    for callback in run.state.callbacks.values():
+        callback.on_validation(run.state, report)
+
+
+def _try_average(run: Run) -> None:
+    if report := validate_average(run):
+        _announce(run, report)
+
+
+def _announce(run: Run, report: ValidationReport) -> None:
     run.state.results.history.append(to_line(report.record()))
     for tracker in run.trackers:
         tracker.validation(report)

@@ -1,4 +1,4 @@
-"""Optimizers and the loss scaler, from their settings."""
+"""Optimizers, the loss scaler, and what else happens to the weights in an update."""
 
 import torch
 from torch import nn
@@ -23,3 +23,16 @@ def make_optimizer(config: OptimConfig, model: nn.Module) -> torch.optim.Optimiz
 
 def make_scaler(device: torch.device, enabled: bool, fixed_scale: float | None) -> GradScaler:
     return GradScaler(device.type, init_scale=fixed_scale or 2.0**12, enabled=enabled)
+
+
+def add_gradient_noise(model: nn.Module, deviation: float, step: int) -> None:
+    """The variance falls as step^-0.55, after Neelakantan et al. (2015)."""
+    for parameter in model.parameters():
+        if parameter.grad is not None:
+            parameter.grad.add_(torch.randn_like(parameter), alpha=deviation * (step + 1) ** -0.275)
+
+
+def update_moving_average(average: nn.Module, model: nn.Module, decay: float, step: int) -> None:
+    """Of the weights and BatchNorm's statistics. Early on it forgets faster, to shed the start."""
+    weight = 1 - min(decay, (step + 1) / (step + 10))
+    torch._foreach_lerp_([*average.state_dict().values()], [*model.state_dict().values()], weight)

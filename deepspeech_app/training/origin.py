@@ -1,18 +1,20 @@
 """Where a launch starts: from the run's own checkpoint, from `continue_from`, or from nothing."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from deepspeech_app.checkpoint.format import Contents
-from deepspeech_app.checkpoint.locate import CONFIG_NAME, read_address
+from deepspeech_app.checkpoint.locate import read_address
 from deepspeech_app.checkpoint.model import stored_network
+from deepspeech_app.checkpoint.names import CONFIG
 from deepspeech_app.checkpoint.run_folder import RunFolder
 from deepspeech_app.checkpoint.series import Series
 from deepspeech_app.checkpoint.store import FileStore
-from deepspeech_app.config.fields import Role
+from deepspeech_app.config.fields import Role, Section
 from deepspeech_app.config.identity import differences, flatten, flatten_plain, is_network_key
 from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.errors import SettingError, UserError
@@ -38,7 +40,8 @@ def find_origin(folder: RunFolder, config: TrainConfig, chosen: frozenset[str]) 
             )
         return Origin(f"{folder.store.address}/{name}", contents, is_own=True)
     if address := config.checkpointing.continue_from:
-        return Origin(address, read_address(address, newest=True), is_own=False)
+        contents = read_address(address, newest=not config.training.finetune)
+        return Origin(address, contents, is_own=False)
     if config.checkpointing.save_folder is None and not folder.is_remote:
         _point_to_near_twins(folder.local, config, chosen)
     return None
@@ -48,12 +51,18 @@ def adopt_settings(
     config: TrainConfig, chosen: frozenset[str], origin: Origin | None, ranks: int
 ) -> TrainConfig:
     """The config with what the checkpoint decides: the network, the features, and a defaulted K."""
-    stored = origin.contents.get("settings", {}) if origin else {}
+    starts_anew = origin is None or (config.training.finetune and not origin.is_own)
+    stored = origin.contents.get("settings", {}) if origin and not starts_anew else {}
     count = config.training.micro_batches or stored.get("training.micro_batches") or ranks
     config = replace(config, training=replace(config.training, micro_batches=count))
     if origin is None:
         return config
     model, spect = stored_network(origin.contents)
+    if starts_anew:
+        model, spect = (
+            _overlay(model, config.model, chosen),
+            _overlay(spect, config.data.spect, chosen),
+        )
     adopted = replace(config, model=model, data=replace(config.data, spect=spect))
     here, there = flatten(config), flatten(adopted)
     clashes = [
@@ -69,9 +78,19 @@ def adopt_settings(
     return adopted
 
 
+def _overlay(stored: Section, given: Section, chosen: frozenset[str]) -> Any:
+    """The stored settings, with the chosen ones on top."""
+    switches = stored.kind != given.kind and f"{given.prefix}.kind" in chosen
+    cls = type(given if switches else stored)
+    values = {f.name: vars(stored).get(f.name) for f in fields(cls) if f.name in vars(stored)}
+    if switches:
+        values.pop("normalization")  # each kind of network has its own default
+    return cls(**values | {k: v for k, v in vars(given).items() if f"{given.prefix}.{k}" in chosen})
+
+
 def _point_to_near_twins(folder: Path, config: TrainConfig, chosen: frozenset[str]) -> None:
     """Someone who only asks for more epochs, or has moved the data, may not want a new run."""
-    for path in sorted(folder.parent.glob(f"*/{CONFIG_NAME}")):
+    for path in sorted(folder.parent.glob(f"*/{CONFIG}")):
         try:
             stored = flatten_plain(yaml.safe_load(path.read_text()))
         except (OSError, ValueError, AttributeError, yaml.YAMLError):

@@ -4,15 +4,18 @@ A signal is only noted while there is progress to save, or other ranks to agree 
 At any other time the process exits at once, which is safe because every write is atomic.
 """
 
+import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from types import FrameType
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
+_REQUEUE_WAIT_SECONDS = 10
 
 
 class Preempted(BaseException):
@@ -23,11 +26,18 @@ class Preempted(BaseException):
         self.number = number
 
 
+class JobPreemptedError(Exception):
+    """Preempted, as a launcher's worker reports it: any other ending kills the jobs beside it."""
+
+
 @dataclass
 class _Listener:
     received: int = 0
     deferring: bool = False
     watching: bool = False
+    is_worker: bool = False  # of a sweep's launcher, which runs our jobs and reads their ends
+    requeue: Callable[[int, None], object] | None = None  # submitit's handler
+    requeue_asked: bool = False
 
 
 _listener = _Listener()
@@ -51,6 +61,35 @@ def listen() -> None:
         threading.Thread(target=_watch, args=[reader], name="signals", daemon=True).start()
 
 
+def listen_as_worker() -> None:
+    """In a process that joblib or submitit started."""
+    if _listener.is_worker:
+        return
+    _listener.is_worker = True
+    listen()
+    if callable(handler := signal.getsignal(signal.SIGUSR2)):
+        _listener.requeue = handler
+        signal.signal(signal.SIGUSR2, _note)
+    if multiprocessing.parent_process():
+        threading.Thread(target=_follow_parent, args=[os.getppid()], daemon=True).start()
+
+
+def requeue_if_asked() -> None:
+    """Let submitit requeue the job, now that it is saved. Slurm may send SIGTERM first."""
+    give_up = time.monotonic() + _REQUEUE_WAIT_SECONDS
+    while _listener.requeue and not _listener.requeue_asked and time.monotonic() < give_up:
+        time.sleep(0.1)
+    if _listener.requeue and _listener.requeue_asked:
+        _listener.requeue(signal.SIGUSR2, None)
+
+
+def _follow_parent(parent: int) -> None:
+    """An orphan would hold its run's lock against the repeated sweep."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
 @contextmanager
 def deferred() -> Iterator[None]:
     """Inside, the caller polls `received()` and stops by itself."""
@@ -63,6 +102,7 @@ def deferred() -> Iterator[None]:
 
 def _note(number: int, frame: FrameType | None) -> None:
     _listener.received = _listener.received or number
+    _listener.requeue_asked |= number == signal.SIGUSR2
 
 
 def _watch(reader: int) -> None:
@@ -74,7 +114,13 @@ def _watch(reader: int) -> None:
             continue
         _note(number, None)
         interrupts += number == signal.SIGINT
-        has_peers = int(os.environ.get("WORLD_SIZE", "1")) > 1
+        # Only joblib's workers: a launcher starts them, and this process waits for their ends.
+        workers = [] if _listener.is_worker else multiprocessing.active_children()
+        for worker in workers:
+            if worker.pid:
+                with suppress(ProcessLookupError):
+                    os.kill(worker.pid, signal.SIGTERM)
+        has_peers = int(os.environ.get("WORLD_SIZE", "1")) > 1 or workers or _listener.is_worker
         if interrupts > 1 or not (_listener.deferring or has_peers):
             cursor = "\x1b[?25h" if os.isatty(2) else ""  # the progress bar hides it
             _say(f"{cursor}\nStopped at once by {signal.Signals(number).name}.\n")
@@ -84,7 +130,5 @@ def _watch(reader: int) -> None:
 
 
 def _say(message: str) -> None:
-    try:
+    with suppress(OSError):  # whoever read our output may have gone; stopping matters more
         os.write(2, message.encode())
-    except OSError:
-        return  # whoever read our output has gone; stopping matters more

@@ -1,19 +1,25 @@
 """When a run is saved, and what a save writes. Only rank 0 saves, and it needs no other rank."""
 
+import math
 import time
 from dataclasses import dataclass
 from typing import Any
 
+from deepspeech_app.checkpoint import names
 from deepspeech_app.checkpoint.format import Contents
 from deepspeech_app.checkpoint.model import describe_model
-from deepspeech_app.checkpoint.run_folder import METRICS_NAME, RunFolder
+from deepspeech_app.checkpoint.run_folder import RunFolder
 from deepspeech_app.checkpoint.snapshot import is_finite
 from deepspeech_app.checkpoint.store import put_text
 from deepspeech_app.checkpoint.writer import BackgroundWriter
 from deepspeech_app.config.identity import flatten
 from deepspeech_app.errors import DivergedError
+from deepspeech_app.tracking.picture import draw_curves
 from deepspeech_app.training import preemption
 from deepspeech_app.training.run import Run
+from deepspeech_app.training.state import Results
+
+_REDRAW_SECONDS = 30
 
 
 @dataclass
@@ -27,11 +33,12 @@ class Checkpoints:
         """`folder` is None on other ranks; `is_saved` says that it already holds this state."""
         self._run, self._folder, self._config = run, folder, run.config.checkpointing
         self._writer = BackgroundWriter(self._write)
-        # The step and the last validated step of the newest checkpoint in the folder.
-        moment = run.state.position.step, run.state.results.validated_step
+        # The step and the length of the history in the newest checkpoint in the folder.
+        moment = run.state.position.step, len(run.state.results.history)
         self._saved = moment if is_saved else None
         self._saved_step, self._saved_at = run.state.position.step, time.monotonic()
-        self._published: Any = None  # the position of the best model in the folder
+        self._published: dict[str, Any] = {}  # which model each file is known to hold
+        self._drawn_at = -math.inf
         self._model = describe_model(run.state.model, run.data.alphabet)
         self._run_facts = {"settings": flatten(run.config), "data": run.data.fingerprints}
 
@@ -73,20 +80,33 @@ class Checkpoints:
         """In the background: the checkpoint, then the files that follow from it, then pruning."""
         folder, contents = self._folder, save.contents
         assert folder is not None
-        step, results = contents["position"]["step"], contents["results"]
-        if (step, results["validated_step"]) == self._saved:
+        step, results = contents["position"]["step"], Results.from_plain(contents["results"])
+        if (step, len(results.history)) == self._saved:
             folder.check_claim()
         elif is_finite([contents["state_dict"], contents["optimizer"]]):
             folder.add_checkpoint(contents)
-            self._saved = step, results["validated_step"]
+            self._saved = step, len(results.history)
         else:
             raise DivergedError(f"The weights are not finite at step {step}, and were not saved.")
-        for best in results["best"][:1]:
-            if best["position"] != self._published:
-                folder.put_model(self._config.best_val_model_name, self._model | best)
-                self._published = best["position"]
+        self._publish_models(folder, results)
         if folder.is_remote:
-            put_text(folder.store, METRICS_NAME, results["history"])
+            put_text(folder.store, names.METRICS, "".join(results.history))
+        if save.result or time.monotonic() - self._drawn_at > _REDRAW_SECONDS:
+            folder.put_bytes(names.CURVES, draw_curves(results.history))
+            self._drawn_at = time.monotonic()
         folder.series.prune(self._config.save_n_recent_models)
         if save.result:
             folder.put_result(save.result)
+
+    def _publish_models(self, folder: RunFolder, results: Results) -> None:
+        models = {self._config.best_val_model_name: results.winner, names.AVERAGE: results.average}
+        if self._run.config.training.keep_best > 1:
+            for best in results.best:
+                models[f"{names.RUNNER_UP_PREFIX}{best.position['step']}.pth"] = best
+            for name in folder.store.list():
+                if name.startswith(names.RUNNER_UP_PREFIX) and name not in models:
+                    folder.store.delete(name)
+        for name, model in models.items():
+            if model and self._published.get(name) != (model.position, model.metrics):
+                folder.put_model(name, self._model | vars(model))
+                self._published[name] = model.position, model.metrics

@@ -1,8 +1,21 @@
 """The learning rate, as a function of where the run stands. There is no state to save."""
 
+import bisect
 import math
+from collections.abc import Sequence
 
-from deepspeech_app.config.optim import DEFAULT_ANNEAL, AnnealConfig, CosineConfig
+import numpy as np
+
+from deepspeech_app.config.optim import (
+    DEFAULT_ANNEAL,
+    AnnealConfig,
+    ConstantConfig,
+    CosineConfig,
+    LinearConfig,
+    NoamConfig,
+    PiecewiseConfig,
+    PlateauConfig,
+)
 from deepspeech_app.config.train import TrainConfig, TrainingConfig
 from deepspeech_app.data.plan import Position
 
@@ -14,7 +27,10 @@ def progress(config: TrainingConfig, position: Position, steps_in_epoch: int, in
     return max(by_epochs, by_steps)
 
 
-def learning_rate(config: TrainConfig, position: Position, steps_in_epoch: int) -> float:
+def learning_rate(
+    config: TrainConfig, position: Position, steps_in_epoch: int, scores: Sequence[float] = ()
+) -> float:
+    """`scores` are the monitored metric's values so far."""
     schedule = config.schedule
     # Taken in the middle of the step, so that neither the first nor the last has a rate of zero.
     done = progress(config.training, position, steps_in_epoch, 0.5)
@@ -30,6 +46,35 @@ def learning_rate(config: TrainConfig, position: Position, steps_in_epoch: int) 
             factor = floor + (1 - floor) * (1 + math.cos(math.pi * decayed)) / 2
         case AnnealConfig():
             factor = (config.optim.learning_anneal or DEFAULT_ANNEAL) ** -position.epoch
+        case ConstantConfig():
+            factor = 1.0
+        case LinearConfig(final_ratio=floor):
+            factor = floor + (1 - floor) * (1 - decayed)
+        case PiecewiseConfig(in_steps=in_steps):
+            epochs = position.epoch + position.index / steps_in_epoch
+            factor = _piecewise(schedule, position.step if in_steps else epochs)
+        case NoamConfig():
+            factor = (position.step + 1 if warmed == math.inf else max(warmed, 1)) ** -0.5
+        case PlateauConfig(factor=cut, patience=patience, final_ratio=floor):
+            runs = validations_without_gain(scores, config.training.min_delta)
+            factor = max(floor, cut ** sum(run > 0 and run % patience == 0 for run in runs))
         case _:
             raise TypeError(f"No schedule is known for {schedule}")
     return float(config.optim.learning_rate * min(warmed, 1.0) * factor)
+
+
+def _piecewise(schedule: PiecewiseConfig, now: float) -> float:
+    ratios = [1.0, *schedule.ratios]
+    if schedule.interpolate:
+        return float(np.interp(now, [0.0, *schedule.milestones], ratios))
+    return ratios[bisect.bisect_right(schedule.milestones, now)]
+
+
+def validations_without_gain(scores: Sequence[float], min_delta: float) -> list[int]:
+    """For each score, how many in a row up to it have failed to beat the best."""
+    best, runs = math.inf, [0]
+    for score in scores:
+        is_gain = score < best - min_delta
+        best = score if is_gain else best
+        runs.append(0 if is_gain else runs[-1] + 1)
+    return runs[1:]

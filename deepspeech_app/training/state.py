@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.amp.grad_scaler import GradScaler
 
+from deepspeech_app.callback import Callback
 from deepspeech_app.checkpoint.format import Contents
 from deepspeech_app.checkpoint.snapshot import snapshot
 from deepspeech_app.data.plan import Position
@@ -17,6 +18,7 @@ class Candidate:
     """A validated model. Its weights are a copy that never changes."""
 
     position: dict[str, int]
+    score: float
     metrics: dict[str, float]
     state_dict: dict[str, torch.Tensor]
 
@@ -25,19 +27,34 @@ class Candidate:
 class Results:
     history: list[str] = field(default_factory=list)  # the lines of metrics.jsonl
     best: list[Candidate] = field(default_factory=list)  # best first
+    average: Candidate | None = None  # of `best`, as they were when the run last finished
+    scores: list[float] = field(default_factory=list)  # the monitored metric, lower is better
     validated_step: int = 0
     skipped_steps: int = 0
     skipped_in_a_row: int = 0
 
+    @property
+    def winner(self) -> Candidate | None:
+        candidates = [self.average] if self.average else []
+        return min(candidates + self.best[:1], key=lambda one: one.score, default=None)
+
     def to_plain(self) -> dict[str, Any]:
         """Shares the candidates' weights, and nothing that will change."""
-        best = [dict(vars(candidate)) for candidate in self.best]
-        return vars(self) | {"history": "".join(self.history), "best": best}
+        return vars(self) | {
+            "history": "".join(self.history),
+            "best": [dict(vars(candidate)) for candidate in self.best],
+            "average": self.average and dict(vars(self.average)),
+            "scores": list(self.scores),
+        }
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Results":
-        best = [Candidate(**candidate) for candidate in plain["best"]]
-        return replace(cls(**plain), history=plain["history"].splitlines(True), best=best)
+        return replace(
+            cls(**plain),
+            history=plain["history"].splitlines(keepends=True),
+            best=[Candidate(**candidate) for candidate in plain["best"]],
+            average=plain["average"] and Candidate(**plain["average"]),
+        )
 
 
 @dataclass
@@ -45,6 +62,8 @@ class TrainingState:
     model: DeepSpeech
     optimizer: torch.optim.Optimizer
     scaler: GradScaler
+    moving_average: DeepSpeech | None = None
+    callbacks: dict[str, Callback] = field(default_factory=dict)  # in the order they run
     position: Position = field(default_factory=Position)
     results: Results = field(default_factory=Results)
 
@@ -54,6 +73,8 @@ class TrainingState:
             "state_dict": self.model.state_dict(),
             "optimizer": self.optimizer.state_dict()["state"],
             "scaler": self.scaler.state_dict(),
+            "moving_average": self.moving_average and self.moving_average.state_dict(),
+            "callbacks": {name: each.state_dict() for name, each in self.callbacks.items()},
             "position": asdict(self.position),
         }
         return {**snapshot(live, spare), "results": self.results.to_plain()}
@@ -67,5 +88,11 @@ class TrainingState:
             self.optimizer.load_state_dict(state)
         if contents.get("scaler"):  # empty if it was saved on a machine that needed none
             self.scaler.load_state_dict(contents["scaler"])
+        if self.moving_average:
+            weights = contents.get("moving_average") or contents["state_dict"]
+            self.moving_average.load_state_dict(weights)
+        for name, kept in contents.get("callbacks", {}).items():
+            if name in self.callbacks:
+                self.callbacks[name].load_state_dict(kept)
         if "results" in contents:
             self.results = Results.from_plain(contents["results"])

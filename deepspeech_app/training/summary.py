@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from deepspeech_app.checkpoint.names import SKIPPED
 from deepspeech_app.checkpoint.run_folder import RunFolder
 from deepspeech_app.data.dataset import Dataset
 from deepspeech_app.data.screening import abridged
@@ -13,8 +14,6 @@ from deepspeech_app.training.origin import Origin
 from deepspeech_app.training.run import Run
 
 log = logging.getLogger(__name__)
-
-SKIPPED_NAME = "skipped.txt"
 
 
 def introduce(run: Run, folder: RunFolder, origin: Origin | None) -> None:
@@ -27,7 +26,8 @@ def introduce(run: Run, folder: RunFolder, origin: Origin | None) -> None:
         length += f" or {config.training.max_steps} steps"
     lines = {
         "Run": folder.store.address,
-        "Data": f"{_amount(data.train)} to train on, {_amount(data.validation)} to validate on",
+        "Data": f"{_amount(data.train)} to train on, "
+        f"{_amount(*data.validation.values())} to validate on",
         "Model": f"{model.kind} {model.rnn_type}, {model.hidden_layers} x {model.hidden_size}, "
         f"{size / 1e6:.2f} M parameters, {len(data.alphabet)} labels",
         "Training": f"{length} of {config.optim.kind} at {config.optim.learning_rate:g} "
@@ -35,6 +35,8 @@ def introduce(run: Run, folder: RunFolder, origin: Origin | None) -> None:
         "Device": f"{run.ranks.size} x {run.ranks.device.type}, {run.precision}, "
         f"threads: {torch.get_num_threads()}",
     }
+    if frozen := sum(p.numel() for p in run.state.model.parameters() if not p.requires_grad):
+        lines["Model"] += f", {frozen / size:.0%} frozen"
     if origin:
         lines["Resuming" if origin.is_own else "From"] = (
             f"step {run.state.position.step}, {origin.address}"
@@ -43,32 +45,35 @@ def introduce(run: Run, folder: RunFolder, origin: Origin | None) -> None:
         log.info("%-9s %s", label, text)
     if config.data.train_manifest is None:
         log.info("No data.train_manifest was given: this is the bundled, synthetic demo corpus.")
-    elif config.data.val_manifest is None:
+    elif config.data.val_manifest is None and not config.data.validate_on_train:
         log.info("No data.val_manifest was given: part of the training set is held out.")
     if data.notes:
         log.warning("%s", abridged(data.notes))
     if data.skipped:
-        total = len(data.skipped) + len(data.train.durations) + len(data.validation.durations)
-        listing = f"{folder.store.address}/{SKIPPED_NAME}"
+        used = (data.train, *data.validation.values())
+        total = len(data.skipped) + sum(len(dataset.durations) for dataset in used)
+        listing = f"{folder.store.address}/{SKIPPED}"
         count = f"{len(data.skipped)} of {total}"
         log.warning(
             "%s\nSkipped (%s); all are listed in %s", abridged(data.skipped), count, listing
         )
 
 
-def _amount(dataset: Dataset) -> str:
-    minutes = dataset.durations.sum() / 60
+def _amount(*datasets: Dataset) -> str:
+    minutes = sum(dataset.durations.sum() for dataset in datasets) / 60
     length = f"{minutes / 60:.1f} h" if minutes > 120 else f"{minutes:.1f} min"
-    return f"{len(dataset.durations)} clips ({length})"
+    return f"{sum(len(dataset.durations) for dataset in datasets)} clips ({length})"
 
 
 def result_of(run: Run, status: str) -> dict[str, Any]:
     state = run.state
-    best = state.results.best[0] if state.results.best else None
+    best = state.results.winner
     return {
         "status": status,
         "steps": state.position.step,
         "epochs": state.position.epoch,
+        "stopped_early": run.is_out_of_patience,
+        "monitor": str(run.config.training.monitor),
         "skipped_steps": state.results.skipped_steps,
         "best_step": best.position["step"] if best else None,
         **{f"best_{name}": best.metrics[name] if best else None for name in ("wer", "cer", "loss")},
@@ -76,13 +81,15 @@ def result_of(run: Run, status: str) -> dict[str, Any]:
 
 
 def conclude(run: Run, folder: RunFolder, program: str) -> None:
-    best = run.state.results.best
+    best = run.state.results.winner
     if not best:
         log.warning("No validation gave a usable model in this run.")
         return
     model = f"{folder.store.address}/{run.config.checkpointing.best_val_model_name}"
-    step, wer = best[0].position["step"], best[0].metrics["wer"]
-    log.info("Finished. The best model, from step %d, has a WER of %.2f%%: %s", step, wer, model)
+    if run.is_out_of_patience:
+        log.info("Stopping early: no gain in %d validations.", run.config.training.patience)
+    source = "an average" if best is run.state.results.average else f"step {best.position['step']}"
+    log.info("Finished. The best model (%s, WER %.2f%%) is %s", source, best.metrics["wer"], model)
     arguments = [f"model.model_path={folder.store.address}", f"audio_path={run.data.sample_path}"]
     log.info("Try it:\n  %s transcribe %s", program, shlex.join(arguments))
 

@@ -34,6 +34,13 @@ from tests.support.processes import ROOT, run
         ("data.augmentation.noise_prob=0.9", "no effect without data.augmentation.noise_dir"),
         ("apex.opt_level=O1 training.precision=bf16", "apex.opt_level=O1 means fp16"),
         ("checkpointing=gcs", "checkpointing.gcs_bucket is required"),
+        ("training.finetune=true", "needs checkpointing.continue_from"),
+        ("training.monitor_set=noisy", "is not in data.val_manifest"),
+        ("training.load_parts=[{paht:a}]", "training.load_parts"),
+        ("data.train_manifest=[1,2]", "it must be a path, or a list of paths"),
+        ("+callbacks.a.size=1", "callbacks.a needs a _target_"),
+        ("+callbacks.a._target_=nowhere.Thing", "callbacks.a: "),
+        ("+callbacks.a._target_=builtins.dict", "must be a subclass of deepspeech_app.Callback"),
         ("epochs", "key=value"),
     ],
 )

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deepspeech_app.ctc.decode import greedy_decode
-from deepspeech_app.ctc.loss import ctc_loss, frames_needed, log_probabilities
+from deepspeech_app.ctc.loss import ctc_loss, frames_needed, log_probabilities, smoothing_loss
 from deepspeech_app.ctc.scoring import Errors, count_errors
 
 sentences = st.lists(st.sampled_from(["a", "an", "ban", "nab"]), min_size=1, max_size=6).map(
@@ -45,3 +45,9 @@ def test_the_loss_is_float32_and_sums_over_alignments():
 
 def test_repeated_letters_need_a_blank_between_them():
     assert frames_needed("hello") == 6
+
+
+def test_label_smoothing_weighs_the_blank_and_ignores_padding():
+    log_probs = -torch.tensor([[[1.0, 2, 4], [3, 2, 2], [99, 99, 99]]])
+    loss = smoothing_loss(log_probs, torch.tensor([2]), torch.tensor([5]), 1, (0.4, 0.1))
+    assert loss.item() == pytest.approx(5 * (0.4 * (2 + 2) + 0.05 * (1 + 4 + 3 + 2)) / (2 * 3))

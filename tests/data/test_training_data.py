@@ -56,7 +56,7 @@ def test_case_is_matched_and_other_unknown_characters_are_reported(own_corpus):
     data = load(folder, labels_path="labels.json")
     assert data.skipped == [f"{folder}/train.jsonl:25: the labels lack '6'."]
     assert "val.jsonl:6: the labels lack 'É'" in data.notes[0]
-    batches = Loader(data, DataConfig(), 0).validation_batches(data.validation)
+    batches = Loader(data, DataConfig(), 0).validation_batches(data.validation["val"])
     assert "CAFÉ" in [text for batch in batches for text in batch.texts]
 
 
@@ -78,9 +78,9 @@ def test_too_many_bad_rows_stop_the_run(own_corpus):
 
 def test_without_a_validation_manifest_a_seeded_part_is_held_out(corpus):
     data, again = (load(corpus, val_manifest=None, held_out_share=0.25) for _ in range(2))
-    assert len(data.validation.rows) == 6
-    assert sorted([*data.train.rows, *data.validation.rows]) == list(range(24))
-    assert list(data.validation.rows) == list(again.validation.rows)
+    assert len(data.validation["val"].rows) == 6
+    assert sorted([*data.train.rows, *data.validation["val"].rows]) == list(range(24))
+    assert list(data.validation["val"].rows) == list(again.validation["val"].rows)
 
 
 def test_batches_do_not_depend_on_workers_or_on_where_loading_began(corpus):

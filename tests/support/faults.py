@@ -98,7 +98,7 @@ def run_out_of_memory():
 
 
 def log_validated(path):
-    def log(_, run, batch):
+    def log(_, run, model, name, batch):
         with open(path, "a") as file:
             file.write(json.dumps(batch.indices) + "\n")
 

@@ -1,6 +1,15 @@
 import pytest
 
-from deepspeech_app.config.optim import AdamConfig, AnnealConfig, CosineConfig
+from deepspeech_app.config.optim import (
+    AdamConfig,
+    AnnealConfig,
+    ConstantConfig,
+    CosineConfig,
+    LinearConfig,
+    NoamConfig,
+    PiecewiseConfig,
+    PlateauConfig,
+)
 from deepspeech_app.config.train import TrainConfig, TrainingConfig
 from deepspeech_app.data.plan import Position
 from deepspeech_app.training.schedules import learning_rate
@@ -28,3 +37,29 @@ def test_max_steps_shortens_the_schedule():
 
 def test_anneal_divides_after_each_epoch():
     assert rates(AnnealConfig(), anneal=4) == [1] * 5 + [0.25] * 5
+
+
+@pytest.mark.parametrize(
+    ("schedule", "expected"),
+    [
+        (ConstantConfig(warmup_steps=2), [0.25, 0.75] + [1] * 8),
+        (LinearConfig(final_ratio=0.5), [0.975 - 0.05 * step for step in range(10)]),
+        (PiecewiseConfig(milestones=[1], ratios=[0.3]), [1] * 5 + [0.3] * 5),
+        (
+            PiecewiseConfig(milestones=[2, 4], ratios=[0.5, 0.1], in_steps=True, interpolate=True),
+            [1, 0.75, 0.5, 0.3] + [0.1] * 6,
+        ),
+        (NoamConfig(warmup_steps=2), [0.25, 0.75] + [(2 / (n + 0.5)) ** 0.5 for n in range(2, 10)]),
+        (NoamConfig(warmup=0), [step**-0.5 for step in range(1, 11)]),
+    ],
+)
+def test_the_other_schedules(schedule, expected):
+    assert rates(schedule) == pytest.approx(expected)
+
+
+def test_a_plateau_cuts_the_rate_each_time_patience_runs_out():
+    schedule = PlateauConfig(factor=0.5, patience=2, final_ratio=0.2)
+    config = TrainConfig(AdamConfig(1), schedule=schedule, training=TrainingConfig(min_delta=0.5))
+    scores = [9, 9, 8.8, 5, 6, 6, 6, 6]
+    actual = [learning_rate(config, Position(), 5, scores[: n + 1]) for n in range(len(scores))]
+    assert actual == [1, 1, 0.5, 0.5, 0.5, 0.25, 0.25, 0.2]

@@ -1,0 +1,35 @@
+"""The base class for users' own additions to the training loop."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from deepspeech_app.tracking.events import StepReport, ValidationReport
+    from deepspeech_app.training.state import TrainingState
+
+
+class Callback:
+    """Override what you need. It runs on every rank, and may change the model.
+
+    Resume stays exact if it does the same on every rank, and keeps its memory in `state_dict`.
+    """
+
+    def on_start(self, state: TrainingState) -> None:
+        """At every launch, resumed or not, after `load_state_dict`."""
+
+    def on_step(self, state: TrainingState, report: StepReport) -> None:
+        """After every optimizer step."""
+
+    def on_validation(self, state: TrainingState, report: ValidationReport) -> None:
+        """After every validation, before the checkpoint that follows it."""
+
+    def on_end(self, state: TrainingState) -> None:
+        """When a launch finds or leaves the run finished and saved."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """What to keep in each checkpoint: tensors, numbers, strings, lists and dicts."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Gets back what `state_dict` gave."""

@@ -1,0 +1,102 @@
+"""The weights that a run starts with: drawn, borrowed from other models, or frozen."""
+
+import difflib
+import logging
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+import torch
+from torch import Tensor, nn
+
+from deepspeech_app.checkpoint.format import Contents
+from deepspeech_app.checkpoint.model import stored_alphabet
+from deepspeech_app.config.train import Init, PartConfig
+from deepspeech_app.errors import SettingError
+from deepspeech_app.text.alphabet import Alphabet
+
+log = logging.getLogger(__name__)
+
+_OUTPUT = "output.weight"  # a row for each label
+
+
+def initialise(model: nn.Module, init: Init) -> None:
+    if init is Init.torch:
+        return
+    for name, parameter in model.named_parameters():
+        if parameter.dim() > 1:
+            getattr(nn.init, f"{init}_")(parameter)
+        elif "bias" in name:
+            nn.init.zeros_(parameter)
+
+
+def freeze(model: nn.Module, patterns: list[str]) -> None:
+    """A BatchNorm whose weight is frozen keeps its running statistics too."""
+    parameters = dict(model.named_parameters())
+    for pattern in patterns:
+        for name in _matching(parameters, pattern, "training.freeze"):
+            parameters[name].requires_grad_(False)
+    if not any(parameter.requires_grad for parameter in parameters.values()):
+        raise SettingError(f"training.freeze={patterns} leaves nothing to train.")
+
+
+@torch.no_grad()
+def load_part(model: nn.Module, alphabet: Alphabet, part: PartConfig, contents: Contents) -> None:
+    ours, loaded, left_out = model.state_dict(), 0, []
+    for name, tensor in _chosen_tensors(part, contents["state_dict"], ours).items():
+        if name not in ours:
+            left_out.append(f"{name} (not in this network)")
+        elif name == _OUTPUT and tensor.shape[1:] == ours[name].shape[1:]:
+            _copy_shared_labels(tensor, stored_alphabet(contents), ours[name], alphabet)
+            loaded += 1
+        elif tensor.shape == ours[name].shape:
+            ours[name].copy_(tensor)
+            loaded += 1
+        else:
+            left_out.append(f"{name} ({list(tensor.shape)} there, {list(ours[name].shape)} here)")
+    if not loaded:
+        raise SettingError(f"No chosen tensor of {part.path} fits: {', '.join(left_out[:3])}.")
+    log.info("Took %d of this network's %d tensors from %s", loaded, len(ours), part.path)
+    if left_out:
+        log.warning("Skipped these tensors of %s:\n  %s", part.path, "\n  ".join(left_out))
+
+
+def _chosen_tensors(
+    part: PartConfig, theirs: dict[str, Tensor], ours: Iterable[str]
+) -> dict[str, Tensor]:
+    """The source's tensors, under the names that they will have here."""
+    key, source = f"training.load_parts ({part.path})", part.source.rstrip(".")
+    names = _matching(theirs, source, f"{key}: source") if source else list(theirs)
+    excluded = {n for pattern in part.exclude for n in _matching(names, pattern, f"{key}: exclude")}
+    target = source if part.target is None else part.target.rstrip(".")
+    if target != source:
+        _matching(ours, target, f"{key}: target")
+    return {
+        name if target == source else target + name.removeprefix(source): theirs[name]
+        for name in names
+        if name not in excluded
+    }
+
+
+def _copy_shared_labels(theirs: Tensor, old: Alphabet, ours: Tensor, new: Alphabet) -> None:
+    """A letter that has only changed its case is still the same letter."""
+    rows = {label.casefold(): row for row, label in enumerate(old.labels)}
+    rows |= {label: row for row, label in enumerate(old.labels)}
+    fresh = []
+    for row, label in enumerate(new.labels):
+        if (source := rows.get(label, rows.get(label.casefold()))) is None:
+            fresh.append(label)
+        else:
+            ours[row] = theirs[source]
+    if fresh:
+        log.info("New labels, which start afresh: %s", ", ".join(map(repr, fresh)))
+
+
+def _matching(names: Iterable[str], pattern: str, key: str) -> list[str]:
+    """A pattern is a glob over whole dotted parts, so `rnns.1` does not match `rnns.10`."""
+    stem = pattern.rstrip(".")
+    found = [name for name in names if fnmatchcase(name, stem) or fnmatchcase(name, f"{stem}.*")]
+    if not found:
+        prefixes = {".".join(name.split(".")[:depth]) for name in names for depth in (1, 2, 9)}
+        nearest = ", ".join(difflib.get_close_matches(stem, sorted(prefixes), 3, 0))
+        raise SettingError(f"{key}: `{pattern}` matches nothing. The nearest names are {nearest}.")
+    return found
