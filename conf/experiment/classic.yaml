@@ -10,6 +10,7 @@ model:
   conv_kernels: [[41, 11], [21, 11]]
   conv_strides: [[2, 2], [2, 1]]
   residual: false
+  layer_norm: false
   dropout: 0.0
   normalization: utterance
 optim:

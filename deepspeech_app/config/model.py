@@ -83,6 +83,7 @@ class ModelConfig(Section):
         [[2, 3], [2, 1]], "[frequency, time] stride of each convolution.", at_least=1
     )
     residual: bool = setting(True, "Add each recurrent layer's input to its output.")
+    layer_norm: bool = setting(True, "LayerNorm around the recurrent layers; false is BatchNorm.")
     dropout: float = setting(0.2, "Dropout after each recurrent layer.", at_least=0, below=1)
     normalization: Normalization = setting(
         Normalization.per_band,
@@ -90,6 +91,8 @@ class ModelConfig(Section):
     )
 
     def check(self) -> None:
+        if not self.conv_channels:
+            self.refuse("conv_channels", "the network needs at least one convolution")
         for name in ("conv_kernels", "conv_strides"):
             pairs = getattr(self, name)
             if len(pairs) != len(self.conv_channels) or any(len(pair) != 2 for pair in pairs):

@@ -1,12 +1,15 @@
 """Where the network runs, and in which precision."""
 
+import ctypes
 import os
+import platform
 
 import torch
 
 from deepspeech_app.config.train import Precision
 
 _HALF_TYPES = {Precision.bf16: torch.bfloat16, Precision.fp16: torch.float16}
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def choose_device(cpu_only: bool = False, local_rank: int = 0) -> torch.device:
@@ -48,3 +51,15 @@ def set_deterministic(device: torch.device, wanted: bool) -> None:
         if wanted:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(wanted)
+
+
+def tune_cpu(threads: int | None) -> None:
+    """Call before any tensor work, so that the threads which torch then starts inherit it."""
+    if threads:
+        torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)  # fading gradients reach them, and each costs a microcode trap
+    if platform.libc_ver()[0] == "glibc":
+        # Keep freed memory. Handing large buffers back means faulting them in again every step.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, -1)

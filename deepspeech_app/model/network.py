@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from deepspeech_app.config.model import ModelConfig, SpectConfig, UnidirectionalConfig
 from deepspeech_app.model.batch_norm import MaskedBatchNorm
+from deepspeech_app.model.convolution import convolve
 from deepspeech_app.model.features import Count, Masks, Spectrogram, feature_frames
 from deepspeech_app.model.padding import Padding
 from deepspeech_app.model.recurrent import Recurrent
@@ -25,6 +26,21 @@ def output_frames(config: ModelConfig, spect: SpectConfig, samples: Count) -> Co
     return frames
 
 
+class FrameNorm(nn.Module):
+    """LayerNorm. Unlike BatchNorm, it is not misled by batches that hold clips of one length."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
+
+    def forward(self, x: Tensor, padding: Padding) -> Tensor:
+        return functional.layer_norm(x, self.weight.shape, self.weight, self.bias)
+
+
+def _norm(config: ModelConfig, width: int) -> nn.Module:
+    return FrameNorm(width) if config.layer_norm else MaskedBatchNorm(width)
+
+
 class ConvBlock(nn.Module):
     """Works on [batch, frames, bands, channels], which is the fast, channels-last order."""
 
@@ -34,11 +50,9 @@ class ConvBlock(nn.Module):
         self.norm = MaskedBatchNorm(channels)
 
     def forward(self, x: Tensor, padding: Padding) -> tuple[Tensor, Padding]:
-        weight = self.conv.weight.transpose(2, 3)  # stored as (frequency, time)
-        stride = self.conv.stride[::-1]
-        margins = [size // 2 for size in weight.shape[2:]]
-        x = functional.conv2d(x.permute(0, 3, 1, 2), weight, self.conv.bias, stride, margins)
-        x = x.permute(0, 2, 3, 1).contiguous()
+        assert self.conv.bias is not None
+        stride = self.conv.stride[1], self.conv.stride[0]  # stored as (frequency, time)
+        x = convolve(x, self.conv.weight.transpose(2, 3), self.conv.bias, stride)
         padding = Padding(_strided(padding.lengths, stride[0]), x.shape[1], x.device)
         return functional.hardtanh(self.norm(x, padding), 0, _CEILING), padding
 
@@ -47,7 +61,7 @@ class RecurrentBlock(nn.Module):
     def __init__(self, inputs: int, config: ModelConfig, first: bool) -> None:
         super().__init__()
         bidirectional = not isinstance(config, UnidirectionalConfig)
-        self.norm = None if first else MaskedBatchNorm(inputs)
+        self.norm = None if first else _norm(config, inputs)
         self.rnn = Recurrent(config.rnn_type, inputs, config.hidden_size, bidirectional)
         self.dropout = nn.Dropout(config.dropout)
         self.residual = config.residual and not first
@@ -92,7 +106,7 @@ class DeepSpeech(nn.Module):
             if isinstance(config, UnidirectionalConfig)
             else None
         )
-        self.output_norm = MaskedBatchNorm(width)
+        self.output_norm = _norm(config, width)
         self.output = nn.Linear(width, labels, bias=False)
 
     @property

@@ -5,8 +5,11 @@ from torch import Tensor, nn
 from torch.nn.utils import rnn
 
 from deepspeech_app.config.model import RnnType
+from deepspeech_app.model.convolution import trains_plainly_on_cpu
 from deepspeech_app.model.padding import Padding
+from deepspeech_app.model.scan import scan
 
+SCAN_LSTM_FROM_WIDTH = 384
 _CELLS = {RnnType.lstm: nn.LSTM, RnnType.gru: nn.GRU, RnnType.rnn: nn.RNN}
 
 
@@ -45,10 +48,16 @@ class Recurrent(nn.Module):
     def _scan(self, x: Tensor, suffix: str) -> Tensor:
         names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
         weights = [getattr(self.cell, f"{name}_l0{suffix}") for name in names]
+        if trains_plainly_on_cpu(x) and not self._suits_onednn():
+            return scan(self.kind, x, weights)
         start = x.new_zeros(1, len(x), self.cell.hidden_size)
         # Biases, one layer, no dropout, training or not, one direction, batch first.
         options = (True, 1, 0.0, torch.is_grad_enabled(), False, True)
         if self.kind is RnnType.lstm:
             return torch.lstm(x, (start, start), weights, *options)[0]
-        scan = torch.gru if self.kind is RnnType.gru else torch.rnn_tanh
-        return scan(x, start, weights, *options)[0]
+        stock = torch.gru if self.kind is RnnType.gru else torch.rnn_tanh
+        return stock(x, start, weights, *options)[0]
+
+    def _suits_onednn(self) -> bool:
+        """Its fused LSTM wins while the weights fit a core's cache. It has no other cell."""
+        return self.kind is RnnType.lstm and self.cell.hidden_size < SCAN_LSTM_FROM_WIDTH

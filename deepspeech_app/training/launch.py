@@ -21,6 +21,7 @@ from deepspeech_app.config.fields import to_plain
 from deepspeech_app.config.identity import run_name
 from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.errors import DivergedError, StoreError, UserError
+from deepspeech_app.model.device import tune_cpu
 from deepspeech_app.training import preemption, summary
 from deepspeech_app.training.build import build_run
 from deepspeech_app.training.loop import fit
@@ -45,8 +46,7 @@ class Invocation:
 
 def train(config: TrainConfig, invocation: Invocation) -> dict[str, Any]:
     """Train or resume, and return what result.json says. Raises Preempted on a signal."""
-    if config.training.threads:
-        torch.set_num_threads(config.training.threads)
+    tune_cpu(config.training.threads)
     ranks, name = join_ranks(config.training), run_name(config, invocation.chosen)
     ranks.stop_if_signalled()  # late in a sweep's previous job
     with ExitStack() as stack:

@@ -4,7 +4,7 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.utils import clip_grad_norm_
+from torch.nn.utils import get_total_norm
 
 from deepspeech_app.ctc.loss import ctc_loss, log_probabilities, smoothing_loss
 from deepspeech_app.data.batch import Batch
@@ -47,13 +47,16 @@ def train_step(run: Run, step: Step) -> tuple[StepReport, int]:
     loss_scale = state.scaler.scale(torch.ones((), device=run.ranks.device))
     notes, signals = _share_notes(run, _accumulate_gradients(run, step))
     state.scaler.unscale_(state.optimizer)
-    norm = clip_grad_norm_(state.model.parameters(), config.optim.max_norm, config.optim.norm_type)
+    gradients = [p.grad for p in state.model.parameters() if p.grad is not None]
+    norm = get_total_norm(gradients, config.optim.norm_type)
     summary = [*notes[:, :_TERMS].sum(0), notes.abs().max(), norm, loss_scale, signals.max()]
     ctc, smoothing, largest, grad_norm, scale, signal = torch.stack(summary).tolist()  # the wait
 
     rate = learning_rate(config, step.position, step.steps_in_epoch, state.results.scores)
     skipped = not math.isfinite(largest + grad_norm)
     if not skipped:
+        if grad_norm > config.optim.max_norm:  # known by now, which spares a pass over memory
+            torch._foreach_mul_(gradients, config.optim.max_norm / grad_norm)
         _update(run, rate, notes[:, _TERMS:])
     state.scaler.update(config.apex.fixed_scale)
     state.position = step.position.after_step(step.steps_in_epoch)

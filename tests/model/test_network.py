@@ -49,7 +49,7 @@ def test_a_clip_gives_the_same_output_alone_and_in_a_padded_batch(cls, cell):
 
 @pytest.mark.parametrize(("cls", "cell"), KINDS)
 def test_more_padding_changes_neither_gradients_nor_statistics(cls, cell):
-    model, batch = network(cls, cell), waves(12_000)
+    model, batch = network(cls, cell, layer_norm=cell is RnnType.lstm), waves(12_000)
     outcomes = []
     for samples in (8000, 12_000):
         logits, frames = model(batch[:, :samples], LENGTHS)

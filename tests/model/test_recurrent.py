@@ -5,7 +5,7 @@ import torch
 
 from deepspeech_app.config.model import RnnType
 from deepspeech_app.model.padding import Padding
-from deepspeech_app.model.recurrent import Recurrent
+from deepspeech_app.model.recurrent import SCAN_LSTM_FROM_WIDTH, Recurrent
 
 LENGTHS = [4, 9, 1, 7]
 
@@ -21,12 +21,20 @@ def output_and_gradients(output, layer, x):
     return [tensor.double() for tensor in (output, *gradients)]
 
 
-@pytest.mark.parametrize("path", ["run_padded", "run_packed"])
+@pytest.mark.parametrize(
+    ("path", "width"),
+    [
+        ("run_packed", 32),
+        ("run_padded", 7),
+        ("run_padded", 64),
+        ("run_padded", SCAN_LSTM_FROM_WIDTH),
+    ],
+)
 @pytest.mark.parametrize("bidirectional", [True, False])
 @pytest.mark.parametrize("cell", RnnType)
-def test_each_path_matches_a_plain_float64_reference(cell, bidirectional, path):
+def test_each_path_matches_a_plain_float64_reference(cell, bidirectional, path, width):
     torch.manual_seed(0)
-    layer, x = Recurrent(cell, 6, 32, bidirectional), torch.randn(4, 9, 6, requires_grad=True)
+    layer, x = Recurrent(cell, 6, width, bidirectional), torch.randn(4, 9, 6, requires_grad=True)
     padding = Padding(torch.tensor(LENGTHS), 9, x.device)
     actual = output_and_gradients(getattr(layer, path)(x, padding)[padding.real], layer, x)
     layer, x = copy.deepcopy(layer).double(), x.detach().double().requires_grad_()
