@@ -1,5 +1,6 @@
 import os
 import shutil
+import tempfile
 import uuid
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from tests.support.loopback import stay_on_loopback
 
 stay_on_loopback()
 os.environ["OMP_NUM_THREADS"] = "1"  # before torch is imported: tests run side by side
+
+os.environ["XDG_CACHE_HOME"] = (_cache := tempfile.TemporaryDirectory()).name
 
 import numpy as np  # noqa: E402
 import soundfile  # noqa: E402

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from deepspeech_app.audio.decode import Samples, audio_seconds, find_audio, read_audio, resample
+from deepspeech_app.audio.decode import Samples, audio_seconds, read_audio, resample
+from deepspeech_app.audio.formats import find_audio
 from deepspeech_app.config.data import AugmentationConfig
 from deepspeech_app.errors import SettingError
 

@@ -8,13 +8,14 @@ import io
 import pickle
 import struct
 import zipfile
-from typing import IO, Any
+from typing import IO
 
 import torch
 
+from deepspeech_app.checkpoint import legacy
+from deepspeech_app.checkpoint.inert_pickle import OLD_TORCH_MAGIC, load_inert
+from deepspeech_app.checkpoint.model import Contents
 from deepspeech_app.errors import DamagedCheckpointError, UserError
-
-Contents = dict[str, Any]
 
 FORMAT_VERSION = 1
 
@@ -39,15 +40,19 @@ def write_checkpoint(contents: Contents, file: IO[bytes]) -> None:
 
 
 def read_checkpoint(file: IO[bytes], name: str) -> Contents:
+    """One of ours, or one of the predecessor's in our terms."""
+    file.seek(0)
+    if file.read(len(OLD_TORCH_MAGIC)) == OLD_TORCH_MAGIC:
+        return legacy.convert(load_inert(file, name), name)
     _verify(file, name)
     file.seek(0)
     try:
         contents = torch.load(file, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError) as error:
-        raise UserError(f"{name} is not a checkpoint of tensors and plain values.") from error
+    except (pickle.UnpicklingError, RuntimeError):
+        contents = None
     version = contents.get("format_version") if isinstance(contents, dict) else None
     if not isinstance(version, int):
-        raise UserError(f"{name} is not a deepspeech_app checkpoint: it has no format_version.")
+        return legacy.convert(load_inert(file, name), name)
     if version > FORMAT_VERSION:
         raise UserError(f"{name} has format version {version}. Upgrade deepspeech_app to open it.")
     return dict(contents)

@@ -4,7 +4,7 @@ import os
 
 import yaml
 
-from deepspeech_app.checkpoint.format import Contents
+from deepspeech_app.checkpoint.model import Contents
 from deepspeech_app.checkpoint.names import CONFIG
 from deepspeech_app.checkpoint.series import Series, read_from
 from deepspeech_app.checkpoint.store import Store, get_text, open_store

@@ -1,10 +1,14 @@
 """The part of a checkpoint that makes a recogniser: network, features, labels and weights."""
 
-from deepspeech_app.checkpoint.format import Contents
+from typing import Any
+
 from deepspeech_app.config.fields import from_plain, to_plain
 from deepspeech_app.config.model import MODELS, ModelConfig, SpectConfig
+from deepspeech_app.config.text import TextConfig
 from deepspeech_app.model.network import DeepSpeech
 from deepspeech_app.text.alphabet import Alphabet
+
+Contents = dict[str, Any]  # of a checkpoint
 
 
 def describe_model(model: DeepSpeech, alphabet: Alphabet) -> Contents:
@@ -13,6 +17,9 @@ def describe_model(model: DeepSpeech, alphabet: Alphabet) -> Contents:
         "model": to_plain(model.config),
         "spect": to_plain(model.spect),
         "labels": list(alphabet.labels),
+        "text": to_plain(alphabet.config),
+        "bpe_model": alphabet.bpe_model,
+        "lexicon": "\n".join(map("\t".join, alphabet.lexicon.items())),  # one string loads quickly
     }
 
 
@@ -22,7 +29,9 @@ def stored_network(contents: Contents) -> tuple[ModelConfig, SpectConfig]:
 
 
 def stored_alphabet(contents: Contents) -> Alphabet:
-    return Alphabet(tuple(contents["labels"]))
+    lexicon = dict(line.split("\t") for line in contents["lexicon"].split("\n") if line)
+    config = from_plain(TextConfig, contents["text"])
+    return Alphabet(tuple(contents["labels"]), config, contents["bpe_model"], lexicon)
 
 
 def restore_model(contents: Contents) -> DeepSpeech:

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from deepspeech_app.checkpoint.claim import lock_folder, take_over
-from deepspeech_app.checkpoint.format import Contents, write_checkpoint
+from deepspeech_app.checkpoint.format import write_checkpoint
+from deepspeech_app.checkpoint.model import Contents
 from deepspeech_app.checkpoint.names import CHECKPOINT_PREFIX, RESULT, RUNS
 from deepspeech_app.checkpoint.series import Series
 from deepspeech_app.checkpoint.store import FileStore, Store, put_text

@@ -4,7 +4,8 @@ import logging
 import re
 from dataclasses import dataclass, field
 
-from deepspeech_app.checkpoint.format import Contents, read_checkpoint
+from deepspeech_app.checkpoint.format import read_checkpoint
+from deepspeech_app.checkpoint.model import Contents
 from deepspeech_app.checkpoint.names import CHECKPOINT_PREFIX
 from deepspeech_app.checkpoint.store import Store, Write
 from deepspeech_app.errors import DamagedCheckpointError

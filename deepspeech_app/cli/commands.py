@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from deepspeech_app.config.checkpointing import CHECKPOINTING
 from deepspeech_app.config.commands import (
+    CheckConfig,
     EvaluateConfig,
     PrepareConfig,
     RunsConfig,
@@ -49,6 +50,9 @@ _ALL = [
         "Write train, val and test manifests for a corpus.",
         "corpus=an4 target=data/an4",
         PrepareConfig,
+    ),
+    Command(
+        "check", "Describe a manifest, and list its problems.", "manifest=train.csv", CheckConfig
     ),
     Command(
         "evaluate",

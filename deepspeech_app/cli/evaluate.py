@@ -11,8 +11,8 @@ from deepspeech_app.cli.hydra_app import Job
 from deepspeech_app.cli.loading import open_recogniser
 from deepspeech_app.config.commands import EvaluateConfig, ReportFormat
 from deepspeech_app.ctc.scoring import Errors, count_errors
-from deepspeech_app.data.probe import probe_manifests
-from deepspeech_app.data.screening import abridged, describe_problems, note_unknown_characters
+from deepspeech_app.data.probe import Depth, probe_manifests
+from deepspeech_app.data.screening import abridged, describe_problems, note_unknown_labels
 from deepspeech_app.errors import UserError
 from deepspeech_app.files import replacing
 from deepspeech_app.inference.evaluation import recognise_all
@@ -21,14 +21,14 @@ log = logging.getLogger(__name__)
 
 
 def run(config: EvaluateConfig, job: Job) -> float:
-    utterances = probe_manifests([config.test_manifest])
+    utterances = probe_manifests([config.test_manifest], Depth.HEADERS)
     if utterances.problems:
         problems = abridged(describe_problems(utterances))
         raise UserError(
             f"{problems}\nA score without these rows would mislead: mend or remove them."
         )
     recogniser = open_recogniser(config.model)
-    note_unknown_characters(utterances, np.arange(len(utterances)), recogniser.alphabet)
+    note_unknown_labels(utterances, np.arange(len(utterances)), recogniser.alphabet)
     if utterances.notes:
         log.warning("%s", abridged(utterances.notes))
 

@@ -15,6 +15,7 @@ from omegaconf.errors import (
 
 from deepspeech_app.cli.commands import Command
 from deepspeech_app.cli.keys import Key, all_keys, presets
+from deepspeech_app.cli.renamed import advice_for
 from deepspeech_app.errors import SettingError
 
 _TYPE_NAMES = {
@@ -33,6 +34,8 @@ def _nearest(word: str, options: Iterable[str]) -> str:
 
 def unknown_key(command: Command, name: str) -> SettingError:
     keys = all_keys(command)
+    if (advice := advice_for(name)) and name not in {key.name for key in keys}:
+        return SettingError(f"{name} is deepspeech.pytorch's key. Here, {advice}.")
     if owners := [key.option for key in keys if key.name == name and key.option]:
         return SettingError(f"{name} is a setting only with {' or '.join(owners)}.")
     if command.groups and name in presets():

@@ -33,7 +33,7 @@ def run(config: TrainConfig, job: Job) -> float:
 
     invocation = Invocation(chosen_keys(config, typed), job.in_sweep, _program(), callbacks)
     result = train(config, invocation)
-    score = result[f"best_{config.training.monitor}"]
+    score = result[f"best_{result['monitor']}"]
     if result["status"] == "diverged":
         if not job.in_sweep:
             raise DivergedError(result["reason"])

@@ -5,7 +5,7 @@ import json
 import logging
 from pathlib import Path
 
-from deepspeech_app.audio.decode import find_audio
+from deepspeech_app.audio.formats import find_audio
 from deepspeech_app.cli.hydra_app import Job
 from deepspeech_app.cli.loading import open_recogniser
 from deepspeech_app.config.commands import TranscribeConfig, TranscriptFormat

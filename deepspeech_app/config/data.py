@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from deepspeech_app.config.fields import Role, Section, setting
 from deepspeech_app.config.model import SpectConfig
+from deepspeech_app.config.text import TextConfig
 
 
 @dataclass
@@ -57,7 +58,7 @@ class DataConfig(Section):
     batch_size: int | None = setting(
         None, "Utterances in a micro-batch, instead of batch_seconds.", at_least=1
     )
-    sortagrad: bool = setting(False, "Run the first epoch from short clips to long ones.")
+    sortagrad: bool = setting(True, "Run the first epoch from short clips to long ones.")
     max_clips: int | None = setting(None, "Use only each manifest's first rows.", at_least=1)
     validate_on_train: bool = setting(False, "Validate on the training data, to debug.")
     max_bad_share: float = setting(
@@ -67,6 +68,7 @@ class DataConfig(Section):
         1, "Threads that load audio ahead of training; 0 loads in line.", Role.FREE, at_least=0
     )
     spect: SpectConfig = field(default_factory=SpectConfig)
+    text: TextConfig = field(default_factory=TextConfig)
     augmentation: AugmentationConfig = field(default_factory=AugmentationConfig)
 
     @property

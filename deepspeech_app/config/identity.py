@@ -31,7 +31,7 @@ def flatten_plain(tree: dict[str, Any], prefix: str = "") -> Settings:
 
 
 def is_network_key(key: str) -> bool:
-    return key.startswith(("model.", "data.spect."))
+    return key.startswith(("model.", "data.spect.", "data.text.")) and not key.endswith("_path")
 
 
 def is_inherited(key: str, config: TrainConfig, chosen: frozenset[str]) -> bool:
@@ -73,7 +73,7 @@ def differences(
             role = Role.WEIGHTS  # not an earlier moment of this run, but where it began
         if role not in roles or key.startswith(switched) or is_inherited(key, config, chosen):
             continue
-        if key == "training.micro_batches" and here is None:
+        if key in ("training.micro_batches", "training.monitor") and here is None:
             continue  # left to the stored run
         if here != there and (here or there):
             found.append(f"{key.removesuffix('.kind')}: {there} there, {here} here")

@@ -1,5 +1,6 @@
 """Settings of the features and the network."""
 
+import math
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import ClassVar
@@ -17,12 +18,14 @@ class Window(StrEnum):
 class Features(StrEnum):
     log_mel = auto()
     linear = auto()
+    raw = auto()
 
 
 class Normalization(StrEnum):
-    per_band = auto()
     utterance = auto()
+    per_band = auto()
     causal = auto()
+    none = auto()
 
 
 class RnnType(StrEnum):
@@ -39,22 +42,33 @@ class SpectConfig(Section):
     window_size: float = setting(0.02, "Length of a frame, in seconds.", above=0, at_most=1)
     window_stride: float = setting(0.01, "Time between frames, in seconds.", above=0)
     window: Window = setting(Window.hamming, "Shape of the analysis window.")
-    features: Features = setting(Features.log_mel, "Log-mel bands, or log1p of the magnitude.")
+    features: Features = setting(Features.log_mel, "Log-mel bands, log1p magnitudes, or samples.")
     mel_bands: int = setting(64, "Number of bands, with features=log_mel.", at_least=1)
 
     @property
     def window_samples(self) -> int:
-        return int(self.sample_rate * self.window_size + 1e-6)
+        return (
+            1 if self.features is Features.raw else int(self.sample_rate * self.window_size + 1e-6)
+        )
 
     @property
     def hop_samples(self) -> int:
-        return int(self.sample_rate * self.window_stride + 1e-6)
+        return (
+            1
+            if self.features is Features.raw
+            else int(self.sample_rate * self.window_stride + 1e-6)
+        )
 
     @property
     def bands(self) -> int:
         return self.mel_bands if self.features is Features.log_mel else self.window_samples // 2 + 1
 
     def check(self) -> None:
+        if self.features is Features.raw:
+            for name in ("window_size", "window_stride", "window", "mel_bands"):
+                if getattr(self, name) != getattr(SpectConfig, name):
+                    self.refuse(name, "data.spect.features=raw has no spectrogram")
+            return
         if self.window_samples < 4:
             self.refuse("window_size", "it must cover at least 4 samples")
         if self.hop_samples < 1:
@@ -86,9 +100,14 @@ class ModelConfig(Section):
     layer_norm: bool = setting(True, "LayerNorm around the recurrent layers; false is BatchNorm.")
     dropout: float = setting(0.2, "Dropout after each recurrent layer.", at_least=0, below=1)
     normalization: Normalization = setting(
-        Normalization.per_band,
-        "Scale features by each band's statistics, the whole utterance's, or each band's so far.",
+        Normalization.utterance,
+        "Scale features by the utterance's statistics, each band's, or those of the last 3 s.",
     )
+
+    @property
+    def time_stride(self) -> int:
+        """Feature frames for each output frame."""
+        return math.prod(time for _, time in self.conv_strides)
 
     def check(self) -> None:
         if not self.conv_channels:

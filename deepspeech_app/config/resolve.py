@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from deepspeech_app.config.fields import Section, walk
 from deepspeech_app.config.optim import DEFAULT_ANNEAL, AnnealConfig
+from deepspeech_app.config.text import TextConfig, Tokens
 from deepspeech_app.config.train import OptLevel, Precision, TrainConfig
 from deepspeech_app.errors import SettingError
 
@@ -74,6 +75,11 @@ def _refuse_contradictions(config: TrainConfig) -> None:
         raise SettingError(
             f"training.monitor_set={training.monitor_set} is not in data.val_manifest ({known})."
         )
+    text = config.data.text
+    if not origin and text.lexicon_path and text.tokens is not Tokens.phoneme:
+        raise SettingError("data.text.lexicon_path needs data.text.tokens=phoneme.")
+    if not origin and text.vocabulary_size != TextConfig.vocabulary_size and text.tokens != "bpe":
+        raise SettingError("data.text.vocabulary_size needs data.text.tokens=bpe.")
     if training.min_delta and not training.patience and config.schedule.kind != "plateau":
         raise SettingError("training.min_delta needs training.patience or schedule=plateau.")
 

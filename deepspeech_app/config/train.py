@@ -88,7 +88,9 @@ class TrainingConfig(Section):
 
     validate_every: int = setting(0, "Also validate every this many steps.", at_least=0)
     validate_each_epoch: bool = setting(True, "Validate at the end of every epoch.")
-    monitor: Monitor = setting(Monitor.wer, "The score for the best model, patience and sweeps.")
+    monitor: Monitor | None = setting(
+        None, "The score for the best model, patience and sweeps. Default: the data's own."
+    )
     monitor_set: str | None = setting(None, "The validation set that counts. Default: all, pooled.")
     min_delta: float = setting(0.0, "A smaller gain is no improvement, for patience.", at_least=0)
     patience: int | None = setting(

@@ -6,7 +6,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from deepspeech_app.audio.decode import LOSSY_SUFFIXES, Samples, read_audio
+from deepspeech_app.audio.decode import Samples, read_audio
+from deepspeech_app.audio.formats import LOSSY_SUFFIXES
 
 Indices = NDArray[np.int64]
 Seconds = NDArray[np.float64]
@@ -38,7 +39,8 @@ class Utterances:
     texts: list[str]
     offsets: Seconds  # negative for a whole file
     durations: Seconds
-    audio_marks: Indices  # a checksum of each file's size and some of its bytes
+    text_marks: Indices  # a checksum of each row's text and segment
+    audio_marks: Indices  # and of its file's size and some of its bytes
     problems: dict[int, str] = field(default_factory=dict)  # why a row cannot be used
     notes: list[str] = field(default_factory=list)  # oddities that cost no row
 

@@ -1,13 +1,12 @@
 """What a checkpoint remembers of its data, row by row and wherever the files stand."""
 
-import zlib
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from deepspeech_app.data.dataset import Indices, Utterances
-from deepspeech_app.errors import AudioError, UserError
+from deepspeech_app.audio.examine import examine
+from deepspeech_app.data.dataset import Utterances
+from deepspeech_app.errors import UserError
 
 Fingerprint = Tensor  # int64 [rows, 3]: text and offset; audio; nanoseconds, or 0 if skipped
 
@@ -20,15 +19,10 @@ ADVICE = (
 def take_fingerprint(found: Utterances) -> Fingerprint:
     nanoseconds = (found.durations * 1e9).round().astype(np.int64)
     nanoseconds[list(found.problems)] = 0
-    return torch.from_numpy(np.stack([_text_marks(found), found.audio_marks, nanoseconds], axis=1))
+    return torch.from_numpy(np.stack([found.text_marks, found.audio_marks, nanoseconds], axis=1))
 
 
-def _text_marks(found: Utterances) -> Indices:
-    texts = (zlib.crc32(text.encode(errors="replace")) for text in found.texts)
-    return np.fromiter(texts, np.int64, len(found)) ^ (found.offsets * 1e6).astype(np.int64)
-
-
-def restore_rows(found: Utterances, stored: Fingerprint, rate: int) -> None:
+def restore_rows(found: Utterances, stored: Fingerprint) -> None:
     """Make `found` the data that the run started with, or say how it differs.
 
     A row whose file has gone bad since keeps its place, so the order of the rest is unchanged.
@@ -41,26 +35,20 @@ def restore_rows(found: Utterances, stored: Fingerprint, rate: int) -> None:
         )
     then, now = stored.numpy(), take_fingerprint(found).numpy()
     was_used = then[:, 2] > 0
-    for row in np.flatnonzero((then != now).any(axis=1)).tolist():
+    for row in np.flatnonzero(
+        (then != now)[:, :2].any(axis=1) | (was_used != (now[:, 2] > 0))
+    ).tolist():
         if not was_used[row]:
             if row not in found.problems:
                 found.problems[row] = "it was unusable when this run started"
         elif then[row, 0] != now[row, 0]:
             raise _changed(found, row, "its text or offset")
-        elif row not in found.problems and _is_readable(found, row, rate):
+        elif row not in found.problems and not (problem := examine(found.paths[row]).problem):
             raise _changed(found, row, "its audio")
         else:
-            reason = found.problems.pop(row, f"{found.paths[row]} cannot be read")
+            reason = found.problems.pop(row, None) or f"{found.paths[row]} {problem}"
             found.notes.append(f"{found.where(row)}: {reason}, though it was fine before.")
     found.durations = then[:, 2] / 1e9
-
-
-def _is_readable(found: Utterances, row: int, rate: int) -> bool:
-    try:
-        found.read(row, rate)
-    except AudioError:
-        return False
-    return True
 
 
 def _changed(found: Utterances, row: int, what: str) -> UserError:

@@ -119,5 +119,5 @@ class Loader:
         if not config.spec_augment:
             return replace(example, signal=signal)
         frames = feature_frames(spect, len(signal))
-        masks = draw_masks(spect.bands, frames, spect.window_stride, config, rng)
+        masks = draw_masks(spect.bands, frames, spect.hop_samples / spect.sample_rate, config, rng)
         return replace(example, signal=signal, masks=masks)

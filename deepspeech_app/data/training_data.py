@@ -1,7 +1,8 @@
 """From the data settings to checked training and validation sets."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,14 +10,16 @@ import torch
 
 from deepspeech_app.audio.augment import Noise, find_noises
 from deepspeech_app.config.data import DataConfig
-from deepspeech_app.config.train import TrainConfig
+from deepspeech_app.config.train import Monitor, TrainConfig
 from deepspeech_app.data import screening
 from deepspeech_app.data.dataset import Dataset, Indices, SpeechDataset, Utterances
 from deepspeech_app.data.fingerprint import ADVICE, Fingerprint, restore_rows, take_fingerprint
 from deepspeech_app.data.keys import Stream, generator
-from deepspeech_app.data.probe import audio_mark, probe_manifests
+from deepspeech_app.data.probe import Depth, audio_mark, probe_manifests
 from deepspeech_app.errors import UserError
-from deepspeech_app.text.alphabet import Alphabet, alphabet_of, read_labels
+from deepspeech_app.text.alphabet import Alphabet
+from deepspeech_app.text.building import adapt_alphabet, build_alphabet, read_labels, read_lexicon
+from deepspeech_app.text.rules import is_unspaced
 
 DEMO = Path(__file__).with_name("demo")
 
@@ -27,6 +30,7 @@ class TrainingData:
     validation: Mapping[str, Dataset]
     alphabet: Alphabet
     fingerprints: dict[str, Fingerprint]
+    monitor: Monitor = Monitor.wer  # the score that suits this data
     noises: list[Noise] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)  # one message for each row left out
     notes: list[str] = field(default_factory=list)
@@ -38,17 +42,26 @@ def load_training_data(
 ) -> TrainingData:
     """`alphabet` is a checkpoint's; `stored` are the fingerprints of a run that resumes."""
     data, rate = config.data, config.data.spect.sample_rate
-    train = probe_manifests(data.train_manifests or [str(DEMO / "train.jsonl")], data.max_clips)
-    train_rows, validation = _split(train, data, config.training.seed)
+    depth = Depth.USUAL if stored is None else Depth.HEADERS
+    probe = partial(probe_manifests, depth=depth, max_rows=data.max_clips)
+    train = probe(data.train_manifests or [str(DEMO / "train.jsonl")])
+    train_rows, validation = _split(train, data, config.training.seed, probe)
     may_change = config.training.finetune and stored is None
-    alphabet = _choose_alphabet(data.labels_path, alphabet, may_change, train.texts)
+    alphabet = _choose_alphabet(data, alphabet, may_change, train.texts)
     screening.screen_for_training(
-        train, train_rows, alphabet, config.model, data.spect, data.augmentation.fastest_speed
+        train,
+        train_rows,
+        alphabet,
+        config.model.time_stride,
+        data.spect,
+        data.augmentation.fastest_speed,
     )
+    screening.note_duplicates(train)
     sources = {"train": train}
     for name, (found, rows) in validation.items():
-        screening.note_unknown_characters(found, rows, alphabet)
+        screening.note_unknown_labels(found, rows, alphabet)
         if found is not train:
+            screening.note_overlap(found, train)
             sources[f"val {name}"] = found
     for found in sources.values():
         screening.refuse_if_too_many(found, data.max_bad_share)
@@ -60,7 +73,7 @@ def load_training_data(
         _refuse_other_sources(stored, fingerprints)
         fingerprints = stored
     for name, found in sources.items():
-        restore_rows(found, fingerprints[name], rate)
+        restore_rows(found, fingerprints[name])
 
     training_set = SpeechDataset(train, _usable(train, train_rows, "training"), rate)
     validation_sets = {
@@ -73,6 +86,7 @@ def load_training_data(
         validation=validation_sets,
         alphabet=alphabet,
         fingerprints=fingerprints,
+        monitor=Monitor.cer if is_unspaced(train.texts[:: len(train) // 1000 + 1]) else Monitor.wer,
         noises=noises,
         skipped=[line for found in sources.values() for line in screening.describe_problems(found)],
         notes=[note for found in sources.values() for note in found.notes],
@@ -81,7 +95,7 @@ def load_training_data(
 
 
 def _split(
-    train: Utterances, data: DataConfig, seed: int
+    train: Utterances, data: DataConfig, seed: int, probe: Callable[[list[str]], Utterances]
 ) -> tuple[Indices, dict[str, tuple[Utterances, Indices]]]:
     """The rows to train on, and the source and rows of each validation set."""
     everything = np.arange(len(train))
@@ -91,7 +105,7 @@ def _split(
         kept, held = hold_out(len(train), data.held_out_share, seed)
         return kept, {"val": (train, held)}
     manifests = data.val_manifests or {"val": str(DEMO / "val.jsonl")}
-    sets = {name: probe_manifests([path], data.max_clips) for name, path in manifests.items()}
+    sets = {name: probe([path]) for name, path in manifests.items()}
     return everything, {name: (found, np.arange(len(found))) for name, found in sets.items()}
 
 
@@ -103,19 +117,20 @@ def hold_out(rows: int, share: float, seed: int) -> tuple[Indices, Indices]:
 
 
 def _choose_alphabet(
-    labels_path: str | None, inherited: Alphabet | None, may_change: bool, texts: list[str]
+    data: DataConfig, inherited: Alphabet | None, may_change: bool, texts: list[str]
 ) -> Alphabet:
-    if labels_path is None:
-        if inherited is None:
-            return alphabet_of(texts)
-        return inherited.extended(texts) if may_change else inherited
-    alphabet = read_labels(labels_path)
-    if inherited not in (None, alphabet) and not may_change:
+    given = read_labels(data.labels_path, data.text) if data.labels_path else None
+    if inherited is None:
+        return given or build_alphabet(texts, data.text)
+    if may_change:
+        return given or adapt_alphabet(inherited, texts, data.text)
+    other_labels = given and given.labels != inherited.labels
+    if other_labels or (data.text.lexicon_path and read_lexicon(data.text) != inherited.lexicon):
         raise UserError(
-            f"data.labels_path: {labels_path} holds other labels than the checkpoint. "
+            f"{data.labels_path or data.text.lexicon_path} holds other labels than the checkpoint. "
             "A new alphabet needs a new run, with training.finetune=true to keep the weights."
         )
-    return alphabet
+    return inherited
 
 
 def _refuse_other_sources(stored: dict[str, Fingerprint], now: dict[str, Fingerprint]) -> None:

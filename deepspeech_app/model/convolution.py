@@ -9,9 +9,9 @@ _WIDE_KERNEL = 15  # bands; below this, the direct form is quicker
 
 def convolve(x: Tensor, weight: Tensor, bias: Tensor, stride: tuple[int, int]) -> Tensor:
     """`weight` is [outputs, inputs, time, frequency]; the padding is half the kernel."""
-    if weight.shape[3] >= _WIDE_KERNEL and trains_plainly_on_cpu(x):
+    if trains_plainly_on_cpu(x) and weight.shape[3] >= _WIDE_KERNEL:
         return by_fourier(x, weight, stride) + bias
-    margins = [size // 2 for size in weight.shape[2:]]
+    margins = [int(size) // 2 for size in weight.shape[2:]]
     y = functional.conv2d(x.permute(0, 3, 1, 2), weight, bias, stride, margins)
     return y.permute(0, 2, 3, 1).contiguous()
 
@@ -44,13 +44,13 @@ def by_fourier(x: Tensor, weight: Tensor, stride: tuple[int, int]) -> Tensor:
 
 def _without_stride(x: Tensor, weight: Tensor, stride: tuple[int, int]) -> tuple[Tensor, Tensor]:
     """The same convolution with stride 1 and no padding: each phase becomes a set of channels."""
-    padding_x, padding_weight, taps = [0, 0], [], []
+    padding_x, padding_weight, taps = [0, 0], [], [0, 0]
     for axis in (1, 0):  # `pad` counts from the last dimension
         size, kernel, step = x.shape[1 + axis], weight.shape[2 + axis], stride[axis]
-        taps.insert(0, -(-kernel // step))
-        needed = (-(-size // step) + taps[0] - 1) * step
+        taps[axis] = -(-kernel // step)
+        needed = (-(-size // step) + taps[axis] - 1) * step
         padding_x += [kernel // 2, needed - size - kernel // 2]
-        padding_weight += [0, taps[0] * step - kernel]
+        padding_weight += [0, taps[axis] * step - kernel]
     x = functional.pad(x, padding_x).unflatten(1, (-1, stride[0])).unflatten(3, (-1, stride[1]))
     weight = functional.pad(weight, padding_weight)
     weight = weight.reshape(*weight.shape[:2], taps[0], stride[0], taps[1], stride[1])

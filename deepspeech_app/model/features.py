@@ -15,8 +15,8 @@ Count = TypeVar("Count", int, Tensor, NDArray[np.int64])
 
 _POWER_FLOOR = 1e-7  # just above the quantisation noise of 16-bit audio, in one band
 _LEAST_DEVIATION = 1e-3  # digital silence has none
-# Causal normalisation starts as if it had seen this many frames, of this variance.
-_PRIOR_FRAMES, _PRIOR_VARIANCE = 20, 4.0
+CAUSAL_FRAMES = 300
+_CAUSAL_VARIANCE_FLOOR = 0.1
 
 
 class Masks(NamedTuple):
@@ -28,7 +28,7 @@ class Masks(NamedTuple):
 
 def feature_frames(spect: SpectConfig, samples: Count) -> Count:
     """Frames in a clip. They are centred on the hops, so even an empty clip has one."""
-    return abs(samples - spect.window_samples % 2) // spect.hop_samples + 1
+    return (samples - (samples > 0) * (spect.window_samples % 2)) // spect.hop_samples + 1
 
 
 class Spectrogram(nn.Module):
@@ -51,8 +51,11 @@ class Spectrogram(nn.Module):
         frames = feature_frames(self.spect, waveforms.shape[1])
         padding = Padding(feature_frames(self.spect, lengths), frames, waveforms.device)
         with torch.autocast(waveforms.device.type, enabled=False):  # powers overflow 16 bits
-            x = self._log_spectra(waveforms, lengths)
-            if self.normalization is Normalization.causal:
+            is_raw = self.spect.features is Features.raw
+            x = waveforms[..., None] if is_raw else self._log_spectra(waveforms, lengths)
+            if self.normalization is Normalization.none:
+                x = padding.zero(x)
+            elif self.normalization is Normalization.causal:
                 x = padding.zero(_normalise_causally(x))
             else:
                 x = _normalise(x, padding, self.normalization is Normalization.per_band)
@@ -61,13 +64,25 @@ class Spectrogram(nn.Module):
         return x, padding
 
     def _log_spectra(self, waveforms: Tensor, lengths: Tensor) -> Tensor:
-        size = self.spect.window_samples
+        size, hop = self.spect.window_samples, self.spect.hop_samples
         padded = _reflect(waveforms, lengths, size // 2)
-        spectra = torch.fft.rfft(padded.unfold(1, size, self.spect.hop_samples) * self.window)
-        power: Tensor = spectra.real.square() + spectra.imag.square()
+        if torch.jit.is_tracing():  # ONNX has no complex numbers, so the transform is a convolution
+            parts = functional.conv1d(padded[:, None], self._kernels(), stride=hop)
+            real, imaginary = parts.transpose(1, 2).split(size // 2 + 1, dim=2)
+        else:
+            spectra = torch.fft.rfft(padded.unfold(1, size, hop) * self.window)
+            real, imaginary = spectra.real, spectra.imag
+        power: Tensor = real.square() + imaginary.square()
         if self.mel is None:
             return power.sqrt().log1p()
         return (power @ self.mel + _POWER_FLOOR).log()
+
+    def _kernels(self) -> Tensor:
+        """[real parts then imaginary parts, 1, window]."""
+        basis = np.fft.rfft(np.eye(self.spect.window_samples)).T
+        return (torch.from_numpy(np.vstack([basis.real, basis.imag])) * self.window).float()[
+            :, None
+        ]
 
 
 def _reflect(waveforms: Tensor, lengths: Tensor, margin: int) -> Tensor:
@@ -75,7 +90,7 @@ def _reflect(waveforms: Tensor, lengths: Tensor, margin: int) -> Tensor:
     last = (lengths[:, None] - 1).clamp(min=0)
     steps = torch.arange(1, margin + 1)
     sources = torch.cat([steps.flip(0).minimum(last), (last - steps).clamp(min=0)], 1)
-    places = torch.cat([(steps - 1).expand(len(last), -1), last + margin + steps], 1)
+    places = torch.cat([torch.zeros_like(last) + steps - 1, last + margin + steps], 1)
     sources, places = (x.to(waveforms.device, non_blocking=True) for x in (sources, places))
     padded = functional.pad(waveforms, (margin, margin))
     return padded.scatter_(1, places, waveforms.gather(1, sources))
@@ -91,12 +106,14 @@ def _normalise(x: Tensor, padding: Padding, per_band: bool) -> Tensor:
 
 
 def _normalise_causally(x: Tensor) -> Tensor:
-    """Scale each band by its mean and variance up to each frame."""
-    seen = torch.arange(1, x.shape[1] + 1, device=x.device, dtype=x.dtype)[:, None]
-    x = x - x[:, :1]  # keeps the running sums small
-    centred = x - x.cumsum(1) / seen
-    spread = centred.square().cumsum(1) + _PRIOR_FRAMES * _PRIOR_VARIANCE
-    return centred * (spread / (seen + _PRIOR_FRAMES)).rsqrt()
+    """Scale each frame by the mean and the deviation of the frames just before it, and its own."""
+    moments = torch.stack([torch.ones_like(x[:, :, 0]), x.mean(2), x.square().mean(2)], dim=1)
+    recent = functional.avg_pool1d(
+        functional.pad(moments, (CAUSAL_FRAMES - 1, 0)), CAUSAL_FRAMES, 1
+    )
+    mean, square = recent[:, 1] / recent[:, 0], recent[:, 2] / recent[:, 0]
+    variance = (square - mean.square()).clamp(min=0) + _CAUSAL_VARIANCE_FLOOR
+    return (x - mean[..., None]) / variance.sqrt()[..., None]
 
 
 def mel_filters(spect: SpectConfig) -> Tensor:

@@ -1,5 +1,7 @@
 """DeepSpeech2: a spectrogram, convolutions, recurrent layers, and a label for each frame."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -7,23 +9,16 @@ from torch.nn import functional
 from deepspeech_app.config.model import ModelConfig, SpectConfig, UnidirectionalConfig
 from deepspeech_app.model.batch_norm import MaskedBatchNorm
 from deepspeech_app.model.convolution import convolve
-from deepspeech_app.model.features import Count, Masks, Spectrogram, feature_frames
+from deepspeech_app.model.features import Count, Masks, Spectrogram
 from deepspeech_app.model.padding import Padding
 from deepspeech_app.model.recurrent import Recurrent
 
 _CEILING = 20.0  # of the clipped ReLU
 
 
-def _strided(size: Count, stride: int) -> Count:
+def strided(size: Count, stride: int) -> Count:
     """The size after a convolution with an odd kernel, padded by half of it."""
     return (size + stride - 1) // stride
-
-
-def output_frames(config: ModelConfig, spect: SpectConfig, samples: Count) -> Count:
-    frames = feature_frames(spect, samples)
-    for _, stride in config.conv_strides:
-        frames = _strided(frames, stride)
-    return frames
 
 
 class FrameNorm(nn.Module):
@@ -53,7 +48,7 @@ class ConvBlock(nn.Module):
         assert self.conv.bias is not None
         stride = self.conv.stride[1], self.conv.stride[0]  # stored as (frequency, time)
         x = convolve(x, self.conv.weight.transpose(2, 3), self.conv.bias, stride)
-        padding = Padding(_strided(padding.lengths, stride[0]), x.shape[1], x.device)
+        padding = Padding(strided(padding.lengths, stride[0]), x.shape[1], x.device)
         return functional.hardtanh(self.norm(x, padding), 0, _CEILING), padding
 
 
@@ -70,6 +65,11 @@ class RecurrentBlock(nn.Module):
         inputs = x if self.norm is None else self.norm(x, padding)
         output: Tensor = self.dropout(self.rnn(inputs, padding))
         return x + output if self.residual else output
+
+    def resume(self, x: Tensor, padding: Padding, memory: Any) -> tuple[Tensor, Any]:
+        """One direction, going on from the `memory` that the last call returned, or None."""
+        output, memory = self.rnn.cell(x if self.norm is None else self.norm(x, padding), memory)
+        return x + output if self.residual else output, memory
 
 
 class Lookahead(nn.Module):
@@ -95,7 +95,7 @@ class DeepSpeech(nn.Module):
             config.conv_channels, config.conv_kernels, config.conv_strides, strict=True
         ):
             self.convs.append(ConvBlock(channels, outputs, kernel, stride))
-            bands, channels = _strided(bands, stride[0]), outputs
+            bands, channels = strided(bands, stride[0]), outputs
         width = config.hidden_size
         self.rnns = nn.ModuleList(
             RecurrentBlock(width if layer else bands * channels, config, first=layer == 0)
@@ -110,6 +110,11 @@ class DeepSpeech(nn.Module):
         self.output = nn.Linear(width, labels, bias=False)
 
     @property
+    def frame_samples(self) -> int:
+        """Samples from one output frame to the next."""
+        return self.spect.hop_samples * self.config.time_stride
+
+    @property
     def device(self) -> torch.device:
         return self.output.weight.device
 
@@ -117,13 +122,24 @@ class DeepSpeech(nn.Module):
         self, waveforms: Tensor, lengths: Tensor, masks: Masks | None = None
     ) -> tuple[Tensor, Tensor]:
         """[batch, samples] to logits [batch, frames, labels]. Both lengths are on the CPU."""
+        x, padding = self.front(waveforms, lengths, masks)
+        for block in self.rnns:
+            x = block(x, padding)
+        return self.head(x, padding), padding.lengths
+
+    def front(
+        self, waveforms: Tensor, lengths: Tensor, masks: Masks | None = None
+    ) -> tuple[Tensor, Padding]:
+        """All before the recurrent layers."""
         x, padding = self.features(waveforms, lengths, masks)
         x = x[..., None]  # [batch, frames, bands, 1]
         for block in self.convs:
             x, padding = block(x, padding)
-        x = x.transpose(2, 3).flatten(2)  # [batch, frames, channels * bands]
-        for block in self.rnns:
-            x = block(x, padding)
+        return x.transpose(2, 3).flatten(2), padding  # [batch, frames, channels * bands]
+
+    def head(self, x: Tensor, padding: Padding) -> Tensor:
+        """All after the recurrent layers."""
         if self.lookahead is not None:
             x = self.lookahead(x, padding)
-        return self.output(self.output_norm(x, padding)), padding.lengths
+        logits: Tensor = self.output(self.output_norm(x, padding))
+        return logits

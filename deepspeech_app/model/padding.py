@@ -38,11 +38,11 @@ class Padding:
         """A permutation of [batch * frames] that reverses each sequence inside its own length."""
         time = torch.arange(self.frames)
         source = torch.where(self._real, self.lengths[:, None] - 1 - time, time)
-        return self._send((source + self.frames * torch.arange(len(source))[:, None]).flatten())
+        return self._send((source + self.frames * torch.arange(source.shape[0])[:, None]).flatten())
 
     def zero(self, x: Tensor) -> Tensor:
         """Clear the padded frames of [batch, frames, ...]."""
-        return x * self.real.view(*self.real.shape, *[1] * (x.dim() - 2))
+        return x * self.real[(..., *[None] * (x.dim() - 2))]
 
     def reverse(self, x: Tensor) -> Tensor:
         """Turn each sequence of [batch, frames, features] around, leaving its padding last."""

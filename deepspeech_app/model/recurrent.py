@@ -50,7 +50,7 @@ class Recurrent(nn.Module):
         weights = [getattr(self.cell, f"{name}_l0{suffix}") for name in names]
         if trains_plainly_on_cpu(x) and not self._suits_onednn():
             return scan(self.kind, x, weights)
-        start = x.new_zeros(1, len(x), self.cell.hidden_size)
+        start = x.new_zeros(1, x.shape[0], self.cell.hidden_size)
         # Biases, one layer, no dropout, training or not, one direction, batch first.
         options = (True, 1, 0.0, torch.is_grad_enabled(), False, True)
         if self.kind is RnnType.lstm:

@@ -157,5 +157,5 @@ def scan(kind: RnnType, x: Tensor, weights: list[Tensor]) -> Tensor:
     """One direction over [batch, frames, inputs], with the weights in torch's order."""
     weight_ih, weight_hh, bias_ih, bias_hh = weights
     inputs = functional.linear(x.transpose(0, 1).contiguous(), weight_ih, bias_ih)
-    outputs: Tensor = _Scan.apply(kind, inputs, weight_hh, bias_hh)
+    outputs: Tensor = _Scan.apply(kind, inputs, weight_hh, bias_hh)  # type: ignore[no-untyped-call]
     return outputs.transpose(0, 1).contiguous()

@@ -1,88 +1,78 @@
-"""The characters that a model writes, and the way between text and label numbers."""
+"""The labels that a model writes, and the way between text and label numbers."""
 
-import json
-import unicodedata
-from collections.abc import Iterable
-from dataclasses import dataclass
+import base64
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
+from typing import Any
 
-from deepspeech_app.errors import UserError
+from deepspeech_app.config.text import Case, TextConfig, Tokens
+from deepspeech_app.text.rules import apply_rules, case_of
 
-BLANK = ""  # writes nothing, and so cannot clash with a character in a transcript
-
-
-def tidy(text: str) -> str:
-    """One spelling for each accented letter, and single spaces between words."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+BLANK = ""  # writes nothing, and so cannot clash with anything in a transcript
+WORD_START = "\u2581"  # sentencepiece's mark
 
 
 @dataclass(frozen=True)
 class Alphabet:
     labels: tuple[str, ...]
+    config: TextConfig = field(default_factory=TextConfig)
+    bpe_model: str = ""  # sentencepiece's, in base64
+    lexicon: dict[str, str] = field(default_factory=dict)  # word: phonemes with spaces between
+
+    def __len__(self) -> int:
+        return len(self.labels)
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
         return {label: number for number, label in enumerate(self.labels)}
 
-    @cached_property
-    def _cases(self) -> tuple[bool, bool]:
-        """Whether there are upper-case letters, and whether there are lower-case ones."""
-        return any(map(str.isupper, self.labels)), any(map(str.islower, self.labels))
-
     @property
     def blank(self) -> int:
         return self._numbers[BLANK]
 
-    def __len__(self) -> int:
-        return len(self.labels)
+    @cached_property
+    def pieces(self) -> tuple[str, ...]:
+        """What each label adds to a transcript. Runs of spaces are merged afterwards."""
+        if self.config.tokens in (Tokens.word, Tokens.phoneme):
+            return tuple(f" {label} " if label else BLANK for label in self.labels)
+        if self.config.tokens is Tokens.bpe:
+            return tuple(label.replace(WORD_START, " ") for label in self.labels)
+        return self.labels
+
+    @cached_property
+    def _rules(self) -> TextConfig:
+        if self.config.case is not Case.keep:
+            return self.config
+        return replace(self.config, case=case_of(self.lexicon or self.labels))
+
+    @cached_property
+    def _bpe(self) -> Any:
+        import sentencepiece
+
+        return sentencepiece.SentencePieceProcessor(model_proto=base64.b64decode(self.bpe_model))
 
     def normalise(self, text: str) -> str:
-        """Tidy text in the labels' letter case. Unknown characters stay, to count as errors."""
-        upper, lower = self._cases
-        if upper != lower:
-            text = text.upper() if upper else text.lower()
-        return tidy(text)
+        """Text as the model would write it. What it cannot write stays, to count as errors."""
+        text = apply_rules(text, self._rules)
+        if self.config.tokens is Tokens.phoneme:
+            return " ".join(self.lexicon.get(word, f"<{word}>") for word in text.split())
+        return text
 
-    def unknown(self, text: str) -> set[str]:
-        return set(text).difference(self._numbers)
+    def split(self, text: str) -> Sequence[str]:
+        """Normalised text, cut into would-be labels."""
+        if self.config.tokens is Tokens.character:
+            return text
+        if self.config.tokens is Tokens.bpe:
+            return list(self._bpe.encode(text, out_type=str))
+        return text.split()
 
-    def extended(self, texts: Iterable[str]) -> "Alphabet":
-        """These labels, then the characters of `texts` that they lack."""
-        seen = alphabet_of(map(self.normalise, texts)).labels
-        return Alphabet((*self.labels, *(label for label in seen if label not in self._numbers)))
+    def unknown(self, tokens: Iterable[str]) -> set[str]:
+        return set(tokens).difference(self._numbers)
 
     def encode(self, text: str) -> list[int]:
-        """The numbers of the known characters of normalised text."""
-        return [self._numbers[character] for character in text if character in self._numbers]
+        """The numbers of the known labels in normalised text."""
+        return [self._numbers[token] for token in self.split(text) if token in self._numbers]
 
     def decode(self, numbers: Iterable[int]) -> str:
-        return " ".join("".join(self.labels[number] for number in numbers).split())
-
-
-def alphabet_of(texts: Iterable[str]) -> Alphabet:
-    characters: set[str] = set()
-    for text in texts:
-        characters.update(tidy(text))
-    return Alphabet((BLANK, *sorted(characters)))
-
-
-def read_labels(path: str) -> Alphabet:
-    """Read a JSON list of characters. `_` is the blank; one is put first if there is none."""
-    try:
-        labels = json.loads(Path(path).read_bytes())
-    except OSError as error:
-        raise UserError(f"data.labels_path: cannot read {path}: {error.strerror}.") from error
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not valid JSON: {error}.") from error
-    if not isinstance(labels, list) or not all(isinstance(label, str) for label in labels):
-        raise UserError(f'{path} must hold a list of characters, as in ["_", "A", "B", " "].')
-    labels = [unicodedata.normalize("NFC", label) for label in labels]
-    for position, label in enumerate(labels):
-        if len(label) != 1:
-            raise UserError(f"{path}: entry {position + 1}, {label!r}, is not one character.")
-        if labels.index(label) != position:
-            raise UserError(f"{path}: entry {position + 1}, {label!r}, stands there twice.")
-    if "_" not in labels:
-        labels.insert(0, "_")
-    return Alphabet(tuple(BLANK if label == "_" else label for label in labels))
+        return " ".join("".join(self.pieces[number] for number in numbers).split())

@@ -3,14 +3,14 @@
 import copy
 import hashlib
 import logging
+from dataclasses import replace
 from functools import partial
 
 import torch
 
 from deepspeech_app.callback import Callback
-from deepspeech_app.checkpoint.format import Contents
 from deepspeech_app.checkpoint.locate import read_address
-from deepspeech_app.checkpoint.model import stored_alphabet
+from deepspeech_app.checkpoint.model import Contents, stored_alphabet
 from deepspeech_app.config.train import PartConfig, Precision, TrainConfig
 from deepspeech_app.data.keys import Stream, torch_seed
 from deepspeech_app.data.loader import Loader
@@ -35,7 +35,8 @@ def build_run(
     callbacks: dict[str, Callback] | None = None,
 ) -> Run:
     data = _load_data(config, origin, ranks)
-    training, device = config.training, ranks.device
+    training = replace(config.training, monitor=config.training.monitor or data.monitor)
+    config, device = replace(config, training=training), ranks.device
     precision = choose_precision(training.precision, device)
     set_deterministic(device, training.deterministic)
     torch.default_generator.manual_seed(torch_seed(training.seed, Stream.WEIGHTS))

@@ -66,10 +66,10 @@ def train(config: TrainConfig, invocation: Invocation) -> dict[str, Any]:
         ranks.stop_if_signalled()
         with _explaining_memory(adopted):
             run = build_run(adopted, origin, ranks, invocation.callbacks)
-        if folder:
-            _prepare_folder(run, folder)
-            summary.introduce(run, folder, origin)
         is_saved = bool(origin and origin.is_own)
+        if folder:
+            _prepare_folder(run, folder, is_saved)
+            summary.introduce(run, folder, origin)
         del origin  # a whole checkpoint's worth of memory
 
         stack.enter_context(preemption.deferred())
@@ -88,11 +88,11 @@ def train(config: TrainConfig, invocation: Invocation) -> dict[str, Any]:
         return result
 
 
-def _prepare_folder(run: Run, folder: RunFolder) -> None:
+def _prepare_folder(run: Run, folder: RunFolder, is_resumed: bool) -> None:
     folder.claim()
     settings = yaml.safe_dump(to_plain(run.config), sort_keys=False, allow_unicode=True)
     put_text(folder.store, names.CONFIG, settings)
-    if run.data.skipped:
+    if run.data.skipped and not is_resumed:  # a resumed run looks less closely, and knows less
         put_text(folder.store, names.SKIPPED, "\n".join([*run.data.skipped, ""]))
     if not (run.is_finished or run.has_diverged):
         folder.store.delete(names.RESULT)

@@ -7,16 +7,15 @@ from typing import Any
 
 import yaml
 
-from deepspeech_app.checkpoint.format import Contents
 from deepspeech_app.checkpoint.locate import read_address
-from deepspeech_app.checkpoint.model import stored_network
+from deepspeech_app.checkpoint.model import Contents, stored_alphabet, stored_network
 from deepspeech_app.checkpoint.names import CONFIG
 from deepspeech_app.checkpoint.run_folder import RunFolder
 from deepspeech_app.checkpoint.series import Series
 from deepspeech_app.checkpoint.store import FileStore
 from deepspeech_app.config.fields import Role, Section
 from deepspeech_app.config.identity import differences, flatten, flatten_plain, is_network_key
-from deepspeech_app.config.train import TrainConfig
+from deepspeech_app.config.train import Monitor, TrainConfig
 from deepspeech_app.errors import SettingError, UserError
 
 log = logging.getLogger(__name__)
@@ -54,16 +53,21 @@ def adopt_settings(
     starts_anew = origin is None or (config.training.finetune and not origin.is_own)
     stored = origin.contents.get("settings", {}) if origin and not starts_anew else {}
     count = config.training.micro_batches or stored.get("training.micro_batches") or ranks
-    config = replace(config, training=replace(config.training, micro_batches=count))
+    monitor = config.training.monitor or Monitor.__members__.get(stored.get("training.monitor", ""))
+    config = replace(
+        config, training=replace(config.training, micro_batches=count, monitor=monitor)
+    )
     if origin is None:
         return config
     model, spect = stored_network(origin.contents)
+    text = replace(
+        stored_alphabet(origin.contents).config, lexicon_path=config.data.text.lexicon_path
+    )
     if starts_anew:
-        model, spect = (
-            _overlay(model, config.model, chosen),
-            _overlay(spect, config.data.spect, chosen),
-        )
-    adopted = replace(config, model=model, data=replace(config.data, spect=spect))
+        model = _overlay(model, config.model, chosen)
+        spect = _overlay(spect, config.data.spect, chosen)
+        text = _overlay(text, config.data.text, chosen)
+    adopted = replace(config, model=model, data=replace(config.data, spect=spect, text=text))
     here, there = flatten(config), flatten(adopted)
     clashes = [
         f"{key.removesuffix('.kind')}: {there.get(key)} there, {here[key]} here"

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from deepspeech_app.checkpoint import names
-from deepspeech_app.checkpoint.format import Contents
-from deepspeech_app.checkpoint.model import describe_model
+from deepspeech_app.checkpoint.model import Contents, describe_model
 from deepspeech_app.checkpoint.run_folder import RunFolder
 from deepspeech_app.checkpoint.snapshot import is_finite
 from deepspeech_app.checkpoint.store import put_text

@@ -7,7 +7,7 @@ import torch
 from torch.amp.grad_scaler import GradScaler
 
 from deepspeech_app.callback import Callback
-from deepspeech_app.checkpoint.format import Contents
+from deepspeech_app.checkpoint.model import Contents
 from deepspeech_app.checkpoint.snapshot import snapshot
 from deepspeech_app.data.plan import Position
 from deepspeech_app.model.network import DeepSpeech

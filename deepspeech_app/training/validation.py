@@ -75,7 +75,7 @@ def _measure(run: Run, model: DeepSpeech) -> tuple[ValidationReport, float]:
     each = {name: _metrics([scored]) for name, scored in sets.items() if len(sets) > 1}
     samples = [sample for scored in counted for sample in scored.samples]
     shown = samples[:: max(1, len(samples) // _SAMPLES)][:_SAMPLES]
-    score = metrics[config.monitor] if math.isfinite(metrics["loss"]) else math.inf
+    score = metrics[str(config.monitor)] if math.isfinite(metrics["loss"]) else math.inf
     return ValidationReport(position.step, position.epochs_begun, metrics, each, shown), score
 
 

@@ -8,8 +8,7 @@ from fnmatch import fnmatchcase
 import torch
 from torch import Tensor, nn
 
-from deepspeech_app.checkpoint.format import Contents
-from deepspeech_app.checkpoint.model import stored_alphabet
+from deepspeech_app.checkpoint.model import Contents, stored_alphabet
 from deepspeech_app.config.train import Init, PartConfig
 from deepspeech_app.errors import SettingError
 from deepspeech_app.text.alphabet import Alphabet

@@ -1,5 +1,6 @@
 import copy
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ from deepspeech_app.model.batch_norm import (
     update_running_statistics,
 )
 from deepspeech_app.model.features import Masks, Spectrogram, mel_filters
-from deepspeech_app.model.network import DeepSpeech, output_frames
+from deepspeech_app.model.network import DeepSpeech
 from deepspeech_app.model.padding import Padding
 
 KINDS = list(itertools.product([BidirectionalConfig, UnidirectionalConfig], RnnType))
@@ -43,7 +44,7 @@ def test_a_clip_gives_the_same_output_alone_and_in_a_padded_batch(cls, cell):
     logits, frames = model(batch, LENGTHS)
     for row, length in enumerate(LENGTHS):
         alone, _ = model(batch[row : row + 1, :length], length[None])
-        assert alone.shape[1] == frames[row] == output_frames(model.config, model.spect, length)
+        assert alone.shape[1] == frames[row] == math.ceil((length // 160 + 1) / 3)
         torch.testing.assert_close(logits[row, : frames[row]], alone[0])
 
 

@@ -3,46 +3,99 @@
 import logging
 import shutil
 import tarfile
-import urllib.request
+import time
 import zipfile
+import zlib
+from contextlib import nullcontext
 from pathlib import Path
+from urllib.parse import urlsplit
+
+import requests
+from rich.console import Console
+from rich.progress import Progress
 
 from deepspeech_app.errors import UserError
-from deepspeech_app.files import replacing
 
 log = logging.getLogger(__name__)
 
+_ATTEMPTS = 4  # in a row that bring no new byte
+_TIMEOUT_SECONDS = 60
+_PAUSE_SECONDS = 1.0
+
 
 def download(url: str, folder: Path) -> Path:
-    path = folder / url.rpartition("/")[2]
-    if not path.exists():
-        log.info("Downloading %s", url)
+    """Goes on from where an earlier attempt, or an earlier command, stopped."""
+    path = folder / (Path(urlsplit(url).path).name or "download")
+    if path.is_file():
+        return path
+    folder.mkdir(parents=True, exist_ok=True)
+    partial, failures = path.with_name(f"{path.name}.part"), 0
+    partial.touch()
+    log.info("Downloading %s", url)
+    while True:
+        size = partial.stat().st_size
         try:
-            with urllib.request.urlopen(url, timeout=60) as reply, replacing(path) as file:
-                shutil.copyfileobj(reply, file)
-        except OSError as error:
-            raise UserError(
-                f"Cannot download {url}: {error}. Fetch it yourself, and give it as source=FILE."
-            ) from error
-    return path
+            _fetch_rest(url, partial, size)
+            return partial.rename(path)
+        except requests.RequestException as error:
+            failures = 1 if partial.stat().st_size > size else failures + 1
+            status = error.response.status_code if error.response is not None else None
+            if failures >= _ATTEMPTS or status in (401, 403, 404):
+                raise UserError(
+                    f"Cannot download {url} ({status or type(error).__name__}). Repeat the command "
+                    "to go on, or fetch it yourself and give it as source=FILE."
+                ) from error
+            time.sleep(_PAUSE_SECONDS * (failures - 1))
+
+
+def _fetch_rest(url: str, partial: Path, size: int) -> None:
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={size}-"} if size else {})
+    with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as reply:
+        if reply.status_code == 416:  # nothing lies beyond what we have
+            return
+        reply.raise_for_status()
+        size = size if reply.status_code == 206 else 0  # some servers start again
+        total = size + int(reply.headers.get("Content-Length", 0)) or None
+        console = Console(stderr=True)
+        bar = Progress(console=console, transient=True)
+        with (
+            partial.open("ab" if size else "wb") as file,
+            bar if console.is_terminal else nullcontext(),
+        ):
+            task = bar.add_task(partial.stem, total=total, completed=size)
+            for chunk in reply.iter_content(1 << 16):
+                bar.advance(task, file.write(chunk))
+
+
+def is_archive(path: Path) -> bool:
+    return path.name.lower().endswith((".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz"))
 
 
 def unpack(archive: Path, folder: Path) -> Path:
     """Unpack once into a subfolder. No member can be written outside it."""
-    target = folder / archive.name.partition(".")[0]
+    target = folder / f"{archive.name}.unpacked"
     if target.exists():
         return target
     partial = target.with_name(f".{target.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
     try:
-        if zipfile.is_zipfile(archive):
+        if archive.suffix.lower() == ".zip":
             with zipfile.ZipFile(archive) as zipped:
-                zipped.extractall(partial)
+                zipped.extractall(
+                    partial
+                )  # which strips .. and leading slashes, and makes no links
         else:
             with tarfile.open(archive) as tar:
-                tar.extractall(partial, filter="data")
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+                tar.extractall(partial, filter=_files_only)
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
         shutil.rmtree(partial, ignore_errors=True)
         reason = str(error).splitlines()[0].rstrip(":")
         raise UserError(f"Cannot unpack {archive}: {reason}.") from error
     return partial.rename(target)
+
+
+def _files_only(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
+    """Links are left out: chains of them have got past the standard filter before."""
+    checked = tarfile.data_filter(member, folder)
+    return None if member.issym() or member.islnk() else checked

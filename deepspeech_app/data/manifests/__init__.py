@@ -1,0 +1,1 @@
+"""Manifests, in every form that people save them."""
