@@ -35,6 +35,7 @@ _RENAMED = [
     (r"^fc\.0\.module\.0", "output_norm"),
     (r"^fc\.0\.module\.1", "output"),
 ]
+_CLIP_SECONDS = 15.0  # the longest that its data scripts kept, by default
 _CELLS_BY_GATES = {4: RnnType.lstm, 3: RnnType.gru, 1: RnnType.rnn}
 
 
@@ -62,7 +63,7 @@ def _convert(package: Any) -> Contents:
     # V2 counts epochs from 1, and has an iteration only in mid-epoch; that epoch starts again.
     epoch = int(package.get("epoch") or 0)
     done = epoch + 1 if is_v3 else max(0, epoch - (package.get("iteration") is not None))
-    contents = describe_model(model, alphabet) | {"state_dict": weights}
+    contents = describe_model(model, alphabet, _CLIP_SECONDS) | {"state_dict": weights}
     contents["position"] = {"step": 0, "epoch": done, "index": 0}
     optimizer = (
         (package.get("optimizer_states") or [None])[0] if is_v3 else package.get("optim_dict")

@@ -11,11 +11,12 @@ from deepspeech_app.text.alphabet import Alphabet
 Contents = dict[str, Any]  # of a checkpoint
 
 
-def describe_model(model: DeepSpeech, alphabet: Alphabet) -> Contents:
-    """All but the `state_dict`."""
+def describe_model(model: DeepSpeech, alphabet: Alphabet, clip_seconds: float) -> Contents:
+    """All but the `state_dict`. `clip_seconds` is the length of the longer training clips."""
     return {
         "model": to_plain(model.config),
         "spect": to_plain(model.spect),
+        "clip_seconds": clip_seconds,
         "labels": list(alphabet.labels),
         "text": to_plain(alphabet.config),
         "bpe_model": alphabet.bpe_model,

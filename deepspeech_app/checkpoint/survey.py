@@ -12,7 +12,7 @@ from deepspeech_app.checkpoint.store import Store, get_text, open_store
 from deepspeech_app.config.checkpointing import GcsCheckpointingConfig
 from deepspeech_app.config.fields import Role, walk
 from deepspeech_app.config.identity import Settings, flatten_plain
-from deepspeech_app.config.train import TrainConfig
+from deepspeech_app.config.train import Monitor, TrainConfig
 
 _ALL_SETTINGS = TrainConfig(checkpointing=GcsCheckpointingConfig())
 _NO_EFFECT = {key for key, _, role in walk(_ALL_SETTINGS) if role is Role.FREE}
@@ -23,7 +23,7 @@ class RunSummary:
     name: str
     status: str
     steps: int | None = None
-    monitor: str | None = None
+    monitor: Monitor | None = None
     score: float | None = None
     settings: Settings | None = None
 
@@ -31,9 +31,13 @@ class RunSummary:
 def survey(address: str) -> list[RunSummary]:
     """Best first."""
     found = [_summarise(name, open_store(f"{address}/{name}")) for name in _run_folders(address)]
-    return sorted(
-        found, key=lambda run: (run.score is None, run.monitor or "", run.score, run.name)
-    )
+    return sorted(found, key=_rank)
+
+
+def _rank(run: RunSummary) -> tuple[bool, str, float, str]:
+    if run.score is None or run.monitor is None:
+        return True, "", 0, run.name
+    return False, run.monitor, run.monitor.sign * run.score, run.name
 
 
 def _run_folders(address: str) -> list[str]:
@@ -48,7 +52,7 @@ def _run_folders(address: str) -> list[str]:
 def _summarise(name: str, store: Store) -> RunSummary:
     try:
         settings = flatten_plain(yaml.safe_load(get_text(store, names.CONFIG)))
-        monitor, files = settings["training.monitor"], store.list()
+        monitor, files = Monitor(settings["training.monitor"]), store.list()
         if names.RESULT in files:
             result = json.loads(get_text(store, names.RESULT))
             score = None if result["status"] == "diverged" else result[f"best_{monitor}"]
@@ -57,7 +61,11 @@ def _summarise(name: str, store: Store) -> RunSummary:
         lines = get_text(store, names.METRICS).split("\n")[:-1] if names.METRICS in files else []
         events = [json.loads(line) for line in lines]
         scores = [event[monitor] for event in events if event["event"] == "validation"]
-        score = min((score for score in scores if score is not None), default=None)
+        score = min(
+            (score for score in scores if score is not None),
+            key=lambda score: monitor.sign * score,
+            default=None,
+        )
         steps = events[-1]["step"] if events else 0
         return RunSummary(name, "unfinished", steps, monitor, score, settings)
     except (OSError, ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError):

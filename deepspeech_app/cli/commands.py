@@ -5,11 +5,15 @@ from dataclasses import dataclass, field
 
 from deepspeech_app.config.checkpointing import CHECKPOINTING
 from deepspeech_app.config.commands import (
+    BuildLmConfig,
     CheckConfig,
     EvaluateConfig,
+    ExportConfig,
     PrepareConfig,
     RunsConfig,
+    ServeConfig,
     TranscribeConfig,
+    TuneLmConfig,
 )
 from deepspeech_app.config.fields import Section
 from deepspeech_app.config.model import MODELS
@@ -65,6 +69,30 @@ _ALL = [
         "Turn recordings into text.",
         "model.model_path=runs/an4 audio_path=clip.wav",
         TranscribeConfig,
+    ),
+    Command(
+        "build-lm",
+        "Estimate an n-gram language model.",
+        "manifest=train.jsonl output=lm.arpa",
+        BuildLmConfig,
+    ),
+    Command(
+        "tune-lm",
+        "Find a language model's best weights.",
+        "model.model_path=runs/an4 val_manifest=val.jsonl lm.lm_path=lm.arpa",
+        TuneLmConfig,
+    ),
+    Command(
+        "serve",
+        "Transcribe over HTTP, with a page to try it on.",
+        "model.model_path=runs/an4",
+        ServeConfig,
+    ),
+    Command(
+        "export",
+        "Write a model as one ONNX file.",
+        "model.model_path=runs/an4 output=an4.onnx",
+        ExportConfig,
     ),
     Command("runs", "Compare runs in a table.", "folder=runs format=csv", RunsConfig),
 ]

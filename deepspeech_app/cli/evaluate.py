@@ -2,60 +2,70 @@
 
 import json
 import logging
+from collections.abc import Iterator
 from pathlib import Path
-
-import numpy as np
-import torch
+from typing import Any
 
 from deepspeech_app.cli.hydra_app import Job
 from deepspeech_app.cli.loading import open_recogniser
 from deepspeech_app.config.commands import EvaluateConfig, ReportFormat
-from deepspeech_app.ctc.scoring import Errors, count_errors
-from deepspeech_app.data.probe import Depth, probe_manifests
-from deepspeech_app.data.screening import abridged, describe_problems, note_unknown_labels
-from deepspeech_app.errors import UserError
-from deepspeech_app.files import replacing
-from deepspeech_app.inference.evaluation import recognise_all
+from deepspeech_app.ctc.accuracy import score_calls
+from deepspeech_app.errors import SettingError
+from deepspeech_app.files import write_text
+from deepspeech_app.inference.analysis import Analysis
+from deepspeech_app.inference.batching import recognise_all
+from deepspeech_app.inference.recogniser import Recogniser
+from deepspeech_app.inference.report import render_report
+from deepspeech_app.inference.saved_output import saving_output
+from deepspeech_app.inference.sources import labelled_recordings
 
 log = logging.getLogger(__name__)
 
+_SPEECH = (
+    "WER {wer:.2f}% (95% interval {wer_interval[0]:.2f} to {wer_interval[1]:.2f}), CER {cer:.2f}%\n"
+    "{substitutions} substitutions, {deletions} deletions and {insertions} insertions "
+    "in {words} words of {utterances} utterances"
+)
+_BASECALLS = "Accuracy: median {accuracy:.2f}%, mean {mean_accuracy:.2f}%, of {utterances} chunks"
+
 
 def run(config: EvaluateConfig, job: Job) -> float:
-    utterances = probe_manifests([config.test_manifest], Depth.HEADERS)
-    if utterances.problems:
-        problems = abridged(describe_problems(utterances))
-        raise UserError(
-            f"{problems}\nA score without these rows would mislead: mend or remove them."
-        )
-    recogniser = open_recogniser(config.model)
-    note_unknown_labels(utterances, np.arange(len(utterances)), recogniser.alphabet)
-    if utterances.notes:
-        log.warning("%s", abridged(utterances.notes))
+    with open_recogniser(config.model, config.lm) as recogniser:
+        if recogniser.is_basecaller:
+            scores, summary = _score_basecalls(recogniser, config), _BASECALLS
+        else:
+            scores, summary = _score_speech(recogniser, config), _SPEECH
+    print(json.dumps(scores) if config.format is ReportFormat.json else summary.format(**scores))
+    return float(scores["accuracy" if recogniser.is_basecaller else "wer"])
 
-    errors, outputs = Errors(), []
-    for batch in recognise_all(recogniser, utterances, config.batch_size, config.num_workers):
-        transcripts = recogniser.decode(batch.log_probs, batch.lengths)
-        for row, reference, transcript in zip(
-            batch.rows, batch.references, transcripts, strict=True
-        ):
-            errors += count_errors(reference, transcript.text)
+
+def _score_speech(recogniser: Recogniser, config: EvaluateConfig) -> dict[str, Any]:
+    analysis = Analysis()
+    for result in _results(recogniser, config):
+        analysis.add(*result)
+    if config.report:
+        page = render_report(analysis, config.model.model_path, config.test_manifest)
+        write_text(Path(config.report), page)
+    return analysis.scores()
+
+
+def _score_basecalls(recogniser: Recogniser, config: EvaluateConfig) -> dict[str, Any]:
+    if config.report:
+        raise SettingError("report aligns words, so it is for speech models only.")
+    pairs = [(reference, call) for _, reference, call in _results(recogniser, config)]
+    return score_calls(pairs) | {"utterances": len(pairs)}
+
+
+def _results(recogniser: Recogniser, config: EvaluateConfig) -> Iterator[tuple[str, str, str]]:
+    """The name, the reference and the hypothesis of each row."""
+    recordings = labelled_recordings(config.test_manifest, recogniser)
+    options = config.batch_size, config.num_workers, bool(config.save_output)
+    with saving_output(config.save_output) as save:
+        for outcome in recognise_all(recogniser, recordings, *options):
+            assert not isinstance(outcome.transcript, Exception)
+            result = outcome.recording.name, outcome.recording.reference, outcome.transcript.text
             if config.verbose:
-                log.info(
-                    "%s\n  Ref: %s\n  Hyp: %s", utterances.paths[row], reference, transcript.text
-                )
-        if config.save_output:
-            outputs.append((batch.log_probs.exp(), batch.lengths, batch.references))
-    if config.save_output:
-        with replacing(Path(config.save_output)) as file:
-            torch.save(outputs, file)
-
-    rates = errors.rates()
-    if config.format is ReportFormat.json:
-        counts = {"utterances": errors.utterances, "words": errors.words}
-        print(json.dumps({"wer": rates["wer"], "cer": rates["cer"], **counts}))
-    else:
-        print(
-            f"WER {rates['wer']:.2f}% ({errors.word_errors} errors in {errors.words} words), "
-            f"CER {rates['cer']:.2f}%, {errors.utterances} utterances"
-        )
-    return rates["wer"]
+                log.info("%s\n  Ref: %s\n  Hyp: %s", *result)
+            if outcome.log_probs is not None:
+                save(outcome.log_probs, outcome.recording.reference)
+            yield result

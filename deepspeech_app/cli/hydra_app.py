@@ -41,7 +41,9 @@ class Job:
 def register(command: Command) -> None:
     store = ConfigStore.instance()
     open_groups: dict[str, Any] = dict.fromkeys(command.groups, MISSING)
-    store.store(f"{command.name}_schema", command.schema(**open_groups))
+    store.store(
+        f"{command.name}_schema", command.schema(**open_groups) if open_groups else command.schema
+    )
     if not (CONF / f"{command.name}.yaml").exists():
         store.store(command.name, {"defaults": [f"{command.name}_schema", "quiet", "_self_"]})
     for group, options in command.groups.items():

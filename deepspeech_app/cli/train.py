@@ -14,7 +14,7 @@ from hydra.utils import instantiate
 from deepspeech_app.callback import Callback
 from deepspeech_app.cli.hydra_app import Job
 from deepspeech_app.config.resolve import chosen_keys, resolve
-from deepspeech_app.config.train import TrainConfig
+from deepspeech_app.config.train import Monitor, TrainConfig
 from deepspeech_app.errors import DivergedError, SettingError
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,8 @@ def run(config: TrainConfig, job: Job) -> float:
         if not job.in_sweep:
             raise DivergedError(result["reason"])
         log.warning("%s", result["reason"])
-    return FAILED_SCORE if result["status"] == "diverged" or score is None else float(score)
+    has_failed = result["status"] == "diverged" or score is None
+    return Monitor(result["monitor"]).sign * FAILED_SCORE if has_failed else float(score)
 
 
 def _instantiate_callbacks(entries: dict[str, Any]) -> dict[str, Callback]:

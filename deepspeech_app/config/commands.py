@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Any, ClassVar
 
+from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.config.fields import REQUIRED, Section, setting
 from deepspeech_app.config.model import SpectConfig
-from deepspeech_app.config.text import TextConfig
+from deepspeech_app.config.text import Case, Punctuation, TextConfig, UnicodeForm
+from deepspeech_app.errors import SettingError
 
 
 class Corpus(StrEnum):
@@ -30,6 +32,9 @@ class TranscriptFormat(StrEnum):
     text = auto()
     json = auto()
     jsonl = auto()
+    srt = auto()
+    vtt = auto()
+    fasta = auto()
 
 
 class TableFormat(StrEnum):
@@ -88,10 +93,14 @@ class CheckConfig(Section):
 
 
 @dataclass
-class LoadConfig(Section):
+class ModelPathConfig(Section):
     prefix: ClassVar[str] = "model"
 
     model_path: str = setting(REQUIRED, "A checkpoint, a run folder or a gs:// address.")
+
+
+@dataclass
+class LoadConfig(ModelPathConfig):
     cuda: bool | None = setting(None, "Use an accelerator. Default: if there is one.")
     use_half: bool = setting(False, "Run the network in 16-bit floats.")
 
@@ -99,18 +108,88 @@ class LoadConfig(Section):
 @dataclass
 class EvaluateConfig(Section):
     model: LoadConfig = field(default_factory=LoadConfig)
-    test_manifest: str = setting(REQUIRED, "The utterances to score.")
+    test_manifest: str = setting(REQUIRED, "The utterances to score, or a folder of chunks.")
     batch_size: int = setting(20, "Most utterances in a batch.", at_least=1)
     num_workers: int = setting(1, "Threads that load audio; 0 loads in line.", at_least=0)
     verbose: bool = setting(False, "Show each reference and hypothesis, on stderr.")
     save_output: str | None = setting(
-        None, "Save (probabilities, lengths, references) of each batch to this file."
+        None, "Save a list of (probabilities, lengths, references) to this file."
     )
+    report: str | None = setting(None, "Write an HTML page of the worst utterances to this file.")
     format: ReportFormat = setting(ReportFormat.text, "How to print the scores.")
+    lm: LmConfig = field(default_factory=LmConfig)
 
 
 @dataclass
 class TranscribeConfig(Section):
     model: LoadConfig = field(default_factory=LoadConfig)
-    audio_path: str = setting(REQUIRED, "A recording, a folder of them, or a glob.")
-    format: TranscriptFormat = setting(TranscriptFormat.text, "How to print the transcripts.")
+    audio_path: str = setting(REQUIRED, "A file, folder or glob; - streams 16-bit PCM from stdin.")
+    sample_rate: int | None = setting(
+        None,
+        "The rate of the audio on stdin. Default: the model's.",
+        at_least=1000,
+        at_most=768_000,
+    )
+    offsets: bool = setting(False, "Add times in seconds, and confidences.")
+    format: TranscriptFormat | None = setting(None, "Default: text, or fasta for a basecaller.")
+    output_dir: str | None = setting(None, "Write each recording's srt or vtt file here.")
+    batch_size: int = setting(20, "Most recordings in a batch.", at_least=1)
+    num_workers: int = setting(1, "Threads that load audio; 0 loads in line.", at_least=0)
+    lm: LmConfig = field(default_factory=LmConfig)
+
+    def check(self) -> None:
+        if self.sample_rate and self.audio_path != "-":
+            self.refuse("sample_rate", "files give their own; it is for audio_path=-")
+        if self.output_dir and self.format not in (TranscriptFormat.srt, TranscriptFormat.vtt):
+            self.refuse("output_dir", "it needs format=srt or format=vtt")
+
+
+@dataclass
+class BuildLmConfig(Section):
+    manifest: str = setting(REQUIRED, "A manifest, or a .txt file with a sentence on each line.")
+    output: str = setting(REQUIRED, "The ARPA file to write.")
+    order: int = setting(3, "Words in the longest n-gram.", at_least=1, at_most=6)
+    case: Case = setting(Case.keep, "Letter case. Decoding ignores it; one case pools the counts.")
+    punctuation: Punctuation = setting(Punctuation.keep, "As the model's data.text.punctuation.")
+    unicode: UnicodeForm = setting(UnicodeForm.NFC, "As the model's data.text.unicode.")
+
+
+@dataclass
+class TuneLmConfig(Section):
+    model: LoadConfig = field(default_factory=LoadConfig)
+    val_manifest: str = setting(REQUIRED, "The utterances to tune on. Never the test set.")
+    alphas: list[float] = setting([0.2, 0.4, 0.7, 1.0, 1.4], "Values of lm.alpha.", at_least=0)
+    betas: list[float] = setting([0.0, 1.0, 2.0, 3.5, 5.0], "Values of lm.beta.")
+    batch_size: int = setting(20, "Most utterances in a batch.", at_least=1)
+    format: ReportFormat = setting(ReportFormat.text, "How to print the result.")
+    lm: LmConfig = field(default_factory=LmConfig)
+
+    def check(self) -> None:
+        if not self.lm.lm_path:
+            raise SettingError("lm.lm_path is required. build-lm makes one.")
+        for name in ("alpha", "beta"):
+            if getattr(self.lm, name) != getattr(LmConfig, name):
+                self.lm.refuse(name, f"it is searched for; give {name}s=[...] instead")
+            if not getattr(self, f"{name}s"):
+                self.refuse(f"{name}s", "it needs at least one value")
+
+
+@dataclass
+class ExportConfig(Section):
+    model: ModelPathConfig = field(default_factory=ModelPathConfig)
+    output: str = setting(REQUIRED, "The .onnx file to write.")
+
+    def check(self) -> None:
+        if self.output != REQUIRED and not self.output.endswith(".onnx"):
+            self.refuse("output", "its name must end in .onnx")
+
+
+@dataclass
+class ServeConfig(Section):
+    model: LoadConfig = field(default_factory=LoadConfig)
+    host: str = setting("127.0.0.1", "The address to listen on. There is no authentication.")
+    port: int = setting(8888, "The port; 0 takes a free one.", at_least=0, at_most=65_535)
+    max_upload_mb: float = setting(100.0, "Larger uploads get status 413.", above=0)
+    max_audio_seconds: float = setting(3600.0, "Longer audio gets status 413.", above=0)
+    max_queue: int = setting(64, "Clients at once; more get status 503.", at_least=1)
+    lm: LmConfig = field(default_factory=LmConfig)

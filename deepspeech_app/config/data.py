@@ -1,12 +1,18 @@
 """Settings of the training data and its augmentation."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 from pathlib import Path
 from typing import Any, ClassVar
 
 from deepspeech_app.config.fields import Role, Section, setting
 from deepspeech_app.config.model import SpectConfig
 from deepspeech_app.config.text import TextConfig
+
+
+class Task(StrEnum):
+    speech = auto()
+    basecall = auto()
 
 
 @dataclass
@@ -41,6 +47,7 @@ class AugmentationConfig(Section):
 class DataConfig(Section):
     prefix: ClassVar[str] = "data"
 
+    task: Task = setting(Task.speech, "What the data is. +experiment=basecall sets it.")
     # Any, since OmegaConf has no unions of containers; `check` does its work.
     train_manifest: Any = setting(
         None, "A manifest, or [several]. Without one, the bundled demo corpus.", Role.LOCATION

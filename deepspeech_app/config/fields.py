@@ -6,8 +6,8 @@ import math
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import Enum, auto
-from typing import Any, ClassVar, NoReturn
+from enum import Enum, EnumType, auto
+from typing import Any, ClassVar, NoReturn, get_args
 
 from deepspeech_app.errors import SettingError
 
@@ -111,11 +111,9 @@ def to_plain(section: Section) -> dict[str, Any]:
 
 def from_plain(cls: type[Section], values: dict[str, Any]) -> Any:
     """The inverse of `to_plain`, for a section with no sections inside."""
-    types: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(cls)}
-    arguments = {}
-    for name, value in values.items():
-        if name != "kind":
-            kind = types[name]
-            is_enum = isinstance(kind, type) and issubclass(kind, Enum)
-            arguments[name] = kind[value] if is_enum else value
+    arguments = {name: value for name, value in values.items() if name != "kind"}
+    for field in dataclasses.fields(cls):
+        for kind in get_args(field.type) or [field.type]:
+            if isinstance(kind, EnumType) and arguments.get(field.name) is not None:
+                arguments[field.name] = kind(arguments[field.name])
     return cls(**arguments)

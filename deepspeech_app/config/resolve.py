@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+from deepspeech_app.config.data import Task
 from deepspeech_app.config.fields import Section, walk
+from deepspeech_app.config.model import Features
 from deepspeech_app.config.optim import DEFAULT_ANNEAL, AnnealConfig
 from deepspeech_app.config.text import TextConfig, Tokens
-from deepspeech_app.config.train import OptLevel, Precision, TrainConfig
+from deepspeech_app.config.train import Monitor, OptLevel, Precision, TrainConfig
 from deepspeech_app.errors import SettingError
 
 # On the command line, the first key of a pair leaves the second without effect.
@@ -75,6 +77,7 @@ def _refuse_contradictions(config: TrainConfig) -> None:
         raise SettingError(
             f"training.monitor_set={training.monitor_set} is not in data.val_manifest ({known})."
         )
+    _refuse_what_the_task_lacks(config)
     text = config.data.text
     if not origin and text.lexicon_path and text.tokens is not Tokens.phoneme:
         raise SettingError("data.text.lexicon_path needs data.text.tokens=phoneme.")
@@ -82,6 +85,21 @@ def _refuse_contradictions(config: TrainConfig) -> None:
         raise SettingError("data.text.vocabulary_size needs data.text.tokens=bpe.")
     if training.min_delta and not training.patience and config.schedule.kind != "plateau":
         raise SettingError("training.min_delta needs training.patience or schedule=plateau.")
+
+
+def _refuse_what_the_task_lacks(config: TrainConfig) -> None:
+    data, monitor = config.data, config.training.monitor
+    is_basecall = data.task is Task.basecall
+    if monitor not in (None, Monitor.loss) and (monitor is Monitor.accuracy) != is_basecall:
+        raise SettingError(f"training.monitor={monitor} is not a score of data.task={data.task}.")
+    if not is_basecall:
+        return
+    if len(data.train_manifests) != 1:
+        raise SettingError("data.train_manifest must name one folder, with chunks.npy in it.")
+    if data.spect.features is not Features.raw:
+        raise SettingError("data.task=basecall needs data.spect.features=raw.")
+    if data.labels_path or data.text != TextConfig() or data.augmentation.noise_dir:
+        raise SettingError("data.labels_path, data.text and noise_dir are for speech only.")
 
 
 def _resolve_anneal(config: TrainConfig, typed: frozenset[str]) -> TrainConfig:

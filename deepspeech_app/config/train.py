@@ -30,6 +30,12 @@ class Monitor(StrEnum):
     wer = auto()
     cer = auto()
     loss = auto()
+    accuracy = auto()
+
+    @property
+    def sign(self) -> int:
+        """Times this, a lower score is always the better one."""
+        return -1 if self is Monitor.accuracy else 1
 
 
 class Init(StrEnum):

@@ -1,5 +1,6 @@
 """Word and character error rates over a set of utterances."""
 
+from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 
 from rapidfuzz.distance import Levenshtein
@@ -38,3 +39,8 @@ def count_errors(reference: str, hypothesis: str) -> Errors:
         characters=len(reference),
         empty_hypotheses=int(not hypothesis),
     )
+
+
+def score_text(pairs: Iterable[tuple[str, str]]) -> dict[str, float]:
+    """The rates over pairs of a reference and a hypothesis."""
+    return sum((count_errors(*pair) for pair in pairs), Errors()).rates()

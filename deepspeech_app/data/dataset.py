@@ -59,11 +59,13 @@ class Utterances:
 class SpeechDataset:
     """Chosen rows of a manifest, at one sample rate."""
 
-    def __init__(self, utterances: Utterances, rows: Indices, rate: int) -> None:
+    def __init__(
+        self, utterances: Utterances, rows: Indices, rate: int, may_keep: bool = True
+    ) -> None:
         self.utterances, self.rows, self.rate = utterances, rows, rate
         self.durations = utterances.durations[rows]
         self._decoded: dict[int, Samples] = {}
-        self._is_small = self.durations.sum() <= _KEEP_DECODED_SECONDS
+        self._is_small = may_keep and self.durations.sum() <= _KEEP_DECODED_SECONDS
 
     def signal(self, index: int) -> Samples:
         if index in self._decoded:

@@ -28,7 +28,8 @@ class Masks(NamedTuple):
 
 def feature_frames(spect: SpectConfig, samples: Count) -> Count:
     """Frames in a clip. They are centred on the hops, so even an empty clip has one."""
-    return (samples - (samples > 0) * (spect.window_samples % 2)) // spect.hop_samples + 1
+    frames: Count = (samples - (samples > 0) * (spect.window_samples % 2)) // spect.hop_samples + 1
+    return frames
 
 
 class Spectrogram(nn.Module):
@@ -66,7 +67,7 @@ class Spectrogram(nn.Module):
     def _log_spectra(self, waveforms: Tensor, lengths: Tensor) -> Tensor:
         size, hop = self.spect.window_samples, self.spect.hop_samples
         padded = _reflect(waveforms, lengths, size // 2)
-        if torch.jit.is_tracing():  # ONNX has no complex numbers, so the transform is a convolution
+        if torch.onnx.is_in_onnx_export():  # which has no complex numbers
             parts = functional.conv1d(padded[:, None], self._kernels(), stride=hop)
             real, imaginary = parts.transpose(1, 2).split(size // 2 + 1, dim=2)
         else:

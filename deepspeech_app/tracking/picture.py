@@ -10,7 +10,7 @@ from deepspeech_app.tracking.curves import Curve, curves
 
 _PANELS = {
     "Loss": ("train/loss", "validation/loss"),
-    "Validation (%)": ("validation/wer", "validation/cer"),
+    "Validation (%)": ("validation/wer", "validation/cer", "validation/accuracy"),
     "Learning rate": ("train/lr",),
 }
 _COLOURS = ("#2a6fb0", "#d9711a", "#3d8f4f", "#8a4fb0")

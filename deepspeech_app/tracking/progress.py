@@ -18,6 +18,8 @@ _LABELS = {
     "loss": "val loss {:.2f}",
     "wer": "WER {:.2f}%",
     "cer": "CER {:.2f}%",
+    "accuracy": "median accuracy {:.2f}%",
+    "mean_accuracy": "mean {:.2f}%",
     "empty": "{:.0f}% empty",
 }
 
@@ -76,14 +78,14 @@ class ProgressDisplay(Tracker):
 
     def validation(self, report: ValidationReport) -> None:
         self._last_line = time.monotonic()
-        scores = _scores(report.metrics) + " (best)" * report.is_best
+        scores = describe_scores(report.metrics) + " (best)" * report.is_best
         if report.event == "average":
             log.info("Average of the best models: %s", scores)
             return
         heading = f"Epoch {report.epoch}/{self._epochs}, step {report.step}"
         log.info("%s: %s", heading, " | ".join(filter(None, [scores, ", ".join(self._pace())])))
         for name, metrics in report.sets.items():
-            log.info("    %s: %s", name, _scores(metrics))
+            log.info("    %s: %s", name, describe_scores(metrics))
         for sample in report.samples:
             log.info('    "%s" -> "%s"', *map(_shortened, (sample.reference, sample.hypothesis)))
 
@@ -96,5 +98,5 @@ def _shortened(text: str, limit: int = 60) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
-def _scores(metrics: dict[str, float]) -> str:
+def describe_scores(metrics: dict[str, float]) -> str:
     return ", ".join(_LABELS[name].format(value) for name, value in metrics.items())

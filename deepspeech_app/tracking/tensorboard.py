@@ -43,7 +43,8 @@ class TensorBoard(Tracker):
         self._file = (folder / f"events.out.tfevents.{time.time_ns()}.{suffix}").open("wb")
         self._writer = RecordWriter(self._file)
         self._write(Event(wall_time=time.time(), file_version="brain.Event:2"))
-        for part in summary.hparams(_hyperparameters(settings), _HEADLINES)[:2]:
+        headlines = {f"validation/{name}": 0.0 for name in (settings["training.monitor"], "loss")}
+        for part in summary.hparams(_hyperparameters(settings), headlines)[:2]:
             self._add(part, 0)
         self._replay(earlier)
         for path in earlier:
@@ -115,9 +116,6 @@ class TensorBoard(Tracker):
 
     def close(self) -> None:
         self._file.close()
-
-
-_HEADLINES = {"validation/wer": 0.0, "validation/cer": 0.0, "validation/loss": 0.0}
 
 
 def _hyperparameters(settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,17 +1,16 @@
 """Live plots on a Visdom server. They are redrawn whole, so no resume or restart can break them."""
 
-import importlib.util
 import logging
 import threading
 from typing import Any
 
-from deepspeech_app.errors import SettingError
+from deepspeech_app.extras import require
 from deepspeech_app.tracking.curves import curves
 from deepspeech_app.tracking.events import Tracker
 
 log = logging.getLogger(__name__)
 
-_WINDOWS = {"loss": "Loss", "wer": "WER (%)", "cer": "CER (%)"}
+_WINDOWS = {"loss": "Loss", "wer": "WER (%)", "cer": "CER (%)", "accuracy": "Accuracy (%)"}
 _REDRAW_SECONDS = 2.0
 _TIMEOUT_SECONDS = 5.0
 _LAST_DRAW_SECONDS = 2.0
@@ -21,8 +20,6 @@ class VisdomPlots(Tracker):
     """All talk with the server is in a thread that nothing waits long for."""
 
     def __init__(self, server: str, name: str, history: list[str]) -> None:
-        if importlib.util.find_spec("visdom") is None:
-            raise SettingError("visualization.visdom=true needs the visdom extra to be installed.")
         self._client_class = _client_class()
         self._server, self._name, self._history = server.rstrip("/"), name, history
         self._closing, self._has_warned = threading.Event(), False
@@ -74,10 +71,10 @@ class VisdomPlots(Tracker):
 
 
 def _client_class() -> Any:
-    visdom: Any = importlib.import_module("visdom")
+    visdom = require("visdom", "visdom", "visualization.visdom=true")
     logging.getLogger("visdom").setLevel(logging.CRITICAL)
 
-    class Client(visdom.Visdom):  # type: ignore[misc]
+    class Client(visdom.Visdom):  # type: ignore[misc, name-defined]
         def _handle_post(self, url: str, data: Any = None) -> Any:
             """The library's own has no timeout."""
             reply = self.session.post(url, data=data or {}, timeout=_TIMEOUT_SECONDS)

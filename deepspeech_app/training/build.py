@@ -11,10 +11,13 @@ import torch
 from deepspeech_app.callback import Callback
 from deepspeech_app.checkpoint.locate import read_address
 from deepspeech_app.checkpoint.model import Contents, stored_alphabet
+from deepspeech_app.config.data import Task
 from deepspeech_app.config.train import PartConfig, Precision, TrainConfig
+from deepspeech_app.data.basecall import load_chunks
 from deepspeech_app.data.keys import Stream, torch_seed
 from deepspeech_app.data.loader import Loader
-from deepspeech_app.data.training_data import TrainingData, load_training_data
+from deepspeech_app.data.speech import load_speech
+from deepspeech_app.data.training_data import TrainingData
 from deepspeech_app.errors import UserError
 from deepspeech_app.model.device import choose_precision, set_deterministic
 from deepspeech_app.model.network import DeepSpeech
@@ -26,6 +29,8 @@ from deepspeech_app.training.state import TrainingState
 from deepspeech_app.training.weights import freeze, initialise, load_part
 
 log = logging.getLogger(__name__)
+
+_TASKS = {Task.speech: load_speech, Task.basecall: load_chunks}
 
 
 def build_run(
@@ -75,7 +80,7 @@ def _load_data(config: TrainConfig, origin: Origin | None, ranks: Ranks) -> Trai
     alphabet = stored_alphabet(origin.contents) if origin else None
     stored = origin.contents["data"] if origin and origin.is_own else None
     try:
-        data = load_training_data(config, alphabet, stored)
+        data = _TASKS[config.data.task](config, alphabet, stored)
     except UserError as error:
         ranks.gather(error)
         raise

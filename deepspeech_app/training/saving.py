@@ -5,6 +5,8 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from deepspeech_app.checkpoint import names
 from deepspeech_app.checkpoint.model import Contents, describe_model
 from deepspeech_app.checkpoint.run_folder import RunFolder
@@ -38,7 +40,8 @@ class Checkpoints:
         self._saved_step, self._saved_at = run.state.position.step, time.monotonic()
         self._published: dict[str, Any] = {}  # which model each file is known to hold
         self._drawn_at = -math.inf
-        self._model = describe_model(run.state.model, run.data.alphabet)
+        clip_seconds = float(np.percentile(run.data.train.durations, 99))
+        self._model = describe_model(run.state.model, run.data.alphabet, clip_seconds)
         self._run_facts = {"settings": flatten(run.config), "data": run.data.fingerprints}
 
     def save_if_due(self) -> None:

@@ -10,6 +10,7 @@ from deepspeech_app.checkpoint.names import SKIPPED
 from deepspeech_app.checkpoint.run_folder import RunFolder
 from deepspeech_app.data.dataset import Dataset
 from deepspeech_app.data.screening import abridged
+from deepspeech_app.tracking.progress import describe_scores
 from deepspeech_app.training.origin import Origin
 from deepspeech_app.training.run import Run
 
@@ -43,10 +44,8 @@ def introduce(run: Run, folder: RunFolder, origin: Origin | None) -> None:
         )
     for label, text in lines.items():
         log.info("%-9s %s", label, text)
-    if config.data.train_manifest is None:
-        log.info("No data.train_manifest was given: this is the bundled, synthetic demo corpus.")
-    elif config.data.val_manifest is None and not config.data.validate_on_train:
-        log.info("No data.val_manifest was given: part of the training set is held out.")
+    for remark in data.remarks:
+        log.info("%s", remark)
     if data.notes:
         log.warning("%s", abridged(data.notes))
     if data.skipped:
@@ -76,7 +75,8 @@ def result_of(run: Run, status: str) -> dict[str, Any]:
         "monitor": str(run.config.training.monitor),
         "skipped_steps": state.results.skipped_steps,
         "best_step": best.position["step"] if best else None,
-        **{f"best_{name}": best.metrics[name] if best else None for name in ("wer", "cer", "loss")},
+        **dict.fromkeys(f"best_{name}" for name in (run.data.monitor, run.config.training.monitor)),
+        **{f"best_{name}": value for name, value in (best.metrics if best else {}).items()},
     }
 
 
@@ -89,7 +89,8 @@ def conclude(run: Run, folder: RunFolder, program: str) -> None:
     if run.is_out_of_patience:
         log.info("Stopping early: no gain in %d validations.", run.config.training.patience)
     source = "an average" if best is run.state.results.average else f"step {best.position['step']}"
-    log.info("Finished. The best model (%s, WER %.2f%%) is %s", source, best.metrics["wer"], model)
+    score = describe_scores({run.data.monitor: best.metrics[run.data.monitor]})
+    log.info("Finished. The best model (%s, %s) is %s", source, score, model)
     arguments = [f"model.model_path={folder.store.address}", f"audio_path={run.data.sample_path}"]
     log.info("Try it:\n  %s transcribe %s", program, shlex.join(arguments))
 

@@ -10,7 +10,6 @@ import torch
 
 from deepspeech_app.checkpoint.snapshot import snapshot
 from deepspeech_app.ctc.decode import greedy_decode
-from deepspeech_app.ctc.scoring import Errors, count_errors
 from deepspeech_app.data.batch import Batch
 from deepspeech_app.errors import UserError
 from deepspeech_app.model.network import DeepSpeech
@@ -71,18 +70,19 @@ def _measure(run: Run, model: DeepSpeech) -> tuple[ValidationReport, float]:
     finally:
         model.train()
     counted = [sets[config.monitor_set]] if config.monitor_set else list(sets.values())
-    metrics = _metrics(counted)
-    each = {name: _metrics([scored]) for name, scored in sets.items() if len(sets) > 1}
+    metrics = _metrics(run, counted)
+    each = {name: _metrics(run, [scored]) for name, scored in sets.items() if len(sets) > 1}
     samples = [sample for scored in counted for sample in scored.samples]
     shown = samples[:: max(1, len(samples) // _SAMPLES)][:_SAMPLES]
-    score = metrics[str(config.monitor)] if math.isfinite(metrics["loss"]) else math.inf
+    monitor = config.monitor or run.data.monitor
+    score = monitor.sign * metrics[monitor] if math.isfinite(metrics["loss"]) else math.inf
     return ValidationReport(position.step, position.epochs_begun, metrics, each, shown), score
 
 
-def _metrics(sets: list[_Scored]) -> dict[str, float]:
+def _metrics(run: Run, sets: list[_Scored]) -> dict[str, float]:
     samples = [sample for scored in sets for sample in scored.samples]
-    errors = sum((count_errors(each.reference, each.hypothesis) for each in samples), Errors())
-    return {"loss": sum(scored.loss for scored in sets) / len(samples), **errors.rates()}
+    scores = run.data.score((sample.reference, sample.hypothesis) for sample in samples)
+    return {"loss": sum(scored.loss for scored in sets) / len(samples), **scores}
 
 
 def _score_set(run: Run, model: DeepSpeech, name: str) -> _Scored:

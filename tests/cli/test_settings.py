@@ -41,6 +41,11 @@ from tests.support.processes import ROOT, run
         ("+callbacks.a.size=1", "callbacks.a needs a _target_"),
         ("+callbacks.a._target_=nowhere.Thing", "callbacks.a: "),
         ("+callbacks.a._target_=builtins.dict", "must be a subclass of deepspeech_app.Callback"),
+        ("data.train_path=a.json", "Here, use data.train_manifest"),
+        ("trainer.max_epochs=3", "Here, use training.epochs"),
+        ("+trainer.gpus=2", "torchrun"),
+        ("+experiment=basecall", "data.train_manifest must name one folder"),
+        ("training.monitor=accuracy", "is not a score of data.task=speech"),
         ("epochs", "key=value"),
     ],
 )

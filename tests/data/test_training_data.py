@@ -9,14 +9,14 @@ from deepspeech_app.config.data import AugmentationConfig, DataConfig
 from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.data.loader import Loader
 from deepspeech_app.data.plan import Position
-from deepspeech_app.data.training_data import DEMO, load_training_data
+from deepspeech_app.data.speech import DEMO, load_speech
 from deepspeech_app.errors import UserError
 from tests.support.runs import assert_identical, read_lines, write_lines
 
 
 def load(folder, **options):
     paths = {f"{split}_manifest": f"{folder}/{split}.jsonl" for split in ("train", "val")}
-    return load_training_data(TrainConfig(data=DataConfig(**paths | options)), None, None)
+    return load_speech(TrainConfig(data=DataConfig(**paths | options)), None, None)
 
 
 def add_row(folder, text, seconds=1.0, split="train", **more):

@@ -92,3 +92,46 @@ def test_the_wheel_trains_outside_the_checkout_with_its_recipes():
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "site/deepspeech_app/data/demo" in done.stderr
+
+
+def test_a_language_model_is_built_tuned_and_used_by_every_command(model, corpus):
+    run("build-lm", f"manifest={corpus}/train.jsonl", "output=lm.arpa", "case=uppercase")
+    common = [f"model.model_path={model}", "lm.lm_path=lm.arpa", "lm.beam_width=8", "format=json"]
+    grid = ["alphas=[0.5,2]", "betas=[0,3]", "lm.lm_workers=1"]
+    tuned = json.loads(run("tune-lm", *common, f"val_manifest={corpus}/val.jsonl", *grid).out)
+    assert tuned["wer"] == min(trial["wer"] for trial in tuned["trials"])
+    common += [f"lm.alpha={tuned['alpha']}", f"lm.beta={tuned['beta']}"]
+    done = run("evaluate", *common, f"test_manifest={corpus}/val.jsonl", "report=report.html")
+    assert json.loads(done.out)["cer"] == tuned["cer"]
+    assert "Worst utterances" in Path("report.html").read_text()
+    done = run(
+        "transcribe", *common, f"audio_path={corpus}/val0.wav", "lm.top_paths=3", "offsets=true"
+    )
+    output = json.loads(done.out)["output"]
+    assert len({entry["transcription"] for entry in output}) == 3
+    assert all(len(entry["offsets"]) == len(entry["transcription"]) for entry in output)
+    weights = {name: tuned[name] for name in ("alpha", "beta")}
+    recogniser = deepspeech_app.load(model, lm_path="lm.arpa", beam_width=8, **weights)
+    assert recogniser.transcribe(corpus / "val0.wav").text == output[0]["transcription"]
+
+
+def test_subtitles_are_written_for_each_recording(model, corpus):
+    command = ["transcribe", f"model.model_path={model}", f"audio_path={corpus}/val[01].wav"]
+    assert "needs output_dir" in run(*command, "format=srt", code=2).err
+    run(*command, "format=vtt", "output_dir=cues")
+    assert sorted(os.listdir("cues")) == ["val0.wav.vtt", "val1.wav.vtt"]
+    assert " --> " in Path("cues/val0.wav.vtt").read_text()
+
+
+def test_raw_audio_streams_from_stdin(uninterrupted, corpus):
+    model = uninterrupted(
+        "training.max_steps=1", "optim.learning_rate=1e-6", "model=unidirectional"
+    )
+    command = [sys.executable, "-m", "deepspeech_app", "transcribe", f"model.model_path={model}"]
+    samples = np.tile(soundfile.read(corpus / "val0.wav", dtype="int16")[0], 3)
+    printed = subprocess.check_output(
+        [*command, "audio_path=-", "format=jsonl"], input=samples.tobytes()
+    )
+    first, *_, last = map(json.loads, printed.splitlines())
+    assert last["text"] == deepspeech_app.load(model).transcribe(samples).text
+    assert last["text"].startswith(first["partial"])

@@ -18,7 +18,7 @@ def network(width=8):
 
 
 def load(ours, theirs, **part):
-    contents = describe_model(theirs, OLD) | {"state_dict": theirs.state_dict()}
+    contents = describe_model(theirs, OLD, 1.0) | {"state_dict": theirs.state_dict()}
     load_part(ours, NEW, PartConfig("old.pth", **part), contents)
 
 

@@ -17,7 +17,7 @@ from deepspeech_app.text.encoding import open_text
 MOST_DOCUMENT_CHARACTERS = 1 << 30
 
 _OPENS_DOCUMENT = re.compile(r'\s*(\[\s*[\[{\]]|\{\s*"(root_path|samples)"|\{[ \t]*\n)')
-_OPENS_ROW = re.compile(r'^\s*\{\s*"', re.MULTILINE)
+_OPENS_ROW = re.compile(r'^[ \t]*\{\s*"\w+"\s*:', re.MULTILINE)
 
 
 def read_manifest(path: str) -> Iterator[Row]:

@@ -1,0 +1,42 @@
+"""`serve`."""
+
+import logging
+import socket
+
+from deepspeech_app.cli.hydra_app import Job
+from deepspeech_app.cli.loading import open_recogniser
+from deepspeech_app.config.commands import ServeConfig
+from deepspeech_app.errors import SettingError
+from deepspeech_app.extras import require
+from deepspeech_app.training import preemption
+
+log = logging.getLogger(__name__)
+
+
+def run(config: ServeConfig, job: Job) -> None:
+    uvicorn, *_ = (require(name, "serve", "serve") for name in ("uvicorn", "fastapi", "websockets"))
+    from deepspeech_app.inference.server import MESSAGE_BYTES, make_app
+
+    with open_recogniser(config.model, config.lm) as recogniser, _bind(config) as listener:
+        if recogniser.is_basecaller:
+            raise SettingError("serve takes audio, and this model is a basecaller.")
+        options = {
+            "log_level": "warning",
+            "ws_max_size": MESSAGE_BYTES,
+            "timeout_graceful_shutdown": 10,
+        }
+        server = uvicorn.Server(uvicorn.Config(make_app(recogniser, config), **options))
+        host = f"[{config.host}]" if ":" in config.host else config.host
+        log.info("Listening on http://%s:%d", host, listener.getsockname()[1])
+        with preemption.deferred():  # uvicorn ends the requests under way, then repeats the signal
+            server.run([listener])
+    if preemption.received():
+        raise preemption.Preempted(preemption.received())
+
+
+def _bind(config: ServeConfig) -> socket.socket:
+    family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
+    try:
+        return socket.create_server((config.host, config.port), family=family, backlog=512)
+    except OSError as error:
+        raise SettingError(f"host={config.host} port={config.port}: {error.strerror}.") from error

@@ -1,0 +1,52 @@
+"""Where in time each label of a transcript falls."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+LogProbs = NDArray[np.float32]  # [frames, labels]
+
+
+class Token(NamedTuple):
+    label: int
+    start: int  # frames
+    end: int
+    confidence: float  # its highest probability in those frames
+
+
+def best_path(log_probs: LogProbs, blank: int) -> list[Token]:
+    """Greedy decoding."""
+    return _tokens(log_probs, log_probs.argmax(axis=1), blank)
+
+
+def align(log_probs: LogProbs, labels: Sequence[int], blank: int) -> list[Token]:
+    """The likeliest path that spells `labels`, by Viterbi's algorithm."""
+    states = np.full(2 * len(labels) + 1, blank)
+    states[1::2] = labels
+    no_skip = np.where(states[2:] != states[:-2], 0, -np.inf)  # over the blank between two labels
+    scores = np.full(len(states), -np.inf)
+    scores[0] = 0
+    options = np.full((3, len(states)), -np.inf)  # by how many states a frame moves on
+    moves = np.zeros((len(log_probs), len(states)), np.int8)
+    for frame, row in enumerate(log_probs):
+        options[0], options[1, 1:], options[2, 2:] = scores, scores[:-1], scores[:-2] + no_skip
+        moves[frame] = options.argmax(axis=0)
+        scores = options.max(axis=0) + row[states]
+    state = len(states) - 1 - int(scores[:-3:-1].argmax())
+    path = np.empty(len(log_probs), np.int64)
+    for frame in reversed(range(len(log_probs))):
+        path[frame] = states[state]
+        state -= int(moves[frame, state])
+    return _tokens(log_probs, path, blank)
+
+
+def _tokens(log_probs: LogProbs, path: NDArray[np.int64], blank: int) -> list[Token]:
+    if not len(path):
+        return []
+    starts = np.flatnonzero(np.diff(path, prepend=-1))
+    ends = [*starts[1:].tolist(), len(path)]
+    peaks = np.exp(np.maximum.reduceat(log_probs[np.arange(len(path)), path], starts))
+    runs = zip(path[starts].tolist(), starts.tolist(), ends, peaks.tolist(), strict=True)
+    return [Token(*run) for run in runs if run[0] != blank]

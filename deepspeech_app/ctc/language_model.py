@@ -1,0 +1,125 @@
+"""An n-gram model of words, read by the KenLM inside flashlight-text."""
+
+import bisect
+import gzip
+import importlib
+import math
+import mmap
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+from deepspeech_app.errors import UserError
+from deepspeech_app.extras import require
+
+_BINARY_MAGIC = b"mmap lm "
+_LEAST_LOG10 = -20.0  # KenLM gives -100 to unknown words, where the file has no <unk>
+_NATS = math.log(10)
+_SECTION = re.compile(rb"\\(\d+)-grams:")
+
+
+class LanguageModel:
+    """Words are matched whatever their letter case. Scores are natural logarithms."""
+
+    def __init__(self, path: str) -> None:
+        kenlm = require("flashlight.lib.text.decoder.kenlm", "lm", "lm.lm_path")
+        dictionary = importlib.import_module("flashlight.lib.text.dictionary").Dictionary()
+        try:
+            with _loadable(path) as (usable, words), _without_stderr():
+                for word in (words := list(dict.fromkeys(["<unk>", *words]))):
+                    dictionary.add_entry(word)
+                self._model = kenlm.KenLM(usable, dictionary)
+        except (OSError, EOFError) as error:
+            raise UserError(f"lm.lm_path: cannot read {path}: {error}.") from error
+        except (RuntimeError, ValueError) as error:
+            reason = str(error).strip().splitlines()[-1][:200]
+            raise UserError(
+                f"lm.lm_path: {path} is not an ARPA or KenLM model: {reason}"
+            ) from error
+        self._exact = {word: number for number, word in enumerate(words)}
+        self._folded = {word.casefold(): number for word, number in self._exact.items()}
+        self._sorted = sorted(self._folded)
+
+    def start(self) -> Any:
+        return self._model.start(False)
+
+    def score(self, context: Any, word: str) -> tuple[Any, float]:
+        number = self._exact.get(word) or self._folded.get(word.casefold(), 0)
+        context, score = self._model.score(context, number)
+        return context, max(score, _LEAST_LOG10) * _NATS
+
+    def finish(self, context: Any) -> float:
+        return float(max(self._model.finish(context)[1], _LEAST_LOG10) * _NATS)
+
+    def knows(self, word: str) -> bool:
+        return word.casefold() in self._folded
+
+    def can_begin(self, letters: str) -> bool:
+        letters = letters.casefold()
+        place = bisect.bisect_left(self._sorted, letters)
+        return place < len(self._sorted) and self._sorted[place].startswith(letters)
+
+
+@contextmanager
+def _loadable(path: str) -> Iterator[tuple[str, list[str]]]:
+    """A file that KenLM accepts, and its words, which KenLM does not tell."""
+    with open(path, "rb") as file:
+        head = file.read(len(_BINARY_MAGIC))
+        if head == _BINARY_MAGIC:
+            yield path, _binary_words(file)
+            return
+    opener = gzip.open if head.startswith(b"\x1f\x8b") else open
+    with opener(path, "rb") as source, tempfile.NamedTemporaryFile(suffix=".arpa") as copy:
+        words = _copy_strictly(source, copy)
+        copy.flush()
+        yield copy.name, words
+
+
+def _binary_words(file: IO[bytes]) -> list[str]:
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        start = data.rfind(b"<unk>\0")
+        if start < 0:
+            raise ValueError("it was built without its vocabulary")
+        return data[start:].decode(errors="replace").split("\0")[:-1]
+
+
+def _copy_strictly(source: Any, copy: IO[bytes]) -> list[str]:
+    """KenLM refuses a preamble, spaces in place of tabs, and a model of single words."""
+    lines = (line.strip() for line in source)
+    if not any(line.endswith(b"\\data\\") and len(line) < 10 for line in lines):
+        raise ValueError("it has no \\data\\ line")
+    copy.write(b"\\data\\\n")
+    words, order, orders = [], 0, 0
+    for line in filter(None, lines):
+        if section := line.startswith(b"\\") and _SECTION.fullmatch(line):
+            order = int(section[1])
+            copy.write(b"ngram 2=1\n" * (orders == 1) + b"\n" + line + b"\n")
+        elif line == b"\\end\\":
+            copy.write(b"\n\\2-grams:\n-99\t<s> <s>\n" * (orders == 1) + b"\n\\end\\\n")
+            break
+        elif order:
+            score, *rest = line.split()
+            copy.write(b"\t".join([score, b" ".join(rest[:order]), *rest[order:]]) + b"\n")
+            words += [word.decode(errors="replace") for word in rest[:1] if order == 1]
+        else:
+            orders += 1
+            copy.write(line + b"\n")
+    return words
+
+
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    """KenLM draws its own progress bar there."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)

@@ -1,0 +1,113 @@
+"""Nanopore signal in Bonito's layout, as a dataset for the same loop."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from deepspeech_app.audio.decode import Samples
+from deepspeech_app.data.dataset import Indices, Seconds
+from deepspeech_app.errors import AudioError, UserError
+from deepspeech_app.text.alphabet import BLANK, Alphabet
+
+BASES = Alphabet((BLANK, "A", "C", "G", "T"))
+
+_BLOCK = 8192  # rows looked at together, so that memory stays small
+
+
+@dataclass(frozen=True)
+class Chunks:
+    folder: Path
+    signals: NDArray[Any]  # [chunks, samples], memory-mapped
+    references: NDArray[Any]  # [chunks, bases]: 1 to 4, then zeros
+    lengths: Indices
+    rows: Indices  # those in use
+    rate: int
+
+    @property
+    def durations(self) -> Seconds:
+        return np.full(len(self.rows), self.signals.shape[1] / self.rate)
+
+    def signal(self, index: int) -> Samples:
+        signal = np.array(self.signals[self.rows[index]], dtype=np.float32)
+        if not np.isfinite(signal).all():
+            raise AudioError("its signal holds values that are not finite numbers")
+        return signal
+
+    def text(self, index: int) -> str:
+        row = self.rows[index]
+        return BASES.decode(self.references[row, : self.lengths[row]].astype(int).tolist())
+
+    def where(self, index: int) -> str:
+        return f"{self.folder / 'chunks.npy'}[{self.rows[index]}]"
+
+    def frames_needed(self) -> Indices:
+        """For every chunk: a frame for each base, and a blank between two that are the same."""
+        needed = self.lengths.copy()
+        for rows, bases, is_real in _blocks(self.references, self.lengths):
+            needed[rows] += ((bases[:, 1:] == bases[:, :-1]) & is_real[:, 1:]).sum(axis=1)
+        return needed
+
+    def fingerprint(self) -> torch.Tensor:
+        """Every reference, and a hundred signals: reading them all could take minutes."""
+        mark = zlib.crc32(self.lengths.tobytes())
+        for _, bases, is_real in _blocks(self.references, self.lengths):
+            mark = zlib.crc32(bases[is_real].astype(np.uint8).tobytes(), mark)
+        some = self.signals[:: len(self.signals) // 100 + 1].astype(np.float32)
+        return torch.tensor([*self.signals.shape, mark, zlib.crc32(some.tobytes())])
+
+
+def _blocks(
+    references: NDArray[Any], lengths: Indices
+) -> Iterator[tuple[slice, NDArray[Any], NDArray[np.bool_]]]:
+    for start in range(0, len(references), _BLOCK):
+        rows = slice(start, start + _BLOCK)
+        yield rows, references[rows], np.arange(references.shape[1]) < lengths[rows, None]
+
+
+def load_array(path: Path, *dimensions: int) -> NDArray[Any]:
+    try:
+        array = np.load(path, mmap_mode="r", allow_pickle=False)
+    except FileNotFoundError:
+        raise UserError(f"{path} does not exist.") from None
+    except (OSError, ValueError, EOFError) as error:
+        raise UserError(f"{path} is cut short, or is not a .npy file of numbers.") from error
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in "iuf":
+        raise UserError(f"{path} must hold one array of integers or floats.")
+    if array.ndim == 3 and array.shape[1] == 1:  # with Bonito's channel axis
+        array = array[:, 0]
+    if array.ndim not in dimensions or not array.size:
+        wanted = " or ".join(map(str, dimensions))
+        raise UserError(f"{path} has the shape {list(array.shape)}; it needs {wanted} dimensions.")
+    return np.asarray(array)
+
+
+def open_chunks(folder: Path, rate: int) -> Chunks:
+    signals = load_array(folder / "chunks.npy", 2)
+    references = load_array(folder / "references.npy", 2)
+    lengths = load_array(folder / "reference_lengths.npy", 1)
+    if not len(signals) == len(references) == len(lengths):
+        raise UserError(
+            f"{folder}: chunks.npy has {len(signals)} rows, references.npy {len(references)} "
+            f"and reference_lengths.npy {len(lengths)}. They must agree."
+        )
+    is_possible = (lengths >= 0) & (lengths <= references.shape[1]) & (lengths == lengths.round())
+    for row in np.flatnonzero(~is_possible)[:1]:
+        raise UserError(
+            f"{folder / 'reference_lengths.npy'}[{row}] is {lengths[row]}, but a row of "
+            f"references.npy holds 0 to {references.shape[1]} bases."
+        )
+    lengths = np.array(lengths, dtype=np.int64)
+    for rows, bases, is_real in _blocks(references, lengths):
+        is_right = np.where(is_real, np.isin(bases, [1, 2, 3, 4]), bases == 0).all(axis=1)
+        for row in np.flatnonzero(~is_right)[:1] + rows.start:
+            raise UserError(
+                f"{folder / 'references.npy'}[{row}] must be {lengths[row]} numbers from 1 to 4, "
+                "as reference_lengths.npy says, and then zeros."
+            )
+    return Chunks(folder, signals, references, lengths, np.arange(len(signals)), rate)

@@ -1,0 +1,152 @@
+"""From log-probabilities to transcripts: greedy or by beam search, whole or as they arrive.
+
+Nothing here imports torch, so the worker processes start quickly.
+"""
+
+import heapq
+import multiprocessing
+import signal
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from deepspeech_app.config.decoding import LmConfig
+from deepspeech_app.ctc.alignment import LogProbs, Token, align, best_path
+from deepspeech_app.ctc.beam import BeamSearch
+from deepspeech_app.ctc.language_model import LanguageModel
+from deepspeech_app.inference.transcript import Transcript
+from deepspeech_app.text.alphabet import Alphabet
+
+SEGMENT_FRAMES = 2000  # searched at once: a minute or so, which bounds memory
+
+
+class _Path(NamedTuple):
+    score: float
+    tokens: list[Token]
+
+
+@dataclass(frozen=True)
+class Decoder:
+    alphabet: Alphabet
+    frame_seconds: float
+    config: LmConfig
+    lm: LanguageModel | None = None
+
+    def decode(self, log_probs: LogProbs) -> Transcript:
+        decoding = Decoding(self)
+        decoding.feed(log_probs)
+        return decoding.finish()
+
+    def decode_all(
+        self, batch: Sequence[LogProbs], config: LmConfig | None = None
+    ) -> list[Transcript]:
+        """`config` may give other weights for the same language model."""
+        config = config or self.config
+        if config.uses_beam and config.lm_workers > 1 and len(batch) > 1:
+            return list(self._pool.map(partial(_decode_in_worker, config), batch))
+        return list(map(replace(self, config=config).decode, batch))
+
+    @cached_property
+    def _pool(self) -> ProcessPoolExecutor:
+        """Processes, as the search is Python. Each loads the language model for itself."""
+        arguments = self.alphabet, self.frame_seconds, self.config
+        context = multiprocessing.get_context("spawn")
+        return ProcessPoolExecutor(self.config.lm_workers, context, _start_worker, arguments)
+
+    def close(self) -> None:
+        if pool := vars(self).pop("_pool", None):
+            pool.shutdown(cancel_futures=True)
+
+    def search(self, log_probs: LogProbs) -> list[_Path]:
+        blank = self.alphabet.blank
+        if not self.config.uses_beam:
+            return [_Path(float(log_probs.max(axis=1).sum()), best_path(log_probs, blank))]
+        found = BeamSearch(self.alphabet.pieces, blank, self.config, self.lm)(log_probs)
+        return [_Path(score, align(log_probs, labels, blank)) for labels, score in found]
+
+
+def make_decoder(alphabet: Alphabet, frame_seconds: float, config: LmConfig) -> Decoder:
+    lm = LanguageModel(config.lm_path) if config.lm_path else None
+    return Decoder(alphabet, frame_seconds, config, lm)
+
+
+_in_worker: list[Decoder] = []
+
+
+def _start_worker(alphabet: Alphabet, frame_seconds: float, config: LmConfig) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
+    _in_worker.append(make_decoder(alphabet, frame_seconds, config))
+
+
+def _decode_in_worker(config: LmConfig, log_probs: LogProbs) -> Transcript:
+    return replace(_in_worker[0], config=config).decode(log_probs)
+
+
+class Decoding:
+    """One recording's frames. How they are cut into pieces on the way in makes no difference."""
+
+    def __init__(self, decoder: Decoder) -> None:
+        self._decoder, self._alphabet = decoder, decoder.alphabet
+        self._pending: LogProbs = np.zeros((0, len(decoder.alphabet)), np.float32)
+        self._frames_done = 0
+        self._paths = [_Path(0.0, [])]
+        self._written = ""  # by the best path
+
+    def feed(self, log_probs: LogProbs) -> None:
+        self._pending = np.concatenate([self._pending, log_probs])
+        while len(self._pending) > SEGMENT_FRAMES:
+            self._settle(self._longest_pause())
+
+    def text_so_far(self) -> str:
+        """Greedy for the last frames, so it may still change."""
+        tokens = best_path(self._pending, self._alphabet.blank)
+        return " ".join((self._written + self._write(tokens)).split())
+
+    def finish(self) -> Transcript:
+        self._settle(len(self._pending))
+        pieces, seconds = self._alphabet.pieces, self._decoder.frame_seconds
+        best, *others = (
+            Transcript(" ".join(self._write(tokens).split()), score, tokens, pieces, seconds)
+            for score, tokens in self._paths
+        )
+        return replace(best, alternatives=tuple(others))
+
+    def _write(self, tokens: list[Token]) -> str:
+        return "".join(self._alphabet.pieces[token.label] for token in tokens)
+
+    def _longest_pause(self) -> int:
+        """A frame to cut at, in the second half of a segment: between words, if it can be."""
+        half, pieces = SEGMENT_FRAMES // 2, self._alphabet.pieces
+        tokens = best_path(self._pending[half:SEGMENT_FRAMES], self._alphabet.blank)
+        gaps = [
+            (
+                " " in pieces[a.label][-1] + pieces[b.label][0],
+                b.start - a.end,
+                (a.end + b.start) // 2,
+            )
+            for a, b in pairwise(tokens)
+        ]
+        return half + (max(gaps)[2] if gaps else tokens[0].end if tokens else half // 2)
+
+    def _settle(self, frames: int) -> None:
+        segment, self._pending = self._pending[:frames], self._pending[frames:]
+        shift, found = self._frames_done, self._decoder.search(segment)
+        pairs = ((old, new) for old in self._paths for new in found)
+        best = heapq.nlargest(
+            self._decoder.config.top_paths, pairs, lambda p: p[0].score + p[1].score
+        )
+        self._paths = [
+            _Path(old.score + new.score, old.tokens + _shifted(new.tokens, shift))
+            for old, new in best
+        ]
+        self._frames_done += frames
+        self._written += self._write(found[0].tokens)
+
+
+def _shifted(tokens: list[Token], frames: int) -> list[Token]:
+    return [Token(label, start + frames, end + frames, sure) for label, start, end, sure in tokens]

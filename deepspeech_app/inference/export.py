@@ -1,0 +1,87 @@
+"""The whole recogniser but its decoder as one ONNX file: waveforms in, log-probabilities out."""
+
+import io
+import json
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from deepspeech_app.data.batch import pad
+from deepspeech_app.errors import UserError
+from deepspeech_app.extras import require
+from deepspeech_app.inference.recogniser import Recogniser
+from deepspeech_app.model.network import DeepSpeech
+
+TOLERANCE = 1e-3  # past this, it is a wrong graph rather than rounding
+
+
+class _Exported(nn.Module):
+    def __init__(self, model: DeepSpeech) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, waveforms: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Rows for which `lengths` has no entry are taken whole."""
+        whole = torch.zeros_like(waveforms[:, 0], dtype=torch.int64) + waveforms.shape[1]
+        logits, frames = self.model(waveforms, torch.cat([lengths, whole])[: waveforms.shape[0]])
+        return logits.log_softmax(-1), frames
+
+
+def export(recogniser: Recogniser) -> tuple[bytes, float]:
+    """The file, and its largest difference from PyTorch at other sizes than it was traced with."""
+    onnx = require("onnx", "export", "export")
+    rate, alphabet, traced = recogniser.sample_rate, recogniser.decoder.alphabet, io.BytesIO()
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        torch.onnx.export(
+            _Exported(recogniser.model).eval(),
+            (torch.zeros(2, rate), torch.tensor([rate, rate // 2])),
+            traced,  # type: ignore[arg-type]
+            input_names=["waveforms", "lengths"],
+            output_names=["log_probs", "frames"],
+            dynamic_axes={
+                "waveforms": {0: "batch", 1: "samples"},
+                "lengths": {0: "given"},
+                "log_probs": {0: "batch", 1: "time"},
+                "frames": {0: "batch"},
+            },
+            opset_version=17,
+            dynamo=False,  # the newer exporter fixes an LSTM's length, without a word
+        )
+    graph = onnx.load_from_string(traced.getvalue())
+    # An input with a default may be left out.
+    graph.graph.initializer.append(onnx.numpy_helper.from_array(np.zeros(0, np.int64), "lengths"))
+    metadata = {
+        "labels": alphabet.labels,
+        "pieces": alphabet.pieces,
+        "blank": alphabet.blank,
+        "sample_rate": rate,
+        "frame_seconds": recogniser.decoder.frame_seconds,
+    }
+    onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in metadata.items()})
+    data: bytes = graph.SerializeToString()
+    difference = _largest_difference(recogniser, data)
+    if not difference <= TOLERANCE:
+        raise UserError(
+            f"The export differs from PyTorch by {difference:.2g}, and was not written."
+        )
+    return data, difference
+
+
+def _largest_difference(recogniser: Recogniser, data: bytes) -> float:
+    runtime: Any = require("onnxruntime", "export", "export")
+    options = runtime.SessionOptions()
+    options.log_severity_level = 3
+    session = runtime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
+    rng, differences = np.random.default_rng(0), []
+    for seconds in ([2.31], [0.4, 1.73, 1.2]):
+        sizes = [int(each * recogniser.sample_rate) for each in seconds]
+        signals = [rng.normal(0, 0.1, size).astype(np.float32) for size in sizes]
+        lengths = {"lengths": np.array(sizes)} if len(sizes) > 1 else {}
+        rows, frames = session.run(None, {"waveforms": pad(signals).numpy(), **lengths})
+        for row, count, expected in zip(rows, frames, recogniser.run(signals), strict=True):
+            is_as_long = count == len(expected)
+            differences.append(np.abs(row[:count] - expected).max() if is_as_long else np.inf)
+    return float(np.max(differences))

@@ -1,0 +1,39 @@
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from deepspeech_app.config.model import (
+    BidirectionalConfig,
+    Features,
+    Normalization,
+    RnnType,
+    SpectConfig,
+    UnidirectionalConfig,
+)
+from deepspeech_app.inference.export import export
+from tests.support.models import random_recogniser
+
+RAW = {"conv_kernels": [[1, 5], [1, 5]], "normalization": Normalization.none}
+
+
+@pytest.mark.parametrize(
+    ("cls", "spect", "options"),
+    [
+        (BidirectionalConfig, SpectConfig(), {}),
+        (UnidirectionalConfig, SpectConfig(), {"rnn_type": RnnType.gru}),
+        (BidirectionalConfig, SpectConfig(22_050, features=Features.linear), {"layer_norm": False}),
+        (BidirectionalConfig, SpectConfig(1000, features=Features.raw), RAW),
+    ],
+)
+def test_onnx_matches_pytorch_at_other_sizes(cls, spect, options):
+    recogniser = random_recogniser(cls, spect, **options)
+    session = onnxruntime.InferenceSession(export(recogniser)[0])
+    assert json.loads(session.get_modelmeta().custom_metadata_map["labels"]) == ["", "a", "b", "c"]
+    batch = np.random.default_rng(1).normal(0, 0.1, (5, 9001)).astype(np.float32)
+    for inputs in ({}, {"lengths": np.array([9001, 400, 5000, 8999, 1])}):
+        rows, frames = session.run(None, {"waveforms": batch, **inputs})
+        signals = [row[:n] for row, n in zip(batch, inputs.get("lengths", [9001] * 5), strict=True)]
+        for row, count, expected in zip(rows, frames, recogniser.run(signals), strict=True):
+            np.testing.assert_allclose(row[:count], expected, atol=1e-4, rtol=0)

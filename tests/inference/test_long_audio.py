@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from deepspeech_app.config.decoding import DecoderType, LmConfig
+from deepspeech_app.config.model import BidirectionalConfig
+from deepspeech_app.ctc.alignment import best_path
+from deepspeech_app.inference.decoder import Decoding, make_decoder
+from deepspeech_app.inference.subtitles import subtitles
+from deepspeech_app.inference.windows import windowed
+from deepspeech_app.text.alphabet import Alphabet
+from tests.support.models import ALPHABET, random_recogniser
+
+
+def frames_of(path, labels=4):
+    return np.log(np.eye(labels, dtype=np.float32)[path] * 0.96 + 0.01)
+
+
+@given(st.integers(0, 999), st.integers(1, 1500))
+def test_no_label_is_lost_or_doubled_though_windows_place_them_differently(seed, length):
+    rng = np.random.default_rng(seed)
+    truth = np.zeros(length, np.float32)
+    places = np.cumsum(rng.integers(4, 12, length))
+    truth[places[places < length - 3]] = rng.integers(1, 4, (places < length - 3).sum())
+
+    def run(windows):  # a network that is up to two frames late, by chance
+        paths = [np.append(np.zeros(rng.integers(3)), w)[: len(w)].astype(int) for w in windows]
+        return list(map(frames_of, paths))
+
+    joined = np.concatenate(list(windowed(run, np.array_split(truth, 7), 1, 128, 0)))
+    assert len(joined) == length
+    assert [token.label for token in best_path(joined, 0)] == truth[truth > 0].tolist()
+
+
+def test_a_long_recording_has_as_many_frames_as_if_run_whole():
+    signal = np.random.default_rng(0).normal(0, 0.1, 16_000 * 45 + 77)
+    assert len(random_recogniser(BidirectionalConfig).log_probs(signal)) == 1501
+
+
+@pytest.mark.parametrize(
+    "config", [LmConfig(), LmConfig(DecoderType.beam, beam_width=2, top_paths=2)]
+)
+def test_segments_and_chunks_do_not_show_in_the_transcript(config):
+    frames = frames_of([1, 0, 0, 0, 0, 2, 2, 3, 0, 1, 3] * 400)
+    decoder = make_decoder(ALPHABET, 0.5, config)
+    decoding = Decoding(decoder)
+    for chunk in np.array_split(frames, 13):
+        decoding.feed(chunk)
+    transcript = decoding.finish()
+    assert transcript == decoder.decode(frames)
+    assert transcript.text.split() == ["ab", "a"] * 400
+    assert len(transcript.alternatives) == config.top_paths - 1
+    last = transcript.words[-2]
+    assert (last.start, last.end, last.confidence) == (399 * 5.5, 399 * 5.5 + 3.5, 0.97)
+
+
+def test_subtitles_break_at_pauses_and_keep_text_as_text():
+    decoder = make_decoder(Alphabet(("", "<", "b", " ")), 0.1, LmConfig())
+    transcript = decoder.decode(frames_of([0, 1, 2, 3, 2] + [0] * 36_000 + [3, 2]))
+    assert subtitles(transcript, vtt=True) == (
+        "WEBVTT\n\n00:00:00.100 --> 00:00:01.000\n&lt;b b\n\n01:00:00.600 --> 01:00:01.200\nb\n"
+    )
+    assert subtitles(transcript, vtt=False).startswith(
+        "1\n00:00:00,100 --> 00:00:01,000\n\u2039b b\n\n2"
+    )
