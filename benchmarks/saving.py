@@ -6,16 +6,15 @@ Usage: python -m benchmarks.saving [FOLDER]   (a folder on the disk to measure; 
 import os
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from statistics import median
 
 import torch
 
-from benchmarks.settings import compose
+from benchmarks.measure import compose, timed
 from deepspeech_app.checkpoint.run_folder import open_run_folder
+from deepspeech_app.model.device import tune_cpu
 from deepspeech_app.training.build import build_run
 from deepspeech_app.training.ranks import Ranks
 from deepspeech_app.training.saving import Checkpoints
@@ -24,16 +23,11 @@ from deepspeech_app.training.step import train_step
 REPEATS = 5
 
 
-def timed(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
 def main(folder: str) -> None:
     config = compose(
         "+experiment=classic", "data.batch_size=1", f"checkpointing.save_folder={folder}"
     )
+    tune_cpu(None)
     run = build_run(config, None, Ranks(torch.device("cpu")))
     state = run.state
 

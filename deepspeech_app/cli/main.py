@@ -1,6 +1,7 @@
 """The program's entry: picks the command, and turns errors into messages and exit codes."""
 
 import difflib
+import io
 import logging
 import os
 import sys
@@ -17,6 +18,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     from deepspeech_app.tracking.terminal import show_log
 
     show_log()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a locale that lacks a letter
     try:
         _dispatch(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()

@@ -15,7 +15,7 @@ class OptimConfig(Section):
     learning_anneal: float | None = setting(
         None, "Divide the rate by this after each epoch. Selects schedule=anneal (default 1.1)."
     )
-    weight_decay: float = setting(0.05, "Decoupled weight decay.", at_least=0)
+    weight_decay: float = setting(0.1, "Decoupled weight decay.", at_least=0)
     max_norm: float = setting(20.0, "Clip the gradient's norm to this.", above=0)
     norm_type: float = setting(2.0, "Which norm: 1, 2, any p, or inf.", above=0, at_most=math.inf)
     gradient_noise: float = setting(

@@ -9,6 +9,7 @@ import torch
 import deepspeech_app
 from deepspeech_app.checkpoint.inert_pickle import load_inert
 from deepspeech_app.checkpoint.locate import read_address
+from deepspeech_app.checkpoint.model import restore_model
 from tests.support import runs
 from tests.support.processes import run
 
@@ -48,18 +49,23 @@ def test_training_goes_on_at_their_epoch_or_fine_tunes(real_data, tiny, name, fi
     command += [f"checkpointing.continue_from={real_data}/legacy/{name}", "training.max_steps=1"]
     run(*command, f"training.finetune={finetune}")
     assert runs.events("run", "step")[0]["epoch"] == (1 if finetune else 2)
-    assert (runs.newest("run")["optimizer"][0]["step"] > 1) != finetune
 
 
-def test_older_files_with_no_zip_and_a_plain_audio_conf_open_too(real_data):
+def test_older_files_with_no_zip_and_a_plain_audio_conf_open_with_their_optimizer(real_data):
     with (real_data / "legacy" / FILES[0]).open("rb") as file:
         package = load_inert(file, "")
     conf = {"sample_rate": 16_000, "window_size": 0.02, "window_stride": 0.01, "window": "hamming"}
     older = {"audio_conf": conf, "labels": "".join(package["labels"])}
     older["state_dict"] = dict(package["state_dict"])
+    weights = [t for name, t in older["state_dict"].items() if "weight" in name or "bias" in name]
+    moments = {id(t): {"step": 7, "exp_avg": t, "exp_avg_sq": t * t} for t in weights}
+    older["optim_dict"] = {"state": moments, "param_groups": [{"params": list(moments)}]}
     torch.save(older, "old.pth", _use_new_zipfile_serialization=False)
     clip = real_data / "an4/wav/an4_clstk/fash/an253-fash-b.wav"
     assert deepspeech_app.load("old.pth").transcribe(clip).text == "GO"
+    contents = read_address("old.pth")
+    for number, weight in enumerate(restore_model(contents).parameters()):
+        assert contents["optimizer"][number]["exp_avg"].equal(weight)
 
 
 class Trap:

@@ -79,6 +79,8 @@ def make_row(
         text = _string(entry, columns["text"][0])
     else:
         name = _string(entry, columns["text_file"][0]).strip()
+        if not name:
+            raise RowError("it names no transcript")
         text = _read_transcript(os.path.join(root, name), manifest)
     duration, offset, end = (
         _seconds(entry, *columns[field]) if field in columns else None for field in _TIMES
