@@ -3,6 +3,11 @@
 data:
   train_manifest: data/an4/train.jsonl
   val_manifest: data/an4/val.jsonl
-  batch_seconds: 25
+  text:
+    tokens: word # AN4 has about 100 words, and many of a speller's errors are misspellings
+model:
+  conv_strides: [[2, 2], [2, 2]]
+  layer_norm: false
 training:
-  epochs: 40
+  epochs: 42
+  keep_best: 5

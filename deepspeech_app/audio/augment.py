@@ -1,6 +1,8 @@
 """Random changes to a clip. Each draws only from the generator that it is given."""
 
+import logging
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,9 @@ from numpy.typing import NDArray
 from deepspeech_app.audio.decode import Samples, audio_seconds, read_audio, resample
 from deepspeech_app.audio.formats import find_audio
 from deepspeech_app.config.data import AugmentationConfig
-from deepspeech_app.errors import SettingError
+from deepspeech_app.errors import AudioError, SettingError
+
+log = logging.getLogger(__name__)
 
 _SILENT_RMS = 1e-7
 
@@ -46,8 +50,16 @@ def augment(
         level = rng.uniform(config.noise_min, config.noise_max)
         seconds = len(samples) / rate
         offset = rng.uniform(0, max(0.0, noise.seconds - seconds))
-        samples = mix(samples, read_audio(noise.path, rate, offset, seconds), level)
+        try:
+            samples = mix(samples, read_audio(noise.path, rate, offset, seconds), level)
+        except AudioError:
+            _warn_of_damage(noise.path)
     return samples
+
+
+@cache
+def _warn_of_damage(path: str) -> None:
+    log.warning("The noise %s is damaged. Where it cannot be read, clips stay clean.", path)
 
 
 def mix(samples: Samples, noise: Samples, level: float) -> Samples:

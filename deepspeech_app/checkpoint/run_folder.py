@@ -12,9 +12,9 @@ from typing import IO, Any
 from deepspeech_app.checkpoint.claim import lock_folder, take_over
 from deepspeech_app.checkpoint.format import write_checkpoint
 from deepspeech_app.checkpoint.model import Contents
-from deepspeech_app.checkpoint.names import CHECKPOINT_PREFIX, RESULT, RUNS
+from deepspeech_app.checkpoint.names import CHECKPOINT_PREFIX, CONFIG, METRICS, RESULT, RUNS
 from deepspeech_app.checkpoint.series import Series
-from deepspeech_app.checkpoint.store import FileStore, Store, put_text
+from deepspeech_app.checkpoint.store import FileStore, Store, get_text, put_text
 from deepspeech_app.config.checkpointing import CheckpointingConfig, GcsCheckpointingConfig
 from deepspeech_app.errors import StoreError, UserError
 from deepspeech_app.files import replacing
@@ -36,6 +36,8 @@ class RunFolder:
         """What to resume from. Refuses a folder whose files a fresh start would overwrite."""
         names, best = self.store.list(), self.config.best_val_model_name
         taken = [name for name in names if name.startswith(CHECKPOINT_PREFIX) or name == best]
+        if not (CONFIG in names and "save_n_recent_models:" in get_text(self.store, CONFIG)):
+            taken += [name for name in (CONFIG, METRICS, RESULT) if name in names]  # not ours
         found = self.series.newest() if self.config.load_auto_checkpoint else None
         if taken and not found:
             why = (

@@ -1,5 +1,6 @@
 """The command line's key=value arguments, before Hydra sees them."""
 
+import os
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -23,7 +24,10 @@ def is_sweep(arguments: list[str]) -> bool:
 
 
 def quote_text(command: Command, arguments: list[str]) -> list[str]:
-    """Let paths be typed as they are: Hydra's grammar rejects `=`, brackets and accents."""
+    """Let paths be typed as they are: Hydra's grammar rejects `=`, brackets and accents.
+
+    It also expands `~`, which shells leave alone after a dotted key.
+    """
     types = {key.name: key.types for key in all_keys(command)}
     quoted = []
     for argument in arguments:
@@ -32,7 +36,9 @@ def quote_text(command: Command, arguments: list[str]) -> list[str]:
         is_text = str in kinds or (Any in kinds and not argument.endswith(("]", "}")))
         if match and is_text and _is_bare_text(argument, is_sweep(arguments)):
             parts = match[2].split(",") if is_sweep(arguments) else [match[2]]
-            values = [QuotedString(part, Quote.single).with_quotes() for part in parts]
+            values = [
+                QuotedString(os.path.expanduser(part), Quote.single).with_quotes() for part in parts
+            ]
             argument = argument[: match.start(2)] + ",".join(values)
         if match and Any in kinds and match[2].startswith("{") and not argument.startswith("+"):
             argument = f"++{argument}"  # its names are the user's own

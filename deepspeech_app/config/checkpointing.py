@@ -14,7 +14,10 @@ class CheckpointingConfig(Section):
     prefix: ClassVar[str] = "checkpointing"
 
     save_folder: str | None = setting(
-        None, "The run's folder. Default: runs/<name>-<hash of the settings>.", Role.FREE
+        None,
+        "The run's folder. Default: runs/<name>-<hash of the settings>.",
+        Role.FREE,
+        local=True,
     )
     checkpoint: bool = setting(True, "Save after each validation.", Role.FREE)
     checkpoint_per_iteration: int = setting(
@@ -52,14 +55,14 @@ class GcsCheckpointingConfig(CheckpointingConfig):
     kind: ClassVar[str] = "gcs"
 
     save_folder: str | None = setting(
-        None, "Local folder for live logs. Default: runs/<name>-<hash>.", Role.FREE
+        None, "Local folder for live logs. Default: runs/<name>-<hash>.", Role.FREE, local=True
     )
     gcs_bucket: str = setting(REQUIRED, "The bucket's name.", Role.FREE)
     gcs_save_folder: str | None = setting(
-        None, "The run's folder in the bucket. Default: runs/<name>-<hash>.", Role.FREE
+        None, "The run's folder in the bucket. Default: runs/<name>-<hash>.", Role.FREE, local=True
     )
     local_save_file: str | None = setting(
-        None, "Also keep the newest checkpoint in this local file.", Role.FREE
+        None, "Also keep the newest checkpoint in this local file.", Role.FREE, local=True
     )
     gcs_timeout_seconds: float = setting(
         20.0, "Give up on a silent request after this long, and retry it.", Role.FREE, above=0

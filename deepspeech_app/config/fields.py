@@ -30,9 +30,11 @@ class Role(Enum):
     FREE = auto()  # no effect on the weights
 
 
-def setting(default: Any, help: str, role: Role = Role.WEIGHTS, **bounds: float) -> Any:
-    """A dataclass field. `bounds` are at_least, above, at_most and below."""
-    metadata = {"help": help, "role": role, "bounds": bounds}
+def setting(
+    default: Any, help: str, role: Role = Role.WEIGHTS, local: bool = False, **bounds: float
+) -> Any:
+    """A dataclass field. `local` refuses gs://; `bounds` are at_least, above, at_most and below."""
+    metadata = {"help": help, "role": role, "local": local, "bounds": bounds}
     if isinstance(default, list | dict):
         return dataclasses.field(default_factory=lambda: copy.deepcopy(default), metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
@@ -47,6 +49,8 @@ class Section:
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
+            if field.metadata.get("local") and "://" in str(getattr(self, field.name)):
+                self.refuse(field.name, "it must be a plain folder or file; see checkpointing=gcs")
             for number in _numbers(getattr(self, field.name)):
                 bounds = field.metadata.get("bounds", {})
                 if not math.isfinite(number) and number != bounds.get("at_most"):

@@ -153,7 +153,9 @@ class VisualizationConfig(Section):
     log_every: int = setting(10, "Record every this many steps.", Role.FREE, at_least=1)
     id: str | None = setting(None, "The run's name in TensorBoard and Visdom.", Role.FREE)
     tensorboard: bool = setting(False, "Write TensorBoard's event files.", Role.FREE)
-    log_dir: str | None = setting(None, "Their folder. Default: <run>/tensorboard.", Role.FREE)
+    log_dir: str | None = setting(
+        None, "Their folder. Default: <run>/tensorboard.", Role.FREE, local=True
+    )
     log_params: bool = setting(False, "Add histograms of weights and gradients.", Role.FREE)
     visdom: bool = setting(False, "Plot live on a Visdom server.", Role.FREE)
     visdom_server: str = setting("http://localhost:8097", "Its address.", Role.FREE)

@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepspeech_app.audio.decode import Samples, read_audio
+from deepspeech_app.audio.examine import examine
 from deepspeech_app.audio.formats import LOSSY_SUFFIXES
+from deepspeech_app.errors import AudioError
 
 Indices = NDArray[np.int64]
 Seconds = NDArray[np.float64]
@@ -72,10 +74,17 @@ class SpeechDataset:
             return self._decoded[index]
         row = self.rows[index]
         samples = self.utterances.read(row, self.rate)
+        self._refuse_if_cut(row, len(samples) / self.rate)
         # Decoding Opus takes about as long as a small model takes to train on it.
         if self._is_small and self.utterances.paths[row].lower().endswith(LOSSY_SUFFIXES):
             self._decoded[index] = samples
         return samples
+
+    def _refuse_if_cut(self, row: int, seconds: float) -> None:
+        """Most formats read short without complaint. A wrong duration alone is no fault."""
+        path = self.utterances.paths[row]
+        if seconds < self.utterances.durations[row] - 0.1 and (problem := examine(path).problem):
+            raise AudioError(f"{path} {problem}")
 
     def text(self, index: int) -> str:
         return self.utterances.texts[int(self.rows[index])]

@@ -42,7 +42,8 @@ def restore_rows(found: Utterances, stored: Fingerprint) -> None:
             if row not in found.problems:
                 found.problems[row] = "it was unusable when this run started"
         elif then[row, 0] != now[row, 0]:
-            raise _changed(found, row, "its text or offset")
+            cause = f" ({found.problems[row]})" if row in found.problems else ""
+            raise _changed(found, row, f"its text or offset{cause}")
         elif row not in found.problems and not (problem := examine(found.paths[row]).problem):
             raise _changed(found, row, "its audio")
         else:

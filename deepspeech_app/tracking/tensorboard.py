@@ -25,7 +25,7 @@ class TensorBoard(Tracker):
     def __init__(
         self,
         folder: Path,
-        run_address: str,
+        owner: str,
         history: list[str],
         settings: dict[str, Any],
         model: DeepSpeech,
@@ -36,10 +36,8 @@ class TensorBoard(Tracker):
         self._model, self._validation, self._log_params = model, validation, log_params
         self._heard: set[str] = set()  # the samples whose audio is in the file
         folder.mkdir(parents=True, exist_ok=True)
-        # The suffix tells this run's files from others' in a shared log_dir.
-        suffix = hashlib.sha256(run_address.encode()).hexdigest()[:8]
-        pattern = "*" if folder.is_relative_to(run_address) else suffix
-        earlier = sorted(folder.glob(f"events.out.tfevents.*.{pattern}"))
+        suffix = hashlib.sha256(owner.encode()).hexdigest()[:8]  # others' files are left alone
+        earlier = sorted(folder.glob(f"events.out.tfevents.*.{suffix}"))
         self._file = (folder / f"events.out.tfevents.{time.time_ns()}.{suffix}").open("wb")
         self._writer = RecordWriter(self._file)
         self._write(Event(wall_time=time.time(), file_version="brain.Event:2"))

@@ -18,7 +18,7 @@ from deepspeech_app.data.keys import Stream, torch_seed
 from deepspeech_app.data.loader import Loader
 from deepspeech_app.data.speech import load_speech
 from deepspeech_app.data.training_data import TrainingData
-from deepspeech_app.errors import UserError
+from deepspeech_app.errors import SettingError, UserError
 from deepspeech_app.model.device import choose_precision, set_deterministic
 from deepspeech_app.model.network import DeepSpeech
 from deepspeech_app.training.optimizers import make_optimizer, make_scaler
@@ -72,7 +72,13 @@ def build_run(
         ranks.size,
         pin=device.type == "cuda",
     )
-    return Run(config, state, data, loader, ranks, precision)
+    run = Run(config, state, data, loader, ranks, precision)
+    if origin and not origin.is_own and run.is_finished:
+        raise SettingError(
+            f"{origin.address} has done {state.position.epoch} epochs already, so nothing is left "
+            "to train. Raise training.epochs or max_steps, or add training.finetune=true."
+        )
+    return run
 
 
 def _load_data(config: TrainConfig, origin: Origin | None, ranks: Ranks) -> TrainingData:
@@ -115,6 +121,9 @@ def _what_carries_over(origin: Origin, config: TrainConfig, data: TrainingData) 
     if contents.get("settings", {}).get("optim.kind") != config.optim.kind:
         contents.pop("optimizer", None)
         log.warning("%s has no %s state, so that starts afresh.", origin.address, config.optim.kind)
+    elif contents["settings"].get("training.freeze", []) != config.training.freeze:
+        del contents["optimizer"]
+        log.warning("Other weights are frozen than before, so the optimizer starts afresh.")
     if "results" in contents:
         contents["results"] = contents["results"] | {"skipped_in_a_row": 0}
         measure = [contents["settings"][f"training.{key}"] for key in ("monitor", "monitor_set")]

@@ -136,5 +136,6 @@ def _explaining_memory(config: TrainConfig) -> Iterator[None]:
         name = "batch_size" if config.data.batch_size else "batch_seconds"
         raise UserError(
             f"Out of memory. Lower data.{name} (now {getattr(config.data, name):g}), and raise "
-            "training.micro_batches to keep the size of a step; or lower model.hidden_size."
+            "training.micro_batches to keep the size of a step; or lower model.hidden_size. "
+            "That makes a new run: checkpointing.continue_from keeps this one's checkpoints."
         ) from error

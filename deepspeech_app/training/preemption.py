@@ -114,12 +114,12 @@ def _watch(reader: int) -> None:
             continue
         _note(number, None)
         interrupts += number == signal.SIGINT
-        # Only joblib's workers: a launcher starts them, and this process waits for their ends.
-        workers = [] if _listener.is_worker else multiprocessing.active_children()
-        for worker in workers:
-            if worker.pid:
+        children = multiprocessing.active_children()
+        for child in children:
+            if child.pid:
                 with suppress(ProcessLookupError):
-                    os.kill(worker.pid, signal.SIGTERM)
+                    os.kill(child.pid, signal.SIGTERM)
+        workers = any(child.name.startswith("Loky") for child in children)  # joblib's: they save
         has_peers = int(os.environ.get("WORLD_SIZE", "1")) > 1 or workers or _listener.is_worker
         if interrupts > 1 or not (_listener.deferring or has_peers):
             cursor = "\x1b[?25h" if os.isatty(2) else ""  # the progress bar hides it

@@ -26,9 +26,11 @@ def open_trackers(run: Run, folder: RunFolder, name: str, in_sweep: bool) -> Ite
         from deepspeech_app.tracking.tensorboard import TensorBoard  # slow to import
 
         log_dir = Path(config.log_dir) if config.log_dir else folder.local / "tensorboard"
+        # Runs may share a log_dir. A run's own folder is its alone, wherever it is moved.
+        owner = str(folder.local.resolve()) if config.log_dir else ""
         yield TensorBoard(
             log_dir.joinpath(*parts),
-            folder.store.address,
+            owner,
             history,
             flatten(run.config),
             state.model,

@@ -46,6 +46,7 @@ from tests.support.processes import ROOT, run
         ("+trainer.gpus=2", "torchrun"),
         ("+experiment=basecall", "data.train_manifest must name one folder"),
         ("training.monitor=accuracy", "is not a score of data.task=speech"),
+        ("checkpointing.save_folder=gs://bucket/run", "see checkpointing=gcs"),
         ("epochs", "key=value"),
     ],
 )

@@ -70,7 +70,7 @@ def test_the_predecessors_v2_and_v3_forms():
     sample = {"wav_path": "a, b.wav", "transcript_path": "a, b.txt"}
     forms = ["root/a, b.wav,root/a, b.txt\n", '"root/a, b.wav","root\\a, b.txt"']
     forms += [json.dumps({"root_path": "root", "samples": [sample]}, indent=n) for n in (None, 2)]
-    for form in forms:
+    for form in [*forms, "audio,transcript\n" + forms[1]]:
         assert [(row.path, row.text) for row in read(form)] == [("root/a, b.wav", "HELLO THERE")]
 
 
@@ -96,6 +96,7 @@ def test_backslashes_and_either_form_of_an_accent_find_the_file():
     ("content", "message"),
     [
         ("audio,sentence,transcript\na.wav,x,y", 'm:1: both "sentence" and "transcript"'),
+        ("file,speaker\na.wav,ann", "m:1: cannot tell which columns"),
         ("a.wav,1.5,hello", "m:1: cannot tell which columns"),
         ("audio,text\na.wav,привет".encode("cp1251"), "m:2: this is not UTF-8"),
         ("audio,text\na.wav,é\n".encode() + b"b.wav,\xe9", "m:3: this is not UTF-8"),
@@ -104,7 +105,7 @@ def test_backslashes_and_either_form_of_an_accent_find_the_file():
         ("[" * 100_000, "nested more than 100 deep"),
         ('{\n"samples": [\n{]', "m:3: this is not valid JSON"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_cannot_be_read_is_refused_with_its_cause(content, message):
     with pytest.raises(UserError, match=message):

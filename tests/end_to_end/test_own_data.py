@@ -181,3 +181,12 @@ def test_a_script_without_spaces_is_judged_by_cer(tiny, own_corpus):
     run(*tiny, *data, "training.max_steps=1")
     run(*tiny, *data, "training.max_steps=2")
     assert runs.result("run")["monitor"] == "cer"
+
+
+def test_named_splits_are_kept_and_archives_of_one_name_are_told_apart():
+    for archive, split in (("a", "train"), ("b", "val")):
+        put(f"{archive}/all/{split}/clip.wav")
+        put(f"{archive}/all/{split}/clip.txt", split)
+        shutil.make_archive(f"{archive}/data", "zip", f"{archive}/all")
+    splits = prepare("folder", "[a/data.zip,b/data.zip]")
+    assert [[row["text"] for row in rows] for rows in splits] == [["train"], ["val"], []]

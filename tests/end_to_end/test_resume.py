@@ -214,3 +214,11 @@ def test_a_full_disk_is_a_clear_error_and_older_checkpoints_are_intact(tiny, uni
     assert "File too large" in done.err
     assert "Resuming" in run(*tiny).err
     runs.assert_same_run("run", uninterrupted())
+
+
+def test_continue_from_needs_something_left_to_do_and_may_unfreeze(tiny):
+    command = [*tiny, "optim=sgd", "training.max_steps=1"]
+    run(*command, "training.freeze=[convs]", "checkpointing.save_folder=first")
+    command.append("checkpointing.continue_from=first")
+    assert "nothing is left to train" in run(*command, code=2).err
+    assert "optimizer starts afresh" in run(*command, "training.max_steps=2").err

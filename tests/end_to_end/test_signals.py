@@ -2,6 +2,7 @@ import signal
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -42,3 +43,14 @@ def test_a_second_ctrl_c_exits_at_once(tiny, tmp_path):
     wait_until(lambda: "Press Ctrl-C again" in process.err)
     process.send(signal.SIGINT)
     process.wait(130, seconds=30)
+
+
+def test_a_signal_ends_a_beam_search_and_its_workers(uninterrupted, corpus):
+    hook = partial(faults.hang_at, "deepspeech_app.cli.transcribe:_lines", 1, Path("hung"))
+    arguments = [f"model.model_path={uninterrupted()}", f"audio_path={corpus}/val*.wav"]
+    process = Process(
+        "transcribe", *arguments, "lm.decoder_type=beam", "lm.beam_width=2", hooks=[hook]
+    )
+    wait_until(Path("hung").exists)
+    process.send(signal.SIGTERM)
+    process.wait(143, seconds=30)

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+import soundfile
 import torch
 import yaml
 
@@ -122,3 +123,23 @@ def test_losing_the_audio_saves_and_stops(tiny, own_corpus):
     lose = partial(faults.remove_at, 2, *folder.glob("train*.wav"))
     assert "Bring them back" in run(*tiny, *data, hooks=[lose], code=1).err
     assert runs.newest("run")["position"]["step"] >= 2
+
+
+def test_a_wav_cut_short_mid_run_and_a_damaged_noise_are_named(tiny, own_corpus):
+    folder, data = own_corpus
+    soundfile.write("noise.flac", *soundfile.read(folder / "noise/hiss.wav"))
+    (folder / "noise/hiss.wav").unlink()
+    (folder / "noise/hiss.flac").write_bytes(Path("noise.flac").read_bytes()[:9000])
+    cut = partial(faults.cut_at, 1, folder / "train3.wav")
+    warned = run(*tiny, *data, "data.augmentation.noise_dir=own/noise", hooks=[cut]).err
+    assert warned.count("train3.wav is cut short") == 1
+    assert "hiss.flac is damaged" in warned
+
+
+def test_other_peoples_files_are_left_alone(tiny, tmp_path):
+    Path("config.yaml").write_text("mine")
+    assert "holds config.yaml" in run(*tiny, "checkpointing.save_folder=.", code=1).err
+    Path("config.yaml").rename("events.out.tfevents.1.host")
+    board = ["visualization.tensorboard=true", "visualization.log_dir=~", "training.max_steps=1"]
+    run(*tiny, "checkpointing.save_folder=.", *board, env={"HOME": str(tmp_path)})
+    assert len(list(Path().glob("events.*"))) == 2

@@ -60,6 +60,10 @@ def remove_at(call, *paths):
     before(STEP, lambda count, *_: count == call and [path.unlink() for path in paths])
 
 
+def cut_at(call, path):
+    before(STEP, lambda count, *_: count == call and os.truncate(path, 3000))
+
+
 def nan_at(*steps):
     def spoil(_, run, step):
         if step.position.step + 1 in steps:

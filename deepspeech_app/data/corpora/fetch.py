@@ -1,5 +1,6 @@
 """Downloading and unpacking a corpus."""
 
+import hashlib
 import logging
 import shutil
 import tarfile
@@ -25,7 +26,7 @@ _PAUSE_SECONDS = 1.0
 
 def download(url: str, folder: Path) -> Path:
     """Goes on from where an earlier attempt, or an earlier command, stopped."""
-    path = folder / (Path(urlsplit(url).path).name or "download")
+    path = folder / f"{zlib.crc32(url.encode()):08x}-{Path(urlsplit(url).path).name}"
     if path.is_file():
         return path
     folder.mkdir(parents=True, exist_ok=True)
@@ -73,7 +74,9 @@ def is_archive(path: Path) -> bool:
 
 def unpack(archive: Path, folder: Path) -> Path:
     """Unpack once into a subfolder. No member can be written outside it."""
-    target = folder / f"{archive.name}.unpacked"
+    with archive.open("rb") as file:  # so that another archive of the same name is told apart
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    target = folder / f"{archive.name.partition('.')[0]}-{digest[:8]}"
     if target.exists():
         return target
     partial = target.with_name(f".{target.name}.partial")

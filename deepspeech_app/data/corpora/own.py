@@ -19,6 +19,8 @@ from deepspeech_app.errors import UserError
 
 log = logging.getLogger(__name__)
 
+_PARTS = ("train", "training", "val", "valid", "validation", "dev", "test", "testing", "eval")
+
 
 def read_kaldi(source: Path) -> Iterator[Recording]:
     folders = [scp.parent for scp in find_all(source, "wav.scp", "a Kaldi data folder")]
@@ -59,13 +61,14 @@ def _segments(path: Path) -> dict[str, tuple[str, tuple[float | None, float | No
 
 
 def read_folder(source: Path) -> Iterator[Recording]:
-    """Audio with a text file beside it. Each first-level subfolder is a speaker."""
+    """Audio with a text file beside it. Subfolders are splits if so named, and then speakers."""
     for path in find_audio(source):
         names = [path.with_suffix(end) for end in (".txt", ".TXT", ".lab", f"{path.suffix}.txt")]
         if transcript := next((name for name in names if name.exists()), None):
             text = " ".join(line.strip() for _, line in lines_of(transcript))
-            top, *below = path.relative_to(source).parts
-            yield Recording(path, text, top if below else None)
+            folders = list(path.relative_to(source).parts[:-1])
+            part = folders.pop(0).lower() if folders and folders[0].lower() in _PARTS else "train"
+            yield Recording(path, text, folders[0] if folders else None, split_named(part))
         else:
             log.warning("%s has no %s beside it. Left out.", path, names[0].name)
 

@@ -52,12 +52,17 @@ class RowError(ValueError):
 Columns = dict[str, tuple[str, float]]  # field: the name it has here, and its unit in seconds
 
 
+def meaning_of(name: str) -> tuple[str, bool, float] | None:
+    """The field that a column holds, whether another name would outrank it, and its unit."""
+    return _MEANINGS.get(re.sub(r"[\W_]", "", name.casefold()))
+
+
 @lru_cache(maxsize=64)
 def recognise_columns(names: tuple[str, ...]) -> Columns:
     """Empty, unless there are both an audio and a text column."""
     found: dict[str, list[tuple[bool, str, float]]] = {}
     for name in names:
-        if meaning := _MEANINGS.get(re.sub(r"[\W_]", "", name.casefold())):
+        if meaning := meaning_of(name):
             found.setdefault(meaning[0], []).append((meaning[1], name, meaning[2]))
     if "audio" not in found or not {"text", "text_file"} & found.keys():
         return {}
@@ -75,13 +80,11 @@ def make_row(
     path = os.path.join(root, _string(entry, columns["audio"][0]).strip())
     if not path:
         raise RowError("it names no audio file")
-    if "text" in columns:
-        text = _string(entry, columns["text"][0])
-    else:
-        name = _string(entry, columns["text_file"][0]).strip()
-        if not name:
+    text = _string(entry, columns["text" if "text" in columns else "text_file"][0])
+    if "text" not in columns or text.endswith(".txt"):  # whatever the column is called
+        if not text.strip():
             raise RowError("it names no transcript")
-        text = _read_transcript(os.path.join(root, name), manifest)
+        text = _read_transcript(os.path.join(root, text.strip()), manifest)
     duration, offset, end = (
         _seconds(entry, *columns[field]) if field in columns else None for field in _TIMES
     )

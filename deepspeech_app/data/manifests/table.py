@@ -12,6 +12,7 @@ from deepspeech_app.data.manifests.row import (
     Row,
     RowError,
     make_row,
+    meaning_of,
     recognise_columns,
 )
 from deepspeech_app.errors import UserError
@@ -57,6 +58,7 @@ def read_table(lines: list[str], manifest: str) -> Iterator[Row]:
 
 def _find_layout(lines: list[str], manifest: str) -> _Layout:
     first_lines = [(index, line) for index, line in enumerate(lines) if line.strip()]
+    has_other_header = False  # one that names columns, but not both of ours
     for index, line in first_lines[:_TITLE_LINES]:
         for delimiter in _DELIMITERS:
             cells = _cells(line, delimiter) or _plain_cells(line, delimiter)
@@ -66,9 +68,11 @@ def _find_layout(lines: list[str], manifest: str) -> _Layout:
             except RowError as error:
                 raise UserError(f"{manifest}:{index + 1}: {error}. Rename one.") from None
         if _NAMES_AUDIO.search(line):
-            if layout := _headerless_layout(line, index):
+            if not has_other_header and (layout := _headerless_layout(line, index)):
                 return layout
             break
+        cells = re.split(f"[{_DELIMITERS}]", line)
+        has_other_header |= len(cells) > 1 and any(map(meaning_of, cells))
     raise UserError(
         f"{manifest}:{first_lines[0][0] + 1}: cannot tell which columns hold the audio and the "
         'text. Give the table a header that names them "audio" and "text".'
