@@ -34,6 +34,7 @@ SHARE_IN_START_UP = 0.15
 @dataclass
 class Tally:
     to_first_step: list[float] = field(default_factory=list)
+    resumed_at: list[int] = field(default_factory=list)
     to_exit: list[float] = field(default_factory=list)
     lost_steps: dict[str, list[int]] = field(default_factory=lambda: {"SIGKILL": [], "SIGTERM": []})
 
@@ -80,6 +81,7 @@ def disturb(command: list[str], folder: Path, kills: int, steps: list[float], lo
         else:
             start = launch.wait_for_first_step()
             tally.to_first_step.append(time.monotonic() - launch.started)
+            tally.resumed_at.append(start)
             if unsettled:
                 tally.lost_steps[unsettled[0]].append(unsettled[1] - start)
             if not left:
@@ -129,10 +131,32 @@ def report(store: str, tally: Tally, steps: list[float]) -> None:
     )
 
 
+def draw(reference: Path, disturbed: Path, tally: Tally, kills: int, path: str) -> None:
+    from matplotlib import pyplot  # needed only for the README's picture
+
+    figure, panels = pyplot.subplots(1, 2, figsize=(9, 2.9), layout="constrained")
+    lines = [
+        (reference, "never stopped", "#a9c9ea", 5),
+        (disturbed, f"stopped {kills} times", "#b3470b", 1),
+    ]
+    for panel, kind, name in zip(panels, ("step", "validation"), ("loss", "wer"), strict=True):
+        for folder, label, colour, width in lines:
+            rows = runs.events(folder, kind)[:: 5 if kind == "step" else 1]
+            steps, values = ([row[key] for row in rows] for key in ("step", name))
+            panel.plot(steps, values, color=colour, linewidth=width, label=label)
+        resumes = tally.resumed_at[1:]
+        panel.plot(resumes, [0] * len(resumes), "|", color="#333333", label="resumed here")
+        panel.set(xlabel="step", title="Training loss" if kind == "step" else "Validation WER (%)")
+        panel.spines[["top", "right"]].set_visible(False)
+    panels[1].legend(frameon=False)
+    figure.savefig(path, dpi=100)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--stores", nargs="+", choices=["file", "gcs"], default=["file", "gcs"])
+    parser.add_argument("--picture", help="draw the run on disk here; needs matplotlib")
     options, overrides = parser.parse_known_args()
     stay_on_loopback()
     command = TRAIN + overrides
@@ -148,6 +172,8 @@ def main() -> None:
             tally = disturb(command, folder, options.kills, steps, local=True)
             runs.assert_same_run(folder, reference)
             report("file", tally, steps)
+            if options.picture:
+                draw(reference, folder, tally, options.kills, options.picture)
         if "gcs" in options.stores:
             command += ["checkpointing=gcs", f"checkpointing.gcs_bucket={gcs.BUCKET}"]
             command += [

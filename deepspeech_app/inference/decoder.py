@@ -5,7 +5,9 @@ Nothing here imports torch, so the worker processes start quickly.
 
 import heapq
 import multiprocessing
+import os
 import signal
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
@@ -80,7 +82,15 @@ _in_worker: list[Decoder] = []
 
 def _start_worker(alphabet: Alphabet, frame_seconds: float, config: LmConfig) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
+    threading.Thread(target=_follow_parent, daemon=True).start()
     _in_worker.append(make_decoder(alphabet, frame_seconds, config))
+
+
+def _follow_parent() -> None:
+    """A parent that is killed cannot end them."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _decode_in_worker(config: LmConfig, log_probs: LogProbs) -> Transcript:

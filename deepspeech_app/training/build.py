@@ -44,25 +44,7 @@ def build_run(
     config, device = replace(config, training=training), ranks.device
     precision = choose_precision(training.precision, device)
     set_deterministic(device, training.deterministic)
-    torch.default_generator.manual_seed(torch_seed(training.seed, Stream.WEIGHTS))
-    model = DeepSpeech(config.model, config.data.spect, len(data.alphabet))
-    goes_on = origin is not None and (origin.is_own or not training.finetune)
-    if not goes_on:
-        initialise(model, training.init)
-        _load_parts(model, config, origin, data, ranks)
-    freeze(model, training.freeze)
-    average = copy.deepcopy(model).requires_grad_(False).to(device) if training.ema_decay else None
-    state = TrainingState(
-        model.to(device),
-        make_optimizer(config.optim, model),
-        make_scaler(device, precision is Precision.fp16, config.apex.fixed_scale),
-        average,
-        callbacks or {},
-    )
-    if origin and goes_on:
-        state.restore(
-            origin.contents if origin.is_own else _what_carries_over(origin, config, data)
-        )
+    state = _build_state(config, origin, data, ranks, precision, callbacks or {})
     loader = Loader(
         data,
         config.data,
@@ -79,6 +61,37 @@ def build_run(
             "to train. Raise training.epochs or max_steps, or add training.finetune=true."
         )
     return run
+
+
+def _build_state(
+    config: TrainConfig,
+    origin: Origin | None,
+    data: TrainingData,
+    ranks: Ranks,
+    precision: Precision,
+    callbacks: dict[str, Callback],
+) -> TrainingState:
+    training, device = config.training, ranks.device
+    torch.default_generator.manual_seed(torch_seed(training.seed, Stream.WEIGHTS))
+    model = DeepSpeech(config.model, config.data.spect, len(data.alphabet))
+    goes_on = origin is not None and (origin.is_own or not training.finetune)
+    if not goes_on:
+        initialise(model, training.init)
+        _load_parts(model, config, origin, data, ranks)
+    freeze(model, training.freeze)
+    average = copy.deepcopy(model).requires_grad_(False).to(device) if training.ema_decay else None
+    state = TrainingState(
+        model.to(device),
+        make_optimizer(config.optim, model),
+        make_scaler(device, precision is Precision.fp16, config.apex.fixed_scale),
+        average,
+        callbacks,
+    )
+    if origin and goes_on:
+        state.restore(
+            origin.contents if origin.is_own else _what_carries_over(origin, config, data)
+        )
+    return state
 
 
 def _load_data(config: TrainConfig, origin: Origin | None, ranks: Ranks) -> TrainingData:

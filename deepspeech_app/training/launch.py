@@ -22,6 +22,7 @@ from deepspeech_app.config.identity import run_name
 from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.errors import DivergedError, StoreError, UserError
 from deepspeech_app.model.device import tune_cpu
+from deepspeech_app.tracking.events import Tracker
 from deepspeech_app.training import preemption, summary
 from deepspeech_app.training.build import build_run
 from deepspeech_app.training.loop import fit
@@ -74,18 +75,25 @@ def train(config: TrainConfig, invocation: Invocation) -> dict[str, Any]:
 
         stack.enter_context(preemption.deferred())
         checkpoints = stack.enter_context(closing(Checkpoints(run, folder, is_saved)))
-        for callback in run.state.callbacks.values():
-            callback.on_start(run.state)
-        with ExitStack() as trackers:
-            for tracker in open_trackers(run, folder, name, invocation.in_sweep) if folder else []:
-                run.trackers.append(trackers.enter_context(closing(tracker)))
-            result = _fit_and_save(run, folder, checkpoints)
-        if result["status"] == "finished":
-            for callback in run.state.callbacks.values():
-                callback.on_end(run.state)
-            if folder:
-                summary.conclude(run, folder, invocation.program)
+        trackers = open_trackers(run, folder, name, invocation.in_sweep) if folder else iter([])
+        result = _carry_out(run, folder, checkpoints, trackers)
+        if folder and result["status"] == "finished":
+            summary.conclude(run, folder, invocation.program)
         return result
+
+
+def _carry_out(
+    run: Run, folder: RunFolder | None, checkpoints: Checkpoints, trackers: Iterator[Tracker]
+) -> dict[str, Any]:
+    for callback in run.state.callbacks.values():
+        callback.on_start(run.state)
+    with ExitStack() as stack:
+        run.trackers = [stack.enter_context(closing(tracker)) for tracker in trackers]
+        result = _fit_and_save(run, folder, checkpoints)
+    if result["status"] == "finished":
+        for callback in run.state.callbacks.values():
+            callback.on_end(run.state)
+    return result
 
 
 def _prepare_folder(run: Run, folder: RunFolder, is_resumed: bool) -> None:

@@ -55,7 +55,7 @@ def prepare(config: PrepareConfig) -> Iterator[str]:
         write_manifest(path, (_entry(recording, target) for recording in chosen))
         minutes = sum(recording.duration or 0 for recording in chosen) / 60
         speakers = len({recording.speaker for recording in chosen} - {None})
-        who = f", {speakers} speakers" if speakers else ""
+        who = f", {speakers} speaker{'s' * (speakers > 1)}" if speakers else ""
         yield f"{path}: {len(chosen)} utterances{who}, {minutes:.1f} min"
 
 
