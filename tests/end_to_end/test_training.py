@@ -22,7 +22,11 @@ def test_each_optimizer_and_model_cuts_the_demos_loss_with_its_defaults(optim, m
     assert "demo corpus" in done.err
     [folder] = Path("runs").glob("demo-*")
     first, *_, last = runs.events(folder, "step")
-    assert last["loss"] < first["loss"] / 3
+    # For each second of audio, since the first epoch's clips grow longer.
+    before, after = (
+        row["loss"] * row["utterances"] / row["audio_seconds"] for row in (first, last)
+    )
+    assert after < before / 3
 
 
 def test_a_run_leaves_its_files_and_says_how_to_use_the_model(tiny):

@@ -33,6 +33,8 @@ def test_frames_come_out_after_the_stated_delay():
 
 def test_bytes_at_another_rate_give_partial_text_and_then_the_offline_transcript():
     recogniser, pcm = random_recogniser(UnidirectionalConfig), (SIGNAL * 32767).astype("<i2")
+    rows = recogniser.model.output.weight.data
+    rows[0] = rows[1:].mean(0)  # so that the blank never wins
     soundfile.write("a.wav", pcm, 22_050)
     stream, data = recogniser.stream(22_050), pcm.tobytes()
     partials = [stream.feed(data[start : start + 7001]) for start in range(0, len(data), 7001)]
