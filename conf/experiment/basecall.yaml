@@ -1,9 +1,12 @@
 # @package _global_
 # Nanopore signal in Bonito's layout: add data.train_manifest=FOLDER.
+defaults:
+  - override /optim: muon
+
 data:
   task: basecall
   held_out_share: 0.03
-  batch_size: 16
+  batch_size: 8
   spect:
     features: raw
     sample_rate: 4000 # only to count seconds
@@ -11,12 +14,18 @@ data:
     speed_volume_perturb: false
     spec_augment: false
 model:
-  conv_channels: [16, 96]
-  conv_kernels: [[1, 5], [1, 13]]
-  conv_strides: [[1, 1], [1, 4]]
-  hidden_size: 96
+  # Keep two frames or more for each base: with fewer, CTC can hardly place its blanks.
+  conv_channels: [16, 32, 64, 64, 64, 64]
+  conv_kernels: [[1, 5], [1, 5], [1, 5], [1, 5], [1, 5], [1, 5]]
+  conv_strides: [[1, 1], [1, 2], [1, 2], [1, 1], [1, 1], [1, 1]]
+  hidden_size: 64
+  hidden_layers: 2
   dropout: 0.0
   normalization: none # Bonito's chunks are already normalised
+optim:
+  learning_rate: 8e-3
+  weight_decay: 0.03
+  max_norm: 130
 training:
   epochs: 5
   blank_smoothing: 0.4

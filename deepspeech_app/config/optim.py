@@ -45,6 +45,13 @@ class AdamConfig(OptimConfig):
 
 
 @dataclass
+class MuonConfig(AdamConfig):
+    """Muon for the hidden layers' matrices, and AdamW for the rest."""
+
+    kind: ClassVar[str] = "muon"
+
+
+@dataclass
 class SgdConfig(OptimConfig):
     kind: ClassVar[str] = "sgd"
 
@@ -129,7 +136,9 @@ class PlateauConfig(ScheduleConfig):
 
 
 DEFAULT_ANNEAL = 1.1
-OPTIMIZERS: dict[str, type[OptimConfig]] = {cls.kind: cls for cls in (AdamConfig, SgdConfig)}
+OPTIMIZERS: dict[str, type[OptimConfig]] = {
+    cls.kind: cls for cls in (AdamConfig, MuonConfig, SgdConfig)
+}
 SCHEDULES: dict[str, type[ScheduleConfig]] = {
     cls.kind: cls
     for cls in (

@@ -7,6 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from deepspeech_app.ctc.forward_backward import loss_by_products
+
+LONG_TARGET = 32  # labels; below this, torch's own loss is as quick
+
 
 def frames_needed(labels: Sequence[object]) -> int:
     """CTC spends a frame on each label, and a blank between two that are the same."""
@@ -22,6 +26,10 @@ def ctc_loss(
 ) -> Tensor:
     """The loss summed over a batch of [batch, frames, labels]; `targets` are concatenated."""
     device = log_probs.device
+    if log_probs.is_cpu and log_probs.requires_grad and target_lengths.max() >= LONG_TARGET:
+        quick = loss_by_products(log_probs, lengths, targets, target_lengths, blank)
+        if quick is not None:
+            return quick
     # Not every accelerator has the kernel, and CUDA's adds up gradients in any order.
     in_place = device.type == "cuda" and not torch.are_deterministic_algorithms_enabled()
     where = device if in_place else "cpu"

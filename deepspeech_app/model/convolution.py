@@ -11,6 +11,16 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor, stride: tuple[int, int]) -
     """`weight` is [outputs, inputs, time, frequency]; the padding is half the kernel."""
     if trains_plainly_on_cpu(x) and weight.shape[3] >= _WIDE_KERNEL:
         return by_fourier(x, weight, stride) + bias
+    if (
+        x.shape[2] == weight.shape[3] == 1
+    ):  # raw signal: the last axis is the one that is vectorised
+        return _directly(x.transpose(1, 2), weight.transpose(2, 3), bias, stride[::-1]).transpose(
+            1, 2
+        )
+    return _directly(x, weight, bias, stride)
+
+
+def _directly(x: Tensor, weight: Tensor, bias: Tensor, stride: tuple[int, int]) -> Tensor:
     margins = [int(size) // 2 for size in weight.shape[2:]]
     y = functional.conv2d(x.permute(0, 3, 1, 2), weight, bias, stride, margins)
     return y.permute(0, 2, 3, 1).contiguous()

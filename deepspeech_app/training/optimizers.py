@@ -4,14 +4,21 @@ import torch
 from torch import nn
 from torch.amp.grad_scaler import GradScaler
 
-from deepspeech_app.config.optim import AdamConfig, OptimConfig, SgdConfig
+from deepspeech_app.config.optim import AdamConfig, MuonConfig, OptimConfig, SgdConfig
+from deepspeech_app.model.network import DeepSpeech
+from deepspeech_app.training.muon import Muon
 
 
-def make_optimizer(config: OptimConfig, model: nn.Module) -> torch.optim.Optimizer:
+def make_optimizer(config: OptimConfig, model: DeepSpeech) -> torch.optim.Optimizer:
     parameters = list(model.parameters())
     rate, decay = config.learning_rate, config.weight_decay
     fused = parameters[0].device.type in ("cpu", "cuda")
     match config:
+        case MuonConfig(betas=[first, second], eps=eps):
+            hidden = [*model.convs[1:].parameters(), *model.rnns.parameters()]
+            matrices = [weight for weight in hidden if weight.dim() > 1]
+            adam = {"lr": rate, "betas": (first, second), "eps": eps, "weight_decay": decay}
+            return Muon(parameters, matrices, **adam, fused=fused)
         case AdamConfig(betas=[first, second], eps=eps):
             return torch.optim.AdamW(parameters, rate, (first, second), eps, decay, fused=fused)
         case SgdConfig(momentum=momentum):

@@ -3,7 +3,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from deepspeech_app.model.convolution import by_fourier
+from deepspeech_app.model.convolution import by_fourier, convolve
 
 odd = st.integers(0, 6).map(lambda n: 2 * n + 1)
 sizes, steps = st.integers(1, 20), st.integers(1, 4)
@@ -23,3 +23,12 @@ def test_the_fourier_path_matches_a_plain_float64_convolution(size, kernel, stri
     actual = [fast, *torch.autograd.grad(fast, [x, weight], push.float())]
     expected = [plain, *torch.autograd.grad(plain, [x64, weight64], push)]
     torch.testing.assert_close(actual, expected, atol=2e-4, rtol=1e-5, check_dtype=False)
+
+
+@given(sizes, odd, steps)
+def test_a_raw_signals_convolution_matches_a_plain_one(frames, kernel, stride):
+    torch.manual_seed(0)
+    x, weight, bias = torch.randn(2, frames, 3), torch.randn(4, 3, kernel), torch.randn(4)
+    plain = functional.conv1d(x.mT.double(), weight.double(), bias.double(), stride, kernel // 2)
+    fast = convolve(x[:, :, None], weight[..., None], bias, (stride, 1))
+    torch.testing.assert_close(fast[:, :, 0], plain.mT.float())
