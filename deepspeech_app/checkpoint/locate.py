@@ -1,6 +1,7 @@
 """From what a user typed (a file, a run folder, a gs:// address) to a checkpoint's contents."""
 
 import os
+from pathlib import Path
 
 import yaml
 
@@ -15,6 +16,8 @@ from deepspeech_app.errors import UserError
 def read_address(address: str, newest: bool = False) -> Contents:
     """A folder stands for its best model, or with `newest` for its newest checkpoint."""
     parent, name = os.path.split(address)
+    if name.endswith(".onnx"):
+        raise UserError(f"{address} is for onnxruntime. Give the checkpoint that it was made from.")
     if name and parent != "gs:" and not os.path.isdir(address):
         try:
             return read_from(open_store(parent), name)
@@ -22,6 +25,9 @@ def read_address(address: str, newest: bool = False) -> Contents:
             pass  # in a bucket, only this tells a folder from a file
     store = open_store(address)
     names = store.list()
+    has_model = any(name.endswith(".pth") for name in names)
+    if not has_model and (inner := sorted(Path(address).glob(f"*/{CONFIG}"))):
+        raise UserError(f"{address} holds runs. Name one, such as {inner[0].parent}.")
     if not names:
         raise UserError(f"There is no model at {address}.")
     best = _best_model_name(store) if CONFIG in names else BEST_MODEL_NAME

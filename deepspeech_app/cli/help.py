@@ -41,16 +41,16 @@ def _explain(variants: list[Key], is_shared: bool) -> list[str]:
         text += f" One of: {', '.join(first.choices)}."
     if not is_shared:
         text += f" Only with {' or '.join(str(key.option) for key in variants)}."
+    others: dict[str, list[str]] = {}
     for key in variants[1:]:
         if (key.default, key.help) != (first.default, first.help):
-            text += f" With {key.option}: {_typed(key)}." + f" {key.help}" * (
-                key.help != first.help
-            )
-    indent = " " * 6
+            remark = f"default {_typed(key)}." + f" {key.help}" * (key.help != first.help)
+            others.setdefault(remark, []).append(str(key.option))
+    paragraphs = [text, *(f"With {', '.join(options)}: {it}" for it, options in others.items())]
     heading = f"  {first.name}" + (
         " (required)" if first.default == REQUIRED else f"={_typed(first)}"
     )
-    return [heading, textwrap.fill(text, 100, initial_indent=indent, subsequent_indent=indent)]
+    return [heading, *(textwrap.indent(textwrap.fill(each, 94), " " * 6) for each in paragraphs)]
 
 
 def _typed(key: Key) -> str:

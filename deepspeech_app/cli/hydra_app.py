@@ -20,7 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from deepspeech_app.cli.commands import COMMANDS, Command
 from deepspeech_app.cli.keys import CONF
-from deepspeech_app.cli.mistakes import explain, unknown_key
+from deepspeech_app.cli.mistakes import explain, refuse_flags, unknown_key
 from deepspeech_app.cli.overrides import by_key, quote_text
 from deepspeech_app.config.fields import Section
 from deepspeech_app.errors import UserError
@@ -36,6 +36,10 @@ class Job:
 
     overrides: dict[str, str]
     in_sweep: bool
+
+
+class _Escape(BaseException):
+    """Carries an error past Hydra, which would print a line of its own above the message."""
 
 
 def register(command: Command) -> None:
@@ -71,6 +75,7 @@ def _refuse_unknown_keys(command: Command, node: DictConfig, cls: Any, prefix: s
 
 
 def run_with_hydra(command: Command, arguments: list[str]) -> None:
+    refuse_flags(command, arguments)
     register(command)
     name, launcher = command.name, os.getpid()
 
@@ -89,6 +94,10 @@ def run_with_hydra(command: Command, arguments: list[str]) -> None:
             hydra.main(str(CONF), name, version_base="1.3")(job)()
         except (HydraException, OmegaConfBaseException) as error:
             raise explain(command, error, by_key(arguments)) from error
+        except _Escape as escape:
+            [cause] = escape.args
+            is_typo = isinstance(cause, OmegaConfBaseException)
+            raise explain(command, cause, by_key(arguments)) if is_typo else cause from None
 
 
 def _run_job(name: str, config: DictConfig) -> Any:
@@ -100,11 +109,12 @@ def _run_job(name: str, config: DictConfig) -> Any:
     try:
         settings = to_dataclass(command, config)
         return importlib.import_module(command.module).run(settings, job)
-    except UserError as error:
-        if job.in_sweep:  # Hydra would start the next job, and say nothing until the last one ends
-            log.error("%s", error)
-            if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-                sys.exit(1)  # the other ranks may still be in this job
+    except (UserError, OSError, OmegaConfBaseException) as error:
+        if not job.in_sweep:
+            raise _Escape(error) from None
+        log.error("%s", error)  # Hydra would say nothing until the last job ends
+        if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+            sys.exit(1)  # the other ranks may still be in this job
         raise
 
 

@@ -40,6 +40,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _dispatch(arguments: list[str]) -> None:
+    from importlib import metadata
+
     from deepspeech_app.cli.commands import COMMANDS
     from deepspeech_app.cli.help import command_help, program_help
 
@@ -47,6 +49,9 @@ def _dispatch(arguments: list[str]) -> None:
         print(program_help())
         return
     name, *rest = arguments
+    if name == "--version":
+        print(metadata.version("deepspeech-app"))
+        return
     if name not in COMMANDS:
         nearest = difflib.get_close_matches(name, COMMANDS, 1, 0)[0]
         raise SettingError(f"There is no command {name}. Did you mean {nearest}?")

@@ -17,6 +17,7 @@ from deepspeech_app.cli.commands import Command
 from deepspeech_app.cli.keys import Key, all_keys, presets
 from deepspeech_app.cli.renamed import advice_for
 from deepspeech_app.errors import SettingError
+from deepspeech_app.extras import missing_extra
 
 _TYPE_NAMES = {
     int: "a whole number",
@@ -26,6 +27,8 @@ _TYPE_NAMES = {
     list: "a list, as in [1,2]",
     dict: "a mapping, as in {a:1}",
 }
+_SHORT_NAMES = {"lr": "learning_rate", "wd": "weight_decay", "bs": "batch_size"}
+_IN_SWEEPS_EXTRA = ("optuna", "joblib", "submitit_local", "submitit_slurm")
 
 
 def _nearest(word: str, options: Iterable[str]) -> str:
@@ -43,26 +46,45 @@ def unknown_key(command: Command, name: str) -> SettingError:
     names = [key.name for key in keys] + list(command.groups)
     if command.groups:
         names += [f"+{preset}" for preset in presets()]
+    ending = _SHORT_NAMES.get(name.split(".")[-1], name.split(".")[-1])
 
     def likeness(other: str) -> float:
         """People often get the last word nearly right, and its group wrong."""
         whole = difflib.SequenceMatcher(None, name, other).ratio()
-        last = difflib.SequenceMatcher(None, name.split(".")[-1], other.split(".")[-1]).ratio()
+        last = difflib.SequenceMatcher(None, ending, other.split(".")[-1]).ratio()
         return whole + 2 * last
 
     return SettingError(f"There is no setting {name}. Did you mean {max(names, key=likeness)}?")
+
+
+def refuse_flags(command: Command, arguments: list[str]) -> None:
+    """A setting that was typed as a flag, as in `--epochs 3`. No key is named as Hydra's are."""
+    names = {key.name: key.name for key in all_keys(command)}
+    names |= {name.rpartition(".")[2]: name for name in reversed(names)}
+    for argument in arguments:
+        flag = argument.partition("=")[0]
+        word = flag.removeprefix("--").replace("-", "_")
+        if flag.startswith("--") and (name := names.get(_SHORT_NAMES.get(word, word))):
+            raise SettingError(f"There is no flag {flag}. Write {name}=VALUE.")
 
 
 def explain(command: Command, error: Exception, overrides: dict[str, str]) -> SettingError:
     """`overrides` are the typed values, by key."""
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, option = error.missing_cfg_file.rpartition("/")
+        if group.startswith("hydra/") and option in _IN_SWEEPS_EXTRA:
+            return missing_extra("sweeps", f"{group}={option}")
         return SettingError(
             f"There is no {group}={option}. Did you mean {_nearest(option, error.options)}? "
             f"The choices are {', '.join(error.options)}."
         )
     if isinstance(error, OverrideParseException):
         return SettingError(f"Cannot read `{error.override}`. Settings are typed as key=value.")
+    if listed := re.match(r"Ambiguous value for argument '(.*)'", str(error)):
+        return SettingError(
+            f"{listed[1]} has a comma. Write a decimal with a dot and a list in [brackets], "
+            "or add -m to run each value."
+        )
     keys = {key.name: key for key in all_keys(command)}
     cause = _omegaconf_cause(error)
     blamed = re.search(r"(?:Could not override|Error merging override) '?\+*([\w./]+)", str(error))

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -126,11 +127,15 @@ def _write_subtitles(
     if len(paths) > 1 and not config.output_dir:
         raise SettingError(f"format={form} for {len(paths)} recordings needs output_dir=FOLDER.")
     root = os.path.commonpath([Path(path).absolute().parent for path in paths])
+    files = [Path(path).absolute() for path in paths]
+    stems = Counter(name for file in files for name in {file, file.with_suffix("")})
     for name, transcript in results:
         text = subtitles(transcript, vtt=form is Format.vtt)
         if config.output_dir:
-            # The audio's suffix stays, or a.wav and a.mp3 would share a file.
-            target = Path(config.output_dir, f"{Path(name).absolute().relative_to(root)}.{form}")
+            audio = Path(name).absolute()
+            # Players look for a.srt, which a.wav and a.mp3 cannot share.
+            stem = audio if stems[audio.with_suffix("")] > 1 else audio.with_suffix("")
+            target = Path(config.output_dir, f"{stem.relative_to(root)}.{form}")
             write_text(target, text)
             print(printable(str(target)))
         else:

@@ -110,10 +110,10 @@ def abridged(lines: list[str]) -> str:
     return "\n".join(lines[:SHOWN_PROBLEMS] + [f"... and {more} more."] * (more > 0))
 
 
-def refuse_if_too_many(found: Utterances, max_share: float) -> None:
+def refuse_if_too_many(found: Utterances, max_share: float, advice: str = "") -> None:
     bad = len(found.problems)
     if bad > max_share * len(found) or bad == len(found):
         raise UserError(
             f"{abridged(describe_problems(found))}\n{bad} of {len(found)} rows cannot be used. "
-            f"Mend them, or raise data.max_bad_share (now {max_share:g}) to skip them."
+            f"Mend them, or raise data.max_bad_share (now {max_share:g}) to skip them.{advice}"
         )

@@ -22,6 +22,7 @@ from deepspeech_app.text.building import adapt_alphabet, build_alphabet, read_la
 from deepspeech_app.text.rules import is_unspaced
 
 DEMO = Path(__file__).with_name("demo")
+_FINETUNE = " The labels are the checkpoint's; training.finetune=true adapts them to new text."
 
 
 def load_speech(
@@ -34,6 +35,7 @@ def load_speech(
     train = probe(data.train_manifests or [str(DEMO / "train.jsonl")])
     train_rows, validation = _split(train, data, config.training.seed, probe)
     may_change = config.training.finetune and stored is None
+    is_borrowed = alphabet is not None and stored is None and not may_change
     alphabet = _choose_alphabet(data, alphabet, may_change, train.texts)
     screening.screen_for_training(
         train,
@@ -51,7 +53,7 @@ def load_speech(
             screening.note_overlap(found, train)
             sources[f"val {name}"] = found
     for found in sources.values():
-        screening.refuse_if_too_many(found, data.max_bad_share)
+        screening.refuse_if_too_many(found, data.max_bad_share, _FINETUNE * is_borrowed)
     noises = find_noises(data.augmentation.noise_dir)
 
     fingerprints = {name: take_fingerprint(found) for name, found in sources.items()}

@@ -101,6 +101,10 @@ def _point_to_near_twins(folder: Path, config: TrainConfig, chosen: frozenset[st
             continue
         if differences(stored, config, chosen, Role.WEIGHTS):
             continue
+        before = stored.get("data.train_manifest")
+        has_moved = isinstance(before, str) and not Path(before).exists()
+        if before != config.data.train_manifest and not has_moved:
+            continue  # other data
         changed = differences(stored, config, chosen, Role.LENGTH, Role.LOCATION)
         if changed and Series(FileStore(path.parent)).names():
             log.info(

@@ -91,6 +91,8 @@ def conclude(run: Run, folder: RunFolder, program: str) -> None:
     source = "an average" if best is run.state.results.average else f"step {best.position['step']}"
     score = describe_scores({run.data.monitor: best.metrics[run.data.monitor]})
     log.info("Finished. The best model (%s, %s) is %s", source, score, model)
+    if best.metrics["empty"] == 100:
+        log.warning("It writes nothing yet, as CTC does at first. Train longer, or add data.")
     arguments = [f"model.model_path={folder.store.address}", f"audio_path={run.data.sample_path}"]
     log.info("Try it:\n  %s transcribe %s", program, shlex.join(arguments))
 

@@ -48,6 +48,9 @@ from tests.support.processes import ROOT, run
         ("training.monitor=accuracy", "is not a score of data.task=speech"),
         ("checkpointing.save_folder=gs://bucket/run", "see checkpointing=gcs"),
         ("epochs", "key=value"),
+        ("lr=0.1", "Did you mean optim.learning_rate?"),
+        ("--epochs 3", "Write training.epochs=VALUE"),
+        ("optim.learning_rate=0,001", "Write a decimal with a dot"),
     ],
 )
 def test_a_mistake_is_refused_by_name(arguments, expected, tmp_path):

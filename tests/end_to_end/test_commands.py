@@ -119,8 +119,26 @@ def test_subtitles_are_written_for_each_recording(model, corpus):
     command = ["transcribe", f"model.model_path={model}", f"audio_path={corpus}/val[01].wav"]
     assert "needs output_dir" in run(*command, "format=srt", code=2).err
     run(*command, "format=vtt", "output_dir=cues")
-    assert sorted(os.listdir("cues")) == ["val0.wav.vtt", "val1.wav.vtt"]
-    assert " --> " in Path("cues/val0.wav.vtt").read_text()
+    assert sorted(os.listdir("cues")) == ["val0.vtt", "val1.vtt"]
+    assert " --> " in Path("cues/val0.vtt").read_text()
+
+
+def test_recordings_with_one_stem_do_not_share_subtitles(model, corpus):
+    for name in ("a.wav", "a.flac"):
+        soundfile.write(name, *soundfile.read(corpus / "val0.wav"))
+    run(
+        "transcribe", f"model.model_path={model}", "audio_path=a.*", "format=srt", "output_dir=cues"
+    )
+    assert sorted(os.listdir("cues")) == ["a.flac.srt", "a.wav.srt"]
+
+
+@pytest.mark.parametrize(
+    ("path", "message"), [("sweep", "Name one, such as sweep/job"), ("m.onnx", "for onnxruntime")]
+)
+def test_what_is_nearly_a_model_gets_one_line_of_advice(model, path, message):
+    shutil.copytree(model, "sweep/job")
+    [line] = run("transcribe", f"model.model_path={path}", "audio_path=a", code=1).err.splitlines()
+    assert message in line
 
 
 def test_raw_audio_streams_from_stdin(uninterrupted, corpus):

@@ -109,6 +109,8 @@ def test_a_plain_folder_is_split_by_speaker_with_a_seed_and_filtered():
         for seconds in (1, 3, 5):
             put(f"mine/{speaker}/{seconds}.wav", seconds=seconds)
             put(f"mine/{speaker}/{seconds}.txt", "hi\n")
+    put("mine/a/untold.wav", seconds=3)
+    put("mine/a/untold.txt", "\n")
     limits = ["min_duration=2", "max_duration=4"]
     first, again, other = (prepare("folder", "mine", *limits, f"seed={n}") for n in (0, 0, 1))
     assert first == again != other

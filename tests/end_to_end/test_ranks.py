@@ -20,7 +20,11 @@ def stop(point, call):
 
 @pytest.mark.parametrize(
     "settings",
-    [K3, ("training.micro_batches=5", "data.batch_seconds=1", "training.precision=fp16")],
+    [
+        K3,
+        (*K3, "optim=muon"),
+        ("training.micro_batches=5", "data.batch_seconds=1", "training.precision=fp16"),
+    ],
 )
 def test_two_ranks_then_one_then_three_end_bit_identical(tiny, uninterrupted, settings):
     finish(start_ranks(2, *tiny, *settings, hooks={1: stop(faults.STEP, 4)}), 143)

@@ -147,3 +147,11 @@ def test_other_peoples_files_are_left_alone(tiny, tmp_path):
     board = ["visualization.tensorboard=true", "visualization.log_dir=~", "training.max_steps=1"]
     run(*tiny, "checkpointing.save_folder=.", *board, env={"HOME": str(tmp_path)})
     assert len(list(Path().glob("events.*"))) == 2
+
+
+def test_a_near_twin_is_pointed_out_unless_it_has_other_data(corpus):
+    command = ["train", "data.max_clips=8", "model.hidden_size=8"]
+    run(*command, "training.max_steps=1")
+    assert "differs only in training.max_steps" in run(*command, "training.max_steps=2").err
+    other = f"data.train_manifest={corpus}/train.jsonl"
+    assert "differs only" not in run(*command, "training.max_steps=1", other).err

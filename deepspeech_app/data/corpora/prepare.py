@@ -80,8 +80,8 @@ def _measured(recordings: list[Recording], config: PrepareConfig) -> list[Record
         seconds, problem = findings[str(recording.path)]
         duration = recording.duration or seconds - (recording.offset or 0)
         fits = config.min_duration <= duration <= (config.max_duration or duration)
-        if problem:
-            log.warning("%s %s. Left out.", recording.path, problem)
+        if problem or not recording.text.strip():
+            log.warning("%s %s. Left out.", recording.path, problem or "has an empty transcript")
         elif fits or recording.split == "test":  # or scores would not compare with published ones
             kept.append(replace(recording, duration=duration))
         else:

@@ -22,6 +22,11 @@ _OPENS_ROW = re.compile(r'^[ \t]*\{\s*"\w+"\s*:', re.MULTILINE)
 
 def read_manifest(path: str) -> Iterator[Row]:
     """Every row. One that cannot be understood comes with its `problem`."""
+    if Path(path).is_dir():
+        raise UserError(
+            f"{path} is a folder. Name the manifest or table in it, "
+            "or make manifests with `prepare corpus=folder`."
+        )
     with open_text(path, "manifest") as file:
         head = file.read(1 << 16)
         file.seek(0)
