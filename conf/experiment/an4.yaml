@@ -9,5 +9,5 @@ model:
   conv_strides: [[2, 2], [2, 2]]
   layer_norm: false
 training:
-  epochs: 42
+  epochs: 48
   keep_best: 5

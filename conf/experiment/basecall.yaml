@@ -6,7 +6,7 @@ defaults:
 data:
   task: basecall
   held_out_share: 0.03
-  batch_size: 8
+  batch_size: 16
   spect:
     features: raw
     sample_rate: 4000 # only to count seconds
@@ -14,18 +14,18 @@ data:
     speed_volume_perturb: false
     spec_augment: false
 model:
-  # Keep two frames or more for each base: with fewer, CTC can hardly place its blanks.
-  conv_channels: [16, 32, 64, 64, 64, 64]
-  conv_kernels: [[1, 5], [1, 5], [1, 5], [1, 5], [1, 5], [1, 5]]
-  conv_strides: [[1, 1], [1, 2], [1, 2], [1, 1], [1, 1], [1, 1]]
+  # Three frames for each base, at R9.4's nine samples a base. With fewer, CTC is short of blanks.
+  conv_channels: [16, 64, 64, 64, 64, 64, 64, 64, 64]
+  conv_kernels: [[1, 5], [1, 5], [1, 5], [1, 3], [1, 3], [1, 3], [1, 3], [1, 3], [1, 3]]
+  conv_strides: [[1, 1], [1, 3], [1, 1], [1, 1], [1, 1], [1, 1], [1, 1], [1, 1], [1, 1]]
   hidden_size: 64
-  hidden_layers: 2
+  hidden_layers: 1
   dropout: 0.0
   normalization: none # Bonito's chunks are already normalised
 optim:
-  learning_rate: 8e-3
+  learning_rate: 1.2e-2
   weight_decay: 0.03
-  max_norm: 130
+  max_norm: 130 # about 1 for each base of a chunk
 training:
   epochs: 5
   blank_smoothing: 0.4

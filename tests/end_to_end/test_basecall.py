@@ -12,7 +12,7 @@ from tests.support import faults, runs
 from tests.support.processes import run
 
 TRAIN = ["train", "+experiment=basecall", "data.train_manifest=chunks", "model.hidden_size=16"]
-TRAIN += ["model.hidden_layers=1", "model.conv_channels=[4,8,8,8,8,16]", "optim.learning_rate=0.03"]
+TRAIN += ["model.conv_channels=[4,8,8,8,8,8,8,8,16]", "optim.learning_rate=0.03"]
 
 
 def simulate(folder, count=200, signal_type=np.float16, base_type=np.uint8):
