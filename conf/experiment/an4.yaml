@@ -9,5 +9,5 @@ model:
   conv_strides: [[2, 2], [2, 2]]
   layer_norm: false
 training:
-  epochs: 48
+  epochs: 44
   keep_best: 5
