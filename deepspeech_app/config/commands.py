@@ -158,7 +158,7 @@ class BuildLmConfig(Section):
 class TuneLmConfig(Section):
     model: LoadConfig = field(default_factory=LoadConfig)
     val_manifest: str = setting(REQUIRED, "The utterances to tune on. Never the test set.")
-    alphas: list[float] = setting([0.2, 0.4, 0.7, 1.0, 1.4], "Values of lm.alpha.", at_least=0)
+    alphas: list[float] = setting([0.1, 0.2, 0.4, 0.7, 1.2], "Values of lm.alpha.", at_least=0)
     betas: list[float] = setting([0.0, 1.0, 2.0, 3.5, 5.0], "Values of lm.beta.")
     batch_size: int = setting(20, "Most utterances in a batch.", at_least=1)
     format: ReportFormat = setting(ReportFormat.text, "How to print the result.")
