@@ -20,7 +20,14 @@ def run(config: ServeConfig, job: Job) -> None:
     with open_recogniser(config.model, config.lm) as recogniser, _bind(config) as listener:
         if recogniser.is_basecaller:
             raise SettingError("serve takes audio, and this model is a basecaller.")
+
+        async def poll() -> None:
+            """For SIGUSR1, and for a signal that came before uvicorn was listening for it."""
+            server.should_exit |= bool(preemption.received())
+
         options = {
+            "callback_notify": poll,
+            "timeout_notify": 0,
             "log_level": "warning",
             "ws_max_size": MESSAGE_BYTES,
             "timeout_graceful_shutdown": 10,

@@ -48,6 +48,13 @@ def test_many_clients_get_the_offline_transcript_and_sigterm_ends_it(serve, corp
     server.wait(143)
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+def test_a_signal_ends_it_even_as_it_starts(serve, number):
+    server = serve()
+    server.send(number)
+    server.wait(128 + number, seconds=30)
+
+
 def test_bad_uploads_get_their_status_and_leave_the_server_up(serve, corpus):
     server, long = serve("max_upload_mb=0.2", "max_audio_seconds=5"), io.BytesIO()
     soundfile.write(long, np.zeros(16_000 * 60), 16_000, format="FLAC")
