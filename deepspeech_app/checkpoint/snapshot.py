@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,7 +19,7 @@ def snapshot(live: Any, spare: Any = None) -> Any:
     """
     if isinstance(live, Tensor):
         fits = isinstance(spare, Tensor) and (spare.shape, spare.dtype) == (live.shape, live.dtype)
-        target = spare if fits else torch.empty(live.shape, dtype=live.dtype)
+        target = spare if fits else _empty_like(live)
         return target.copy_(live.detach())
     if isinstance(live, dict):
         spares = spare if isinstance(spare, dict) else {}
@@ -30,6 +31,13 @@ def snapshot(live: Any, spare: Any = None) -> Any:
         # It could be written, but never read back.
         raise UserError(f"A checkpoint holds only tensors and plain values, not {type(live)}.")
     return live
+
+
+def _empty_like(live: Tensor) -> Tensor:
+    if not live.numel():
+        return torch.empty(live.shape, dtype=live.dtype)
+    # From numpy, which asks for huge pages: faulting in small ones takes longer than the copy.
+    return torch.from_numpy(np.empty(live.nbytes, np.uint8)).view(live.dtype).view(live.shape)
 
 
 def is_finite(tree: Any) -> bool:

@@ -1,5 +1,7 @@
 """One recurrent layer, with a fast and exact path for each kind of device."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import rnn
@@ -9,7 +11,9 @@ from deepspeech_app.model.convolution import trains_plainly_on_cpu
 from deepspeech_app.model.padding import Padding
 from deepspeech_app.model.scan import scan
 
-SCAN_LSTM_FROM_WIDTH = 384
+# On Intel, oneDNN's fused LSTM wins only while the weights fit a core's cache. On AMD it wins at
+# any width, since our scan's products go through MKL, which is slower there.
+SCAN_LSTM_FROM_WIDTH = math.inf if "AMD" in torch.cpu.get_capabilities()["cpu_name"] else 384
 _CELLS = {RnnType.lstm: nn.LSTM, RnnType.gru: nn.GRU, RnnType.rnn: nn.RNN}
 
 
@@ -59,5 +63,5 @@ class Recurrent(nn.Module):
         return stock(x, start, weights, *options)[0]
 
     def _suits_onednn(self) -> bool:
-        """Its fused LSTM wins while the weights fit a core's cache. It has no other cell."""
+        """torch uses oneDNN for no other cell."""
         return self.kind is RnnType.lstm and self.cell.hidden_size < SCAN_LSTM_FROM_WIDTH

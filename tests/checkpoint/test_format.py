@@ -65,6 +65,16 @@ def test_a_snapshot_is_a_copy_that_reuses_the_memory_of_a_spare():
     assert first["a"]["w"].tolist() == [2, 2, 2]
 
 
+@pytest.mark.parametrize("shape", [(), (0, 2), (2, 3)])
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int64, torch.bfloat16])
+def test_a_snapshot_keeps_any_tensor_through_a_file(shape, dtype):
+    live = torch.ones(shape, dtype=dtype)
+    file = io.BytesIO()
+    torch.save(snapshot(live), file)
+    file.seek(0)
+    torch.testing.assert_close(torch.load(file), live)
+
+
 @pytest.mark.parametrize("value", ["nan", "inf", "-inf"])
 def test_one_bad_number_anywhere_is_found(value):
     assert is_finite([{"a": torch.ones(2)}])

@@ -5,7 +5,7 @@ import torch
 
 from deepspeech_app.config.model import RnnType
 from deepspeech_app.model.padding import Padding
-from deepspeech_app.model.recurrent import SCAN_LSTM_FROM_WIDTH, Recurrent
+from deepspeech_app.model.recurrent import Recurrent
 
 LENGTHS = [4, 9, 1, 7]
 
@@ -27,12 +27,13 @@ def output_and_gradients(output, layer, x):
         ("run_packed", 32),
         ("run_padded", 7),
         ("run_padded", 64),
-        ("run_padded", SCAN_LSTM_FROM_WIDTH),
+        ("run_padded", 384),
     ],
 )
 @pytest.mark.parametrize("bidirectional", [True, False])
 @pytest.mark.parametrize("cell", RnnType)
-def test_each_path_matches_a_plain_float64_reference(cell, bidirectional, path, width):
+def test_each_path_matches_a_plain_float64_reference(cell, bidirectional, path, width, monkeypatch):
+    monkeypatch.setattr("deepspeech_app.model.recurrent.SCAN_LSTM_FROM_WIDTH", 384)  # on any CPU
     torch.manual_seed(0)
     layer, x = Recurrent(cell, 6, width, bidirectional), torch.randn(4, 9, 6, requires_grad=True)
     padding = Padding(torch.tensor(LENGTHS), 9, x.device)
