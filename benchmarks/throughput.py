@@ -29,7 +29,7 @@ MIDDLE = ["model.hidden_size=512", "model.hidden_layers=3"]
 
 
 def measure(contender: str, overrides: list[str]) -> tuple[float, float]:
-    """Audio seconds a second over one epoch, after a short step to warm up; and peak memory."""
+    """Audio seconds a second over the second epoch, when the heap has stopped growing; and peak memory."""
     config = compose(*overrides)
     if contender != "baseline":  # the fastest stock form gets our process settings too
         tune_cpu(config.training.threads)
@@ -60,9 +60,9 @@ def measure(contender: str, overrides: list[str]) -> tuple[float, float]:
         loss.item()
 
     with closing(run.loader.steps(run.state.position)) as steps:
-        take(first := next(steps))
-        seconds = sum(timed(lambda: take(next(steps))) for _ in range(first.steps_in_epoch - 1))
-    audio = run.data.train.durations.sum() - first.audio_seconds
+        epoch = range(len(run.data.train.durations) // BATCH)
+        _, seconds = (sum(timed(lambda: take(next(steps))) for _ in epoch) for _ in range(2))
+    audio = run.data.train.durations.sum()
     memory = torch.cuda.max_memory_allocated() / 1e9 if device.type == "cuda" else peak_gigabytes()
     return audio / seconds, memory
 
@@ -86,10 +86,10 @@ def limit(overrides: list[str]) -> float:
 
 
 def sample(manifest: str, shortest: float, longest: float, steps: int, path: Path) -> str:
-    """Clips within those lengths, and one batch of the shortest clips to warm up on."""
+    """That many batches of clips within those lengths."""
     found = probe_manifests([manifest])
     rows = [row for row, seconds in enumerate(found.durations) if shortest <= seconds <= longest]
-    rows = [*found.durations.argsort()[:BATCH], *random.Random(0).sample(rows, steps * BATCH)]
+    rows = random.Random(0).sample(rows, steps * BATCH)
     entries = [
         {"audio_filepath": str(Path(found.paths[row]).absolute()), "text": found.texts[row]}
         for row in rows
