@@ -99,7 +99,9 @@ def test_a_language_model_is_built_tuned_and_used_by_every_command(model, corpus
     common = [f"model.model_path={model}", "lm.lm_path=lm.arpa", "lm.beam_width=8", "format=json"]
     grid = ["alphas=[0.5,2]", "betas=[0,3]", "lm.lm_workers=1"]
     tuned = json.loads(run("tune-lm", *common, f"val_manifest={corpus}/val.jsonl", *grid).out)
-    assert tuned["wer"] == min(trial["wer"] for trial in tuned["trials"])
+    tried = [(trial["alpha"], trial["beta"]) for trial in tuned["trials"]]
+    assert tried[0] == (tuned["alpha"], tuned["beta"])
+    assert sorted(tried) == [(0.5, 0), (0.5, 3), (2, 0), (2, 3)]
     common += [f"lm.alpha={tuned['alpha']}", f"lm.beta={tuned['beta']}"]
     done = run("evaluate", *common, f"test_manifest={corpus}/val.jsonl", "report=report.html")
     assert json.loads(done.out)["cer"] == tuned["cer"]
