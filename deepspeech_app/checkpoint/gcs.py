@@ -5,6 +5,7 @@ import builtins
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from typing import IO
 
 import google_crc32c
@@ -82,8 +83,8 @@ class GcsStore:
             blob.reload(**self._patience)
             if blob.crc32c != checksum:  # or else it is ours, and only the reply was lost
                 raise FileExistsError(f"{self.address}/{name}") from None
-        except api_errors.BadRequest as error:
-            if "crc32c" in str(error).lower():
+        except api_errors.GoogleAPICallError as error:
+            if _calls_for_a_new_upload(error):
                 return False
             raise
         if blob.crc32c != checksum and not replace:
@@ -162,6 +163,14 @@ class GcsStore:
             ) from error
         except api_errors.GoogleAPICallError as error:
             raise StoreError(f"{what}: {error}") from error
+
+
+def _calls_for_a_new_upload(error: api_errors.GoogleAPICallError) -> bool:
+    """The bytes arrived wrong, or the session is gone or out of step after a lost reply."""
+    message = str(error).lower()
+    if error.code == HTTPStatus.BAD_REQUEST:
+        return "crc32c" in message or "content-range" in message
+    return error.code in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE) and "upload_id=" in message
 
 
 def _measure(file: IO[bytes]) -> tuple[int, str]:

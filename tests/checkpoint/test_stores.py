@@ -75,9 +75,11 @@ def test_an_upload_gets_through(cloud, bucket, kind, replace):
     assert get(bucket, "a") == DATA
 
 
-def test_a_large_upload_goes_in_chunks_and_survives_a_failed_one(cloud, bucket, monkeypatch):
+@pytest.mark.parametrize("kind", [503, 410, "lose_reply"])
+@pytest.mark.parametrize("chunk", [1, 3])
+def test_a_large_upload_survives_a_failed_chunk(cloud, bucket, monkeypatch, kind, chunk):
     monkeypatch.setattr(gcs, "_CHUNK_BYTES", 4 << 20)
-    data, fault = os.urandom(9 << 20), cloud.add(503, "upload", skip=2)
+    data, fault = os.urandom(9 << 20), cloud.add(kind, "upload", skip=chunk)
     put(GcsStore(BUCKET, cloud.folder), "a", data)
     assert fault.hits == 1
     assert get(bucket, "a") == data
