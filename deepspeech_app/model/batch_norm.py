@@ -34,11 +34,14 @@ class MaskedBatchNorm(nn.Module):
         if not (self.training and self.weight.requires_grad and len(padding.real_rows) > 1):
             return padding.zero(self._normalise(x, self.running_mean, self.running_var, False))
         rows = x.flatten(0, 1)
-        real = rows.index_select(0, padding.real_rows)
+        is_padded = len(padding.real_rows) < len(rows)
+        real = rows.index_select(0, padding.real_rows) if is_padded else rows
         mean, variance = torch.zeros_like(self.running_mean), torch.zeros_like(self.running_var)
         real = self._normalise(real, mean, variance, True)
         self.observed = torch.cat([mean.new_full([1], real.numel() // len(mean)), mean, variance])
-        return real.new_zeros(rows.shape).index_copy_(0, padding.real_rows, real).view_as(x)
+        if is_padded:
+            real = real.new_zeros(rows.shape).index_copy_(0, padding.real_rows, real)
+        return real.view_as(x)
 
     def _normalise(self, x: Tensor, mean: Tensor, variance: Tensor, measure: bool) -> Tensor:
         """With `measure`, use the batch's statistics and write them to `mean` and `variance`."""

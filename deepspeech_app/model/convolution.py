@@ -11,12 +11,11 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor, stride: tuple[int, int]) -
     """`weight` is [outputs, inputs, time, frequency]; the padding is half the kernel."""
     if trains_plainly_on_cpu(x) and weight.shape[3] >= _WIDE_KERNEL:
         return by_fourier(x, weight, stride) + bias
-    if (
-        x.shape[2] == weight.shape[3] == 1
-    ):  # raw signal: the last axis is the one that is vectorised
-        return _directly(x.transpose(1, 2), weight.transpose(2, 3), bias, stride[::-1]).transpose(
-            1, 2
-        )
+    if x.shape[2] == weight.shape[3] == 1:
+        # Raw signal. Time goes last, which is the axis that is vectorised; and not by a
+        # transpose, whose strides would hide the channels-last order from torch.
+        y = _directly(x.squeeze(2).unsqueeze(1), weight.transpose(2, 3), bias, stride[::-1])
+        return y.squeeze(1).unsqueeze(2)
     return _directly(x, weight, bias, stride)
 
 
