@@ -23,10 +23,10 @@ model:
   dropout: 0.0
   normalization: none # Bonito's chunks are already normalised
 optim:
-  learning_rate: 1.2e-2
+  learning_rate: 1e-2
   weight_decay: 0.03
   max_norm: 130 # about 1 for each base of a chunk
 training:
-  epochs: 5
+  epochs: 8
   blank_smoothing: 0.4
   label_smoothing: 0.1
