@@ -57,7 +57,8 @@ def an_hour(model: str, clips: Utterances, shuffled: bool) -> str:
                     audio.write(clips.read(row, RATE))
                     texts.append(clips.texts[row])
         text, memory = in_new_process(transcribe_hour, model, file.name)
-    return f"WER {score_text([(' '.join(texts), text)])['wer']:.2f}%, {memory:.2f} GB"
+    reference = deepspeech_app.load(model).decoder.alphabet.normalise(" ".join(texts))
+    return f"WER {score_text([(reference, text)])['wer']:.2f}%, {memory:.2f} GB"
 
 
 def streaming(model: str, clips: Utterances) -> str:
