@@ -29,7 +29,7 @@ MIDDLE = ["model.hidden_size=512", "model.hidden_layers=3"]
 
 
 def measure(contender: str, overrides: list[str]) -> tuple[float, float]:
-    """Audio seconds a second over the second epoch, when the heap has stopped growing; and peak memory."""
+    """Audio seconds a second in the second epoch, once the heap has grown; and peak memory."""
     config = compose(*overrides)
     if contender != "baseline":  # the fastest stock form gets our process settings too
         tune_cpu(config.training.threads)

@@ -23,6 +23,7 @@ from deepspeech_app.ctc.loss import log_probabilities
 from deepspeech_app.data.batch import pad
 from deepspeech_app.data.chunks import BASES
 from deepspeech_app.inference.decoder import Decoder, Decoding, make_decoder
+from deepspeech_app.inference.pauses import PAUSE_SECONDS, SecondLook
 from deepspeech_app.inference.streaming import FrameStream, Stream, why_no_streaming
 from deepspeech_app.inference.transcript import Transcript
 from deepspeech_app.inference.windows import windowed
@@ -86,11 +87,15 @@ class Recogniser:
             yield from map(stream.feed, chain([head], rest))
             yield stream.feed(head[:0], last=True)
         else:
-            # A network does best on lengths that it knows.
-            step, blank = self.model.frame_samples, self.decoder.alphabet.blank
-            size = int(min(self.clip_seconds, WHOLE_SECONDS) * self.sample_rate / step)
-            size = max(size, _LEAST_WINDOW_FRAMES)
-            yield from windowed(self.run, chain([head], rest), step, size, blank)
+            yield from self._in_windows(chain([head], rest))
+
+    def _in_windows(self, blocks: Iterable[Samples]) -> Iterator[LogProbs]:
+        step, alphabet = self.model.frame_samples, self.decoder.alphabet
+        rate = self.sample_rate / step
+        # A network does best on lengths that it knows.
+        size = max(int(min(self.clip_seconds, WHOLE_SECONDS) * rate), _LEAST_WINDOW_FRAMES)
+        look = SecondLook(self.run, alphabet, step, max(int(PAUSE_SECONDS * rate), 1), 2 * size)
+        return look(lambda audio: windowed(self.run, audio, step, size, alphabet.blank), blocks)
 
     @torch.no_grad()
     def run(self, signals: Sequence[Samples]) -> list[LogProbs]:

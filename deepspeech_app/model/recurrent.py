@@ -13,7 +13,9 @@ from deepspeech_app.model.scan import scan
 
 # On Intel, oneDNN's fused LSTM wins only while the weights fit a core's cache. On AMD it wins at
 # any width, since our scan's products go through MKL, which is slower there.
-SCAN_LSTM_FROM_WIDTH = math.inf if "AMD" in torch.cpu.get_capabilities().get("cpu_name", "") else 384
+SCAN_LSTM_FROM_WIDTH = (
+    math.inf if "AMD" in torch.cpu.get_capabilities().get("cpu_name", "") else 384
+)
 _CELLS = {RnnType.lstm: nn.LSTM, RnnType.gru: nn.GRU, RnnType.rnn: nn.RNN}
 
 

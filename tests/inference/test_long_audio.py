@@ -7,6 +7,7 @@ from deepspeech_app.config.decoding import DecoderType, LmConfig
 from deepspeech_app.config.model import BidirectionalConfig
 from deepspeech_app.ctc.alignment import best_path
 from deepspeech_app.inference.decoder import Decoding, make_decoder
+from deepspeech_app.inference.pauses import SecondLook
 from deepspeech_app.inference.subtitles import subtitles
 from deepspeech_app.inference.windows import windowed
 from deepspeech_app.text.alphabet import Alphabet
@@ -31,6 +32,36 @@ def test_no_label_is_lost_or_doubled_though_windows_place_them_differently(seed,
     joined = np.concatenate(list(windowed(run, np.array_split(truth, 7), 1, 128, 0)))
     assert len(joined) == length
     assert [token.label for token in best_path(joined, 0)] == truth[truth > 0].tolist()
+
+
+def second_look(path, pieces):
+    """The first look hears `path`. The second hears no spaces, and takes each "a" for a "b"."""
+    look = SecondLook(
+        lambda clips: [frames_of(np.array([0, 2, 2, 0])[clips[0].astype(int)])],
+        ALPHABET,
+        frame_samples=1,
+        pause_frames=8,
+        most_frames=30,
+    )
+    blocks = np.array_split(np.array(path, np.float32), pieces)
+    frames = np.concatenate(
+        list(look(lambda audio: (frames_of(b.astype(int)) for b in audio), blocks))
+    )
+    assert len(frames) == len(path)
+    return make_decoder(ALPHABET, 0.1, LmConfig()).decode(frames).text
+
+
+@given(st.lists(st.tuples(st.integers(1, 5), st.integers(0, 9)), min_size=1), st.integers(1, 9))
+def test_each_utterance_is_heard_again_and_stays_a_word_of_its_own(words, pieces):
+    path = []
+    for letters, space_at in words:
+        path += [1, 0] * letters + [0] * space_at + [3] + [0] * (9 - space_at)
+    assert second_look(path, pieces).split() == ["b" * letters for letters, _ in words]
+
+
+@pytest.mark.parametrize("pieces", [1, 40])
+def test_speech_with_no_pause_keeps_its_first_look(pieces):
+    assert second_look([1, 0] * 100 + [3] + [0] * 10 + [1, 0], pieces) == "a" * 100 + " b"
 
 
 def test_a_long_recording_has_as_many_frames_as_if_run_whole():
