@@ -79,7 +79,7 @@ def test_an_upload_gets_through(cloud, bucket, kind, replace):
 @pytest.mark.parametrize("chunk", [1, 3])
 def test_a_large_upload_survives_a_failed_chunk(cloud, bucket, monkeypatch, kind, chunk):
     monkeypatch.setattr(gcs, "_CHUNK_BYTES", 4 << 20)
-    data, fault = os.urandom(9 << 20), cloud.add(kind, "upload", skip=chunk)
+    data, fault = os.urandom(12 << 20), cloud.add(kind, "upload", skip=chunk)
     put(GcsStore(BUCKET, cloud.folder), "a", data)
     assert fault.hits == 1
     assert get(bucket, "a") == data

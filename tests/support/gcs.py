@@ -76,7 +76,8 @@ class Proxy(ThreadingHTTPServer):
 
     def ask(self, method, path, body=None, headers=None):
         connection = http.client.HTTPConnection("127.0.0.1", self.upstream, timeout=60)
-        connection.request(method, path, body, headers or {})
+        with suppress(ConnectionError):  # the emulator refuses some requests without reading them
+            connection.request(method, path, body, headers or {})
         reply = connection.getresponse()
         answer = reply.status, dict(reply.getheaders()), reply.read()
         connection.close()
