@@ -114,4 +114,5 @@ def test_visdom_shows_one_curve_after_a_kill(tiny, visdom):
 def test_a_dead_or_frozen_visdom_costs_one_warning(tiny, visdom, number):
     visdom.send_signal(number)
     done = run(*tiny, *plotting(visdom.url), hooks=[partial(faults.slow_steps, 0.1)])
-    assert done.err.count("Warning") == done.err.count("Visdom") == 1
+    said = done.err.replace("Warning: It writes nothing yet", "")  # true of so short a run
+    assert said.count("Warning") == said.count("Visdom") == 1

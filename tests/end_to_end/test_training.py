@@ -18,7 +18,7 @@ from tests.support.processes import ROOT, run
 @pytest.mark.parametrize("optim", ["adam", "sgd"])
 @pytest.mark.parametrize("model", ["bidirectional", "unidirectional"])
 def test_each_optimizer_and_model_cuts_the_demos_loss_with_its_defaults(optim, model):
-    done = run("train", f"optim={optim}", f"model={model}", "training.max_steps=50")
+    done = run("train", f"optim={optim}", f"model={model}", "training.max_steps=350")
     assert "demo corpus" in done.err
     [folder] = Path("runs").glob("demo-*")
     first, *_, last = runs.events(folder, "step")
@@ -26,7 +26,7 @@ def test_each_optimizer_and_model_cuts_the_demos_loss_with_its_defaults(optim, m
     before, after = (
         row["loss"] * row["utterances"] / row["audio_seconds"] for row in (first, last)
     )
-    assert after < before / 3
+    assert after < before / 4  # writing only blanks gets to about a third
 
 
 def test_a_run_leaves_its_files_and_says_how_to_use_the_model(tiny):
