@@ -6,6 +6,7 @@ clips that the network was trained on, so it is recognised again by itself.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import tee
 
 import numpy as np
@@ -47,7 +48,7 @@ class SecondLook:
         starts_at_pause = True
         for piece in pieces:
             held = np.concatenate([held, piece])
-            sounds = np.flatnonzero(self._is_sound(held))
+            sounds = np.flatnonzero(self._is_sound[held.argmax(axis=1)])
             middles = (sounds[:-1] + sounds[1:]) // 2
             *ended, held = np.split(held, middles[np.diff(sounds) > self.pause_frames])
             for frames in ended:
@@ -58,15 +59,17 @@ class SecondLook:
                 held, starts_at_pause = held[-self.most_frames :], False
         yield held, starts_at_pause and len(held) <= self.most_frames
 
-    def _is_sound(self, frames: LogProbs) -> NDArray[np.bool_]:
-        writes = np.array([bool(piece.strip()) for piece in self.alphabet.pieces])
-        return np.asarray(writes[frames.argmax(axis=1)])
+    @cached_property
+    def _is_sound(self) -> NDArray[np.bool_]:
+        """For each label: false for the blank and the space."""
+        return np.array([bool(piece.strip()) for piece in self.alphabet.pieces])
 
     def _again(self, clip: Samples, first: LogProbs) -> LogProbs:
         frames = self.run([clip])[0][: len(first)]
         # A clip by itself has no spaces at its ends, so those of the first look are carried over.
-        written = np.flatnonzero(first.argmax(axis=1) != self.alphabet.blank)
+        path = first.argmax(axis=1)
+        written = np.flatnonzero(path != self.alphabet.blank)
         for end in (0, -1):
-            if len(written) and not self._is_sound(first)[written[end]]:
+            if len(written) and not self._is_sound[path[written[end]]]:
                 frames[end] = first[written[end]]
         return frames
