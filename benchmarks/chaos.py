@@ -21,6 +21,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
+from matplotlib import pyplot
+
 from tests.support import gcs, runs
 from tests.support.loopback import stay_on_loopback, wait_until
 
@@ -132,8 +134,6 @@ def report(store: str, tally: Tally, steps: list[float]) -> None:
 
 
 def draw(reference: Path, disturbed: Path, tally: Tally, kills: int, path: str) -> None:
-    from matplotlib import pyplot  # needed only for the README's picture
-
     figure, panels = pyplot.subplots(1, 2, figsize=(9, 2.9), layout="constrained")
     lines = [
         (reference, "never stopped", "#a9c9ea", 5),
@@ -156,7 +156,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--stores", nargs="+", choices=["file", "gcs"], default=["file", "gcs"])
-    parser.add_argument("--picture", help="draw the run on disk here; needs matplotlib")
+    parser.add_argument("--picture", help="draw the run on disk here")
     options, overrides = parser.parse_known_args()
     stay_on_loopback()
     command = TRAIN + overrides

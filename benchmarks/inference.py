@@ -19,12 +19,11 @@ import soundfile
 
 import deepspeech_app
 from benchmarks.measure import in_new_process, peak_gigabytes, timed
-from deepspeech_app.ctc.scoring import score_text
-from deepspeech_app.data.dataset import Utterances
-from deepspeech_app.data.probe import probe_manifests
+from deepspeech_app.audio.decode import read_audio
+from deepspeech_app.ctc.metrics import score_text
+from deepspeech_app.data.dataset import UtteranceTable
+from deepspeech_app.data.utterances import load_utterances
 from deepspeech_app.inference.batching import recognise_all
-from deepspeech_app.inference.sources import labelled_recordings
-from deepspeech_app.inference.streaming import FrameStream
 
 RATE = 16_000
 CLIENTS, REQUESTS_EACH = 32, 8
@@ -33,9 +32,9 @@ CLIENTS, REQUESTS_EACH = 32, 8
 def from_files(model: str, manifest: str, **lm: object) -> tuple[float, float]:
     """Times real time, from reading the files to their text; and the WER."""
     recogniser, outcomes = deepspeech_app.load(model, **lm), []
-    recordings = list(labelled_recordings(manifest, recogniser))
+    recordings = list(recogniser.test_recordings(manifest))
     passes = [
-        timed(lambda: outcomes.extend(recognise_all(recogniser, recordings, 20, 1)))
+        timed(lambda: outcomes.extend(recognise_all(recogniser, recordings, 20, 1, False)))
         for _ in range(4)
     ]
     recogniser.decoder.close()
@@ -47,33 +46,33 @@ def transcribe_hour(model: str, path: str) -> tuple[str, float]:
     return deepspeech_app.load(model).transcribe(path).text, peak_gigabytes()
 
 
-def an_hour(model: str, clips: Utterances, shuffled: bool) -> str:
+def an_hour(model: str, clips: UtteranceTable, shuffled: bool) -> str:
     """The clips over and over, with nothing between them."""
     rng, texts = np.random.default_rng(0), []
     with tempfile.NamedTemporaryFile(suffix=".wav") as file:
         with soundfile.SoundFile(file.name, "w", RATE, 1) as audio:
             while audio.frames < 3600 * RATE:
                 for row in rng.permutation(len(clips)) if shuffled else range(len(clips)):
-                    audio.write(clips.read(row, RATE))
+                    audio.write(read_audio(clips.source(row), RATE))
                     texts.append(clips.texts[row])
         text, memory = in_new_process(transcribe_hour, model, file.name)
     reference = deepspeech_app.load(model).decoder.alphabet.normalise(" ".join(texts))
     return f"WER {score_text([(reference, text)])['wer']:.2f}%, {memory:.2f} GB"
 
 
-def streaming(model: str, clips: Utterances) -> str:
+def streaming(model: str, clips: UtteranceTable) -> str:
     recogniser = deepspeech_app.load(model)
     signal, stream = (
-        np.concatenate([clips.read(row, RATE) for row in range(20)]),
+        np.concatenate([read_audio(clips.source(row), RATE) for row in range(20)]),
         recogniser.stream(),
     )
     chunks = np.split(signal, range(RATE // 10, len(signal), RATE // 10))
     work = 1000 * median(timed(lambda chunk=chunk: stream.feed(chunk)) for chunk in chunks)
-    ahead = 1000 * FrameStream(recogniser.model).delay_seconds
+    ahead = 1000 * recogniser.model.frame_stream().delay_seconds
     return f"{ahead:.0f} ms of lookahead, and {work:.1f} ms of work for each 100 ms chunk"
 
 
-def under_load(model: str, clips: Utterances) -> str:
+def under_load(model: str, clips: UtteranceTable) -> str:
     command = [
         sys.executable,
         "-m",
@@ -106,7 +105,7 @@ def main() -> None:
     parser.add_argument("--streaming-model")
     parser.add_argument("--manifest", default="data/an4/test.jsonl")
     options = parser.parse_args()
-    model, clips = options.model, probe_manifests([options.manifest])
+    model, clips = options.model, load_utterances([options.manifest])
     for name, lm in (("Greedy", {}), ("Language model, beam 100", {"lm_path": options.lm})):
         speed, wer = from_files(model, options.manifest, **lm)
         print(f"{name}: {speed:.0f}x real time, WER {wer:.2f}%", flush=True)

@@ -9,21 +9,13 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import hydra
-
-from deepspeech_app.cli.commands import COMMANDS
-from deepspeech_app.cli.hydra_app import register, to_dataclass
-from deepspeech_app.cli.keys import CONF
-from deepspeech_app.config.resolve import resolve
+from deepspeech_app.cli.parsing.hydra_app import compose_request
 from deepspeech_app.config.train import TrainConfig
 
 
 def compose(*overrides: str) -> TrainConfig:
     """Training settings, written as on the command line."""
-    register(COMMANDS["train"])
-    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        config = hydra.compose("train", list(overrides))
-    return resolve(to_dataclass(COMMANDS["train"], config), frozenset())
+    return compose_request(list(overrides)).config
 
 
 def timed(work: Callable[[], object]) -> float:

@@ -14,11 +14,12 @@ import torch
 
 from benchmarks.measure import compose, timed
 from deepspeech_app.checkpoint.run_folder import open_run_folder
-from deepspeech_app.model.device import tune_cpu
+from deepspeech_app.models.device import tune_cpu
 from deepspeech_app.training.build import build_run
-from deepspeech_app.training.ranks import Ranks
+from deepspeech_app.training.launch.ranks import Ranks
 from deepspeech_app.training.saving import Checkpoints
 from deepspeech_app.training.step import train_step
+from deepspeech_app.training.train import checkpoint_info
 
 REPEATS = 5
 
@@ -28,8 +29,8 @@ def main(folder: str) -> None:
         "+experiment=classic", "data.batch_size=1", f"checkpointing.save_folder={folder}"
     )
     tune_cpu(None)
-    run = build_run(config, None, Ranks(torch.device("cpu")))
-    state = run.state
+    run, config = build_run(config, None, Ranks(torch.device("cpu")), {})
+    state, info = run.state, checkpoint_info(run, config, [])
 
     def plain_save() -> None:
         with Path(folder, "plain.pth").open("wb") as file:
@@ -39,8 +40,10 @@ def main(folder: str) -> None:
 
     ours, plain = [], []
     with (
-        open_run_folder(config.checkpointing, "", False, 0) as run_folder,
-        closing(Checkpoints(run, run_folder, is_saved=False)) as checkpoints,
+        open_run_folder(config.checkpointing, [""], False, 0) as run_folder,
+        closing(
+            Checkpoints(run, config.checkpointing, run_folder, info, is_saved=False)
+        ) as checkpoints,
         closing(run.loader.steps(state.position)) as steps,
     ):
         for _ in range(REPEATS):

@@ -15,13 +15,13 @@ from pathlib import Path
 import torch
 
 from benchmarks.measure import compose, in_new_process, peak_gigabytes, timed
+from deepspeech_app.corpora import DEMO
 from deepspeech_app.data.manifests.files import write_manifest
-from deepspeech_app.data.probe import probe_manifests
-from deepspeech_app.data.speech import DEMO
-from deepspeech_app.model.device import tune_cpu
-from deepspeech_app.model.network import DeepSpeech
+from deepspeech_app.data.utterances import load_utterances
+from deepspeech_app.models.deepspeech.network import DeepSpeech
+from deepspeech_app.models.device import tune_cpu
 from deepspeech_app.training.build import build_run
-from deepspeech_app.training.ranks import join_ranks
+from deepspeech_app.training.launch.ranks import join_ranks
 from deepspeech_app.training.step import train_step
 from tests.support.loopback import wait_until
 
@@ -31,7 +31,7 @@ ROWS = 1_000_000
 def waiting_and_padding(manifest: str, noise: str) -> str:
     tune_cpu(None)
     config = compose(f"data.train_manifest={manifest}", f"data.augmentation.noise_dir={noise}")
-    run = build_run(config, None, join_ranks(config.training))
+    run, _ = build_run(config, None, join_ranks(config.training), {})
     waited = working = real = padded = audio = 0.0
     with closing(run.loader.steps(run.state.position)) as steps:
         while run.state.position.epoch < 1:
@@ -64,7 +64,7 @@ def one_length(seconds: int) -> tuple[float, float]:
 
 def huge_manifest(source: str, folder: Path) -> str:
     """The source's rows over and over, as segments that start a little later each time."""
-    found = probe_manifests([source])
+    found = load_utterances([source])
     rows = (divmod(number, len(found)) for number in range(ROWS))
     entries = (
         {

@@ -4,15 +4,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from deepspeech_app.config.model import ModelConfig, SpectConfig
-from deepspeech_app.model.features import Spectrogram
-from deepspeech_app.model.network import strided
+from deepspeech_app.config.model import DeepSpeechConfig, SpectConfig
+from deepspeech_app.models.deepspeech.network import strided
+from deepspeech_app.models.features import Spectrogram
 
 
 class StockNetwork(nn.Module):
     """With `packed`, masked and packed as in the predecessor; without, padded and so inexact."""
 
-    def __init__(self, config: ModelConfig, spect: SpectConfig, labels: int, packed: bool) -> None:
+    def __init__(
+        self, config: DeepSpeechConfig, spect: SpectConfig, labels: int, packed: bool
+    ) -> None:
         super().__init__()
         self.packed = packed
         self.features = Spectrogram(spect, config.normalization)

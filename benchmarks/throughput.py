@@ -17,11 +17,11 @@ from benchmarks.stock import StockNetwork
 from deepspeech_app.ctc.loss import ctc_loss, log_probabilities
 from deepspeech_app.data.loader import Step
 from deepspeech_app.data.manifests.files import write_manifest
-from deepspeech_app.data.probe import probe_manifests
-from deepspeech_app.model.device import autocast, tune_cpu
-from deepspeech_app.model.network import DeepSpeech, strided
+from deepspeech_app.data.utterances import load_utterances
+from deepspeech_app.models.deepspeech.network import DeepSpeech, strided
+from deepspeech_app.models.device import autocast, tune_cpu
 from deepspeech_app.training.build import build_run
-from deepspeech_app.training.ranks import join_ranks
+from deepspeech_app.training.launch.ranks import join_ranks
 from deepspeech_app.training.step import train_step
 
 BATCH = 8
@@ -35,7 +35,7 @@ def measure(contender: str, overrides: list[str]) -> tuple[float, float]:
         tune_cpu(config.training.threads)
     elif config.training.threads:
         torch.set_num_threads(config.training.threads)
-    run = build_run(config, None, join_ranks(config.training))
+    run, _ = build_run(config, None, join_ranks(config.training), {})
     device, scaler = run.ranks.device, run.state.scaler
     if contender != "ours":
         labels, packed = len(run.data.alphabet), contender == "baseline"
@@ -48,7 +48,7 @@ def measure(contender: str, overrides: list[str]) -> tuple[float, float]:
             train_step(run, step)
             return
         batch = step.batches[0].to(device)
-        with autocast(device, run.precision):
+        with autocast(device, run.training.precision):
             logits, lengths = model(batch.signals, batch.lengths)
         loss = ctc_loss(log_probabilities(logits), lengths, batch.targets, batch.target_lengths, 0)
         optimizer.zero_grad()
@@ -87,7 +87,7 @@ def limit(overrides: list[str]) -> float:
 
 def sample(manifest: str, shortest: float, longest: float, steps: int, path: Path) -> str:
     """That many batches of clips within those lengths."""
-    found = probe_manifests([manifest])
+    found = load_utterances([manifest])
     rows = [row for row, seconds in enumerate(found.durations) if shortest <= seconds <= longest]
     rows = random.Random(0).sample(rows, steps * BATCH)
     entries = [

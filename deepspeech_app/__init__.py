@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from deepspeech_app.callback import Callback
 from deepspeech_app.config.decoding import LmConfig
-from deepspeech_app.config.fields import from_plain
-from deepspeech_app.errors import UserError
+from deepspeech_app.config.fields import flatten, from_flat
+from deepspeech_app.errors import UserError, nearest
 
 if TYPE_CHECKING:
     from deepspeech_app.inference.recogniser import Recogniser
@@ -24,4 +24,7 @@ def load(path: str | os.PathLike[str], device: str | None = None, **lm: Any) -> 
     # Imported here so that `import deepspeech_app` does not wait for torch.
     from deepspeech_app.inference.recogniser import load_recogniser
 
-    return load_recogniser(os.fspath(path), device, from_plain(LmConfig, lm))
+    defaults = flatten(LmConfig())
+    for name in lm.keys() - defaults.keys():
+        raise UserError(f"load has no keyword {name}. Did you mean {nearest(name, defaults)}?")
+    return load_recogniser(os.fspath(path), device, from_flat(LmConfig, defaults | lm))

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from deepspeech_app.tracking.events import StepReport, ValidationReport
+    from deepspeech_app.tracking.history import StepReport, ValidationReport
     from deepspeech_app.training.state import TrainingState
 
 
 class Callback:
-    """Override what you need. It runs on every rank, and may change the model.
+    """Override the hooks that you need. They run on every rank, and may change the model.
 
-    Resume stays exact if it does the same on every rank, and keeps its memory in `state_dict`.
+    Resume is exact if a callback acts the same on every rank and keeps its state in `state_dict`.
     """
 
     def on_start(self, state: TrainingState) -> None:
@@ -25,11 +25,11 @@ class Callback:
         """After every validation, before the checkpoint that follows it."""
 
     def on_end(self, state: TrainingState) -> None:
-        """When a launch finds or leaves the run finished and saved."""
+        """Once the run is finished and saved, also at a launch that finds it already finished."""
 
     def state_dict(self) -> dict[str, Any]:
         """What to keep in each checkpoint: tensors, numbers, strings, lists and dicts."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Gets back what `state_dict` gave."""
+        """Restore what `state_dict` returned."""

@@ -1,4 +1,11 @@
-"""Failures that a user can act on. The command line shows them without a traceback."""
+"""Failures that a user can act on, such as a missing extra. They are shown without a traceback."""
+
+import difflib
+import importlib
+import shlex
+import sys
+from collections.abc import Iterable
+from typing import Any
 
 
 class UserError(Exception):
@@ -18,11 +25,11 @@ class DamagedCheckpointError(UserError):
 
 
 class StoreError(UserError):
-    """The disk or the bucket refused, and asking again will not help."""
+    """The disk or the bucket refused a request, and retrying will not help."""
 
 
 class StoreUnavailableError(StoreError):
-    """The bucket did not answer in time. It may later."""
+    """The bucket did not reply in time. A later retry may succeed."""
 
 
 class PeerLostError(UserError):
@@ -31,3 +38,23 @@ class PeerLostError(UserError):
 
 class DivergedError(UserError):
     """Training no longer produces finite numbers."""
+
+
+def nearest(word: str, options: Iterable[str]) -> str:
+    """The option to suggest for a misspelled word."""
+    return difflib.get_close_matches(word, list(options), 1, 0)[0]
+
+
+def require(module: str, extra: str, purpose: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise missing_extra(extra, purpose) from error
+    except ImportError as error:
+        raise SettingError(f"{purpose} needs {module}, which does not load: {error}") from error
+
+
+def missing_extra(extra: str, purpose: str) -> SettingError:
+    # pip finds the extra in what is installed, whether from a clone, a wheel or a git URL.
+    command = shlex.join([sys.executable, "-m", "pip", "install", f"deepspeech-app[{extra}]"])
+    return SettingError(f"{purpose} needs the `{extra}` extra. Install it with\n  {command}")

@@ -17,7 +17,7 @@ os.environ["XDG_CACHE_HOME"] = (_cache := tempfile.TemporaryDirectory()).name
 import numpy as np  # noqa: E402
 import soundfile  # noqa: E402
 
-from deepspeech_app.data.speech import DEMO  # noqa: E402
+from deepspeech_app.corpora import DEMO  # noqa: E402
 from tests.support import gcs, processes, runs  # noqa: E402
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)

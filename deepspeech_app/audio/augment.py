@@ -1,4 +1,4 @@
-"""Random changes to a clip. Each draws only from the generator that it is given."""
+"""Data augmentation. Each function draws only from the generator that it is given."""
 
 import logging
 from dataclasses import dataclass
@@ -6,11 +6,13 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
-from deepspeech_app.audio.decode import Samples, audio_seconds, read_audio, resample
-from deepspeech_app.audio.formats import find_audio
-from deepspeech_app.config.data import AugmentationConfig
+from deepspeech_app.audio.decode import audio_seconds, read_audio
+from deepspeech_app.audio.samples import Samples, resample
+from deepspeech_app.audio.source import AudioSource, find_audio
+from deepspeech_app.config.data import AugmentationConfig as Config
 from deepspeech_app.errors import AudioError, SettingError
 
 log = logging.getLogger(__name__)
@@ -34,14 +36,9 @@ def find_noises(folder: str | None) -> list[Noise]:
 
 
 def augment(
-    samples: Samples,
-    rate: int,
-    speed: float,
-    noises: list[Noise],
-    config: AugmentationConfig,
-    rng: np.random.Generator,
+    samples: Samples, rate: int, speed: float, noises: list[Noise], config: Config, rng: Generator
 ) -> Samples:
-    """Play the clip at `speed`, pitch and all, then change its gain and add noise."""
+    """Change the clip's speed and pitch by `speed`, then change its gain and add noise."""
     if config.speed_volume_perturb:
         gain = 10 ** (rng.uniform(-config.gain_db, config.gain_db) / 20)
         samples = resample(samples, rate * speed, rate, quality="MQ") * np.float32(gain)
@@ -51,7 +48,9 @@ def augment(
         seconds = len(samples) / rate
         offset = rng.uniform(0, max(0.0, noise.seconds - seconds))
         try:
-            samples = mix(samples, read_audio(noise.path, rate, offset, seconds), level)
+            samples = mix(
+                samples, read_audio(AudioSource(noise.path, offset, seconds), rate), level
+            )
         except AudioError:
             _warn_of_damage(noise.path)
     return samples
@@ -59,7 +58,7 @@ def augment(
 
 @cache
 def _warn_of_damage(path: str) -> None:
-    log.warning("The noise %s is damaged. Where it cannot be read, clips stay clean.", path)
+    log.warning("The noise %s is damaged. Its unreadable parts are not mixed in.", path)
 
 
 def mix(samples: Samples, noise: Samples, level: float) -> Samples:
@@ -76,25 +75,21 @@ def _rms(samples: Samples) -> float:
 
 
 def draw_masks(
-    bands: int,
-    frames: int,
-    frame_seconds: float,
-    config: AugmentationConfig,
-    rng: np.random.Generator,
+    bands: int, frames: int, frame_seconds: float, config: Config, rng: Generator
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """SpecAugment: which bands and which frames to hide."""
+    """SpecAugment's masks over bands and over frames. True means masked."""
     # Rounded at random, so that clips shorter than a second get their share of masks too.
     spans = int(frames * frame_seconds * config.time_masks_per_second + rng.random())
     longest = min(round(config.time_mask_seconds / frame_seconds), frames // 5)
     return (
-        _spans(bands, config.band_masks, round(bands * config.band_mask_share), rng),
-        _spans(frames, spans, longest, rng),
+        _random_spans(bands, config.band_masks, round(bands * config.band_mask_share), rng),
+        _random_spans(frames, spans, longest, rng),
     )
 
 
-def _spans(size: int, count: int, widest: int, rng: np.random.Generator) -> NDArray[np.bool_]:
-    hidden = np.zeros(size, dtype=bool)
-    widths = rng.integers(0, widest + 1, count)
+def _random_spans(size: int, count: int, max_width: int, rng: Generator) -> NDArray[np.bool_]:
+    masked = np.zeros(size, dtype=bool)
+    widths = rng.integers(0, max_width + 1, count)
     for start, width in zip(rng.integers(0, size - widths + 1), widths, strict=True):
-        hidden[start : start + width] = True
-    return hidden
+        masked[start : start + width] = True
+    return masked

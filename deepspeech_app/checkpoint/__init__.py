@@ -1,1 +1,1 @@
-"""The checkpoint file, and the places that keep it."""
+"""The checkpoint file, the run folder that holds it, and deepspeech.pytorch's files."""

@@ -13,15 +13,15 @@ from typing import IO
 import torch
 
 from deepspeech_app.checkpoint import legacy
-from deepspeech_app.checkpoint.inert_pickle import OLD_TORCH_MAGIC, load_inert
-from deepspeech_app.checkpoint.model import Contents
+from deepspeech_app.checkpoint.contents import Contents
+from deepspeech_app.checkpoint.safe_pickle import OLD_TORCH_MAGIC, load_safely
 from deepspeech_app.errors import DamagedCheckpointError, UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _TAG = b"sha256:"
 _COMMENT_SIZE = len(_TAG) + 64
-_LENGTH_FIELD = struct.Struct("<H")  # of the comment; the last two bytes of a zip without one
+_LENGTH_FIELD = struct.Struct("<H")  # the comment's length, which ends a zip without one
 _BLOCK = 1 << 20
 
 
@@ -40,10 +40,10 @@ def write_checkpoint(contents: Contents, file: IO[bytes]) -> None:
 
 
 def read_checkpoint(file: IO[bytes], name: str) -> Contents:
-    """One of ours, or one of the predecessor's in our terms."""
+    """Read any of our format versions or a deepspeech.pytorch file, as the current version."""
     file.seek(0)
     if file.read(len(OLD_TORCH_MAGIC)) == OLD_TORCH_MAGIC:
-        return legacy.convert(load_inert(file, name), name)
+        return legacy.convert(load_safely(file, name), name)
     _verify(file, name)
     file.seek(0)
     try:
@@ -52,10 +52,21 @@ def read_checkpoint(file: IO[bytes], name: str) -> Contents:
         contents = None
     version = contents.get("format_version") if isinstance(contents, dict) else None
     if not isinstance(version, int):
-        return legacy.convert(load_inert(file, name), name)
+        return legacy.convert(load_safely(file, name), name)
     if version > FORMAT_VERSION:
         raise UserError(f"{name} has format version {version}. Upgrade deepspeech_app to open it.")
-    return dict(contents)
+    return _from_version_1(contents) if version == 1 else dict(contents)
+
+
+def _from_version_1(contents: Contents) -> Contents:
+    """It keyed the optimizer's state by position, and stored neither the task nor the recipes."""
+    is_basecaller = contents["spect"]["features"] == "raw" and contents["labels"] == ["", *"ACGT"]
+    task = contents.get("settings", {}).get("data.task", "basecall" if is_basecaller else "speech")
+    upgraded = contents | {"task": task, "recipes": None}
+    if "optimizer" in contents:
+        names = [name for name in contents["state_dict"] if ".running_" not in name]
+        upgraded["optimizer"] = {names[n]: state for n, state in contents["optimizer"].items()}
+    return upgraded
 
 
 def _verify(file: IO[bytes], name: str) -> None:
@@ -65,7 +76,7 @@ def _verify(file: IO[bytes], name: str) -> None:
     if tail.startswith(_LENGTH_FIELD.pack(_COMMENT_SIZE)) or _TAG in tail:
         intact = tail == _LENGTH_FIELD.pack(_COMMENT_SIZE) + _checksum(file, size)
     else:
-        intact = _is_intact_zip(file)  # someone opened it and saved it again with torch
+        intact = _is_intact_zip(file)  # a file that was saved again with torch has no checksum
     if not intact:
         raise DamagedCheckpointError(f"{name} is damaged, cut short, or not a checkpoint.")
 

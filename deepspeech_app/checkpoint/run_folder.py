@@ -1,87 +1,164 @@
-"""A run's folder. All in it but the numbered checkpoints can be rebuilt from the newest one."""
+"""A run's folder: its numbered checkpoints, and the files that are rebuilt from the newest one."""
 
 import json
+import logging
+import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from deepspeech_app.checkpoint.claim import lock_folder, take_over
-from deepspeech_app.checkpoint.format import write_checkpoint
-from deepspeech_app.checkpoint.model import Contents
-from deepspeech_app.checkpoint.names import CHECKPOINT_PREFIX, CONFIG, METRICS, RESULT, RUNS
-from deepspeech_app.checkpoint.series import Series
-from deepspeech_app.checkpoint.store import FileStore, Store, get_text, put_text
-from deepspeech_app.config.checkpointing import CheckpointingConfig, GcsCheckpointingConfig
-from deepspeech_app.errors import StoreError, UserError
-from deepspeech_app.files import replacing
+from deepspeech_app.checkpoint.contents import Contents
+from deepspeech_app.checkpoint.format import read_checkpoint, write_checkpoint
+from deepspeech_app.checkpoint.locking import lock_folder, take_ownership
+from deepspeech_app.config.checkpointing import CheckpointingConfig
+from deepspeech_app.errors import DamagedCheckpointError, StoreError, UserError
+from deepspeech_app.storage.local import FileStore, Write, atomic_write
+from deepspeech_app.storage.store import Store, get_bytes, open_store, put_bytes
+
+log = logging.getLogger(__name__)
+
+
+CHECKPOINT_PREFIX = "deepspeech_checkpoint_"
+_NAME = re.compile(CHECKPOINT_PREFIX + r"(\d{8})_step_\d+\.pth")
+
+
+def read_from(store: Store, name: str) -> Contents:
+    with store.get(name) as file:
+        return read_checkpoint(file, f"{store.address}/{name}")
+
+
+@dataclass
+class CheckpointSeries:
+    store: Store
+    damaged: set[str] = field(default_factory=set)
+
+    def names(self) -> list[str]:
+        """Oldest first, by the number in the name. Clocks and file times cannot be trusted."""
+        return [name for name in self.store.list() if _NAME.fullmatch(name)]
+
+    def newest(self) -> tuple[str, Contents] | None:
+        """The newest good checkpoint, or None if there never was one."""
+        names = self.names()
+        for name in reversed(names):
+            try:
+                return name, read_from(self.store, name)
+            except DamagedCheckpointError as error:
+                log.warning("%s Falling back to the checkpoint before it.", error)
+                self.damaged.add(name)
+            except FileNotFoundError:
+                if name not in self.names():  # pruned by an older launch that is still writing
+                    return self.newest()
+                log.warning("%s/%s cannot be opened.", self.store.address, name)
+                self.damaged.add(name)
+        if names:
+            raise DamagedCheckpointError(
+                f"All {len(names)} checkpoints in {self.store.address} are damaged. "
+                "Restore one from a copy, or remove the folder to start again from zero."
+            )
+        return None
+
+    def add(self, step: int, write: Write) -> None:
+        while True:
+            names = self.names()
+            serial = int(names[-1].removeprefix(CHECKPOINT_PREFIX)[:8]) + 1 if names else 1
+            try:
+                return self.store.put(f"{CHECKPOINT_PREFIX}{serial:08d}_step_{step}.pth", write)
+            except FileExistsError:
+                if self.names() == names:
+                    raise
+                # An older launch finished its last upload, so try the next number.
+
+    def prune(self, keep: int) -> None:
+        """Delete all that is older than the last `keep` good checkpoints."""
+        names = self.names()
+        oldest_kept = min([name for name in names if name not in self.damaged][-keep:], default="")
+        for name in names:
+            if name < oldest_kept:
+                self.store.delete(name)
+
+
+RUNS = "runs"  # the default parent of run folders
+
+BEST_STEP_PREFIX = "deepspeech_best_step_"
+AVERAGE = "deepspeech_average.pth"
+CONFIG = "config.yaml"
+METRICS = "metrics.jsonl"
+RESULT = "result.json"
+CURVES = "curves.png"
+SKIPPED = "skipped.txt"
 
 
 @dataclass
 class RunFolder:
     config: CheckpointingConfig
+    name: str  # the default name, from the hash of the settings
     store: Store
     local: Path  # for live logs; the store's own folder, unless that is remote
-    series: Series
-    check_claim: Callable[[], None] = lambda: None
+    series: CheckpointSeries
+    check_ownership: Callable[[], None] = lambda: None
 
     @property
     def is_remote(self) -> bool:
-        return not isinstance(self.store, FileStore)
+        return self.config.bucket is not None
+
+    @property
+    def key(self) -> str:
+        """The setting that names this folder."""
+        bucket = self.config.bucket
+        return f"checkpointing.{bucket.folder_key if bucket else 'save_folder'}"
 
     def newest_checkpoint(self) -> tuple[str, Contents] | None:
-        """What to resume from. Refuses a folder whose files a fresh start would overwrite."""
+        """The checkpoint to resume from. Refuses a folder whose files a new run would overwrite."""
         names, best = self.store.list(), self.config.best_val_model_name
         taken = [name for name in names if name.startswith(CHECKPOINT_PREFIX) or name == best]
-        if not (CONFIG in names and "save_n_recent_models:" in get_text(self.store, CONFIG)):
+        if not (CONFIG in names and b"save_n_recent_models:" in get_bytes(self.store, CONFIG)):
             taken += [name for name in (CONFIG, METRICS, RESULT) if name in names]  # not ours
         found = self.series.newest() if self.config.load_auto_checkpoint else None
         if taken and not found:
-            why = (
-                "but no checkpoint of this program to resume from"
-                if self.config.load_auto_checkpoint
-                else "and checkpointing.load_auto_checkpoint=false would start again over it"
-            )
+            why = "but no checkpoint of this program to resume from"
+            if not self.config.load_auto_checkpoint:
+                why = "and checkpointing.load_auto_checkpoint=false would start again over it"
             raise UserError(
                 f"{self.store.address} holds {taken[-1]}, {why}. "
-                "Use another checkpointing.save_folder, or move the old files away."
+                f"Use another {self.key}, or move the old files away."
             )
         return found
 
     def claim(self) -> None:
-        """Take over a remote run. Only once the settings are known to be this run's."""
+        """Take over a remote run. Check first that the settings are this run's."""
         if self.is_remote:
-            self.check_claim = take_over(self.store)
+            self.check_ownership = take_ownership(self.store)
 
     def add_checkpoint(self, contents: Contents) -> None:
-        self.check_claim()
+        self.check_ownership()
         self.series.add(contents["position"]["step"], partial(self._write, contents))
-        self.check_claim()
+        self.check_ownership()
 
     def _write(self, contents: Contents, file: IO[bytes]) -> None:
         write_checkpoint(contents, file)
-        if isinstance(self.config, GcsCheckpointingConfig) and self.config.local_save_file:
+        if path := self.config.bucket and self.config.bucket.local_copy:
             file.seek(0)
             try:
-                with replacing(Path(self.config.local_save_file)) as copy:
+                with atomic_write(Path(path)) as copy:
                     shutil.copyfileobj(file, copy)
             except OSError as error:
-                raise StoreError(
-                    f"checkpointing.local_save_file: cannot write {self.config.local_save_file}: "
-                    f"{error.strerror}."
-                ) from error
+                problem = f"cannot write {path}: {error.strerror}"
+                raise StoreError(f"checkpointing.local_save_file: {problem}.") from error
 
-    def put_bytes(self, name: str, data: bytes) -> None:
-        self.store.put(name, lambda file: file.write(data), replace=True)
+    def put_file(self, name: str, data: bytes) -> None:
+        """Write a file, unless a newer launch has taken over the run."""
+        self.check_ownership()
+        put_bytes(self.store, name, data)
 
     def put_model(self, name: str, contents: Contents) -> None:
         self.store.put(name, partial(write_checkpoint, contents), replace=True)
 
     def put_result(self, result: dict[str, Any]) -> None:
-        put_text(self.store, RESULT, json.dumps(result, indent=2) + "\n")
+        put_bytes(self.store, RESULT, f"{json.dumps(result, indent=2)}\n".encode())
 
 
 def _folder_name(given: str | None, run_name: str, in_sweep: bool) -> str:
@@ -90,26 +167,29 @@ def _folder_name(given: str | None, run_name: str, in_sweep: bool) -> str:
     return f"{given.rstrip('/')}/{run_name}" if in_sweep else given
 
 
-@contextmanager
-def open_run_folder(
-    config: CheckpointingConfig, run_name: str, in_sweep: bool, lock_wait_seconds: float
-) -> Iterator[RunFolder]:
+def _locate(config: CheckpointingConfig, run_name: str, in_sweep: bool) -> RunFolder:
     local = Path(_folder_name(config.save_folder, run_name, in_sweep)).expanduser()
     store: Store = FileStore(local)
-    with ExitStack() as stack:
-        if isinstance(config, GcsCheckpointingConfig):
-            from deepspeech_app.checkpoint.gcs import GcsStore  # its client is slow to import
+    if bucket := config.bucket:
+        folder = _folder_name(bucket.folder, run_name, in_sweep)
+        store = open_store(f"{bucket.address}/{folder}", **bucket.options)
+        if config.save_folder is None and bucket.folder is not None:
+            local = Path(RUNS, store.address.replace("://", "/"))
+    return RunFolder(config, run_name, store, local, CheckpointSeries(store))
 
-            folder = _folder_name(config.gcs_save_folder, run_name, in_sweep)
-            patience = config.gcs_timeout_seconds, config.gcs_deadline_seconds
-            store = GcsStore(config.gcs_bucket, folder, *patience)
-            if config.save_folder is None and config.gcs_save_folder is not None:
-                local = Path(RUNS, "gs", config.gcs_bucket, folder.strip("/"))
-            if Series(FileStore(local)).names():
-                raise UserError(
-                    f"{local} holds a run that is kept on disk. To move it to the bucket, add "
-                    f"checkpointing.continue_from={local}, or copy its files there and remove it."
-                )
-        else:
-            stack.enter_context(lock_folder(local, lock_wait_seconds))
-        yield RunFolder(config, store, local, Series(store))
+
+@contextmanager
+def open_run_folder(
+    config: CheckpointingConfig, run_names: list[str], in_sweep: bool, lock_wait_seconds: float
+) -> Iterator[RunFolder]:
+    """Use the first of `run_names` whose folder has checkpoints, or else the last."""
+    *earlier, current = (_locate(config, name, in_sweep) for name in run_names)
+    moved = (old for old in earlier if old.store.address != current.store.address)
+    folder = next((old for old in moved if old.series.names()), current)
+    if folder.is_remote and CheckpointSeries(FileStore(folder.local)).names():
+        raise UserError(
+            f"{folder.local} holds a run that is kept on disk. To move it to the bucket, add "
+            f"checkpointing.continue_from={folder.local}, or copy its files there and remove it."
+        )
+    with nullcontext() if folder.is_remote else lock_folder(folder.local, lock_wait_seconds):
+        yield folder

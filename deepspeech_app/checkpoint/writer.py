@@ -1,14 +1,60 @@
-"""Writing in the background, with bounded memory and no failure swallowed."""
+"""Saving in the background: copying the live state, and writing the copy while training goes on."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from deepspeech_app.errors import StoreUnavailableError
+import numpy as np
+import torch
+from torch import Tensor
+
+from deepspeech_app.errors import StoreUnavailableError, UserError
 
 log = logging.getLogger(__name__)
+
+_PRIMITIVES = (type(None), bool, int, float, str)
+
+
+def snapshot(live: Any, spare: Any = None) -> Any:
+    """A deep copy on the CPU. It reuses the matching tensors of `spare`, an earlier snapshot.
+
+    Filling memory that is already mapped is several times faster than allocating new memory.
+    """
+    if isinstance(live, Tensor):
+        fits = isinstance(spare, Tensor) and (spare.shape, spare.dtype) == (live.shape, live.dtype)
+        target = spare if fits else _empty_like(live)
+        return target.copy_(live.detach())
+    if isinstance(live, dict):
+        spares = spare if isinstance(spare, dict) else {}
+        return {snapshot(key): snapshot(value, spares.get(key)) for key, value in live.items()}
+    if isinstance(live, list | tuple):
+        copies = [snapshot(value) for value in live]
+        return copies if isinstance(live, list) else tuple(copies)
+    if type(live) not in _PRIMITIVES:
+        # It could be written, but never read back.
+        raise UserError(f"A checkpoint holds only tensors and plain values, not {type(live)}.")
+    return live
+
+
+def _empty_like(live: Tensor) -> Tensor:
+    if not live.numel():
+        return torch.empty(live.shape, dtype=live.dtype)
+    # numpy asks for huge pages. Page faults on small ones would take longer than the copy.
+    return torch.from_numpy(np.empty(live.nbytes, np.uint8)).view(live.dtype).view(live.shape)
+
+
+def is_finite(tree: Any) -> bool:
+    if isinstance(tree, Tensor):
+        # Through numpy: a torch operation would start a second thread pool beside training's.
+        values = tree.float().numpy() if tree.dtype is torch.bfloat16 else tree.numpy()
+        return not values.size or (math.isfinite(values.min()) and math.isfinite(values.max()))
+    if isinstance(tree, dict):
+        return all(map(is_finite, tree.values()))
+    return all(map(is_finite, tree)) if isinstance(tree, list | tuple) else True
+
 
 Job = TypeVar("Job")
 
@@ -18,8 +64,8 @@ _PAUSE_SECONDS = 1.0  # between rounds of retries, each of which lasts a store's
 class BackgroundWriter(Generic[Job]):
     """Holds at most two jobs: the one being written, and the newest one waiting.
 
-    A newer job makes a waiting one pointless, so it takes its place. That is how training
-    outlives an outage, and catches up after it with a single write.
+    A newer job replaces a waiting one. So training continues during an outage, and a single write
+    catches up after it.
     """
 
     def __init__(self, write: Callable[[Job], None]) -> None:
@@ -46,12 +92,12 @@ class BackgroundWriter(Generic[Job]):
         if self._failure:
             raise self._failure
 
-    def wait(self, in_a_hurry: Callable[[], object] = lambda: False) -> None:
-        """Return once all is written. Outages are waited out, unless `in_a_hurry()`."""
+    def wait(self, give_up: Callable[[], object] = lambda: False) -> None:
+        """Wait for all writes. An outage is waited out, unless `give_up()` is true."""
         with self._changed:
             earlier = self._outage
             while self._busy:
-                if self._outage and self._outage is not earlier and in_a_hurry():
+                if self._outage and self._outage is not earlier and give_up():
                     raise self._outage
                 self._changed.wait(0.05)
         self.raise_failure()

@@ -1,1 +1,1 @@
-"""The commands: Hydra in, exit codes out."""
+"""One module for each command. `main` picks one, and turns errors into exit codes."""

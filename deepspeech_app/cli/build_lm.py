@@ -1,17 +1,17 @@
-"""`build-lm`."""
+"""The `build-lm` command."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
-from deepspeech_app.cli.hydra_app import Job
+from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import BuildLmConfig
 from deepspeech_app.config.text import TextConfig
 from deepspeech_app.ctc.kneser_ney import arpa_lines
 from deepspeech_app.data.manifests.files import read_manifest
 from deepspeech_app.errors import SettingError, UserError
-from deepspeech_app.files import replacing
+from deepspeech_app.storage.local import atomic_write
+from deepspeech_app.text.alphabet import normalise_text
 from deepspeech_app.text.encoding import open_text
-from deepspeech_app.text.rules import apply_rules
 
 
 def run(config: BuildLmConfig, job: Job) -> None:
@@ -19,11 +19,11 @@ def run(config: BuildLmConfig, job: Job) -> None:
         raise SettingError(f"output: {config.output} is the source, and would be overwritten.")
     rules = TextConfig(case=config.case, punctuation=config.punctuation, unicode=config.unicode)
     sentences = [
-        words for text in _texts(config.manifest) if (words := apply_rules(text, rules).split())
+        words for text in _texts(config.manifest) if (words := normalise_text(text, rules).split())
     ]
     if not sentences:
         raise UserError(f"{config.manifest} holds no words.")
-    with replacing(Path(config.output)) as file:
+    with atomic_write(Path(config.output)) as file:
         file.writelines(line.encode() for line in arpa_lines(sentences, config.order))
     count = len({word for sentence in sentences for word in sentence})
     print(f"{config.output}: {count} different words, from {len(sentences)} sentences")

@@ -1,8 +1,8 @@
-"""`prepare`."""
+"""The `prepare` command."""
 
-from deepspeech_app.cli.hydra_app import Job
+from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import PrepareConfig
-from deepspeech_app.data.corpora.prepare import prepare
+from deepspeech_app.corpora.prepare import prepare
 
 
 def run(config: PrepareConfig, job: Job) -> None:

@@ -1,28 +1,27 @@
-"""`runs`."""
+"""The `runs` command."""
 
 import csv
 import json
 import sys
 from typing import Any
 
-from deepspeech_app.checkpoint.survey import differing_keys, survey
-from deepspeech_app.cli.hydra_app import Job
+from deepspeech_app.checkpoint.run_listing import differing_keys, list_runs
+from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import RunsConfig, TableFormat
 from deepspeech_app.errors import UserError
 from deepspeech_app.tracking.terminal import printable
 
 
 def run(config: RunsConfig, job: Job) -> None:
-    found = survey(config.folder)
+    found = list_runs(config.folder)
     if not found:
         raise UserError(f"folder: there are no runs below {config.folder}.")
     keys = differing_keys(found)
-    rows = [
-        {"run": each.name, "status": each.status, "steps": each.steps}
-        | {"monitor": each.monitor, "best": each.score}
-        | {key.removesuffix(".kind"): (each.settings or {}).get(key) for key in keys}
-        for each in found
-    ]
+    rows = []
+    for each in found:
+        row = {"run": each.name, "status": each.status, "steps": each.steps}
+        settings = {key.removesuffix(".kind"): (each.settings or {}).get(key) for key in keys}
+        rows.append(row | {"monitor": each.monitor, "best": each.score} | settings)
     if config.format is TableFormat.json:
         print(json.dumps(rows, indent=2, ensure_ascii=False))
     elif config.format is TableFormat.csv:
@@ -36,9 +35,8 @@ def run(config: RunsConfig, job: Job) -> None:
 
 
 def _text_cell(value: Any) -> str:
-    return (
-        "-" if value is None else printable(f"{value:.4g}" if type(value) is float else str(value))
-    )
+    text = f"{value:.4g}" if type(value) is float else str(value)
+    return "-" if value is None else printable(text)
 
 
 def _spreadsheet_cell(value: Any) -> Any:

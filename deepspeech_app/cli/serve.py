@@ -1,29 +1,28 @@
-"""`serve`."""
+"""The `serve` command."""
 
 import logging
 import socket
 
-from deepspeech_app.cli.hydra_app import Job
-from deepspeech_app.cli.loading import open_recogniser
+from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import ServeConfig
-from deepspeech_app.errors import SettingError
-from deepspeech_app.extras import require
-from deepspeech_app.training import preemption
+from deepspeech_app.errors import SettingError, require
+from deepspeech_app.inference.recogniser import open_recogniser
+from deepspeech_app.training.launch import signals
 
 log = logging.getLogger(__name__)
 
 
 def run(config: ServeConfig, job: Job) -> None:
     uvicorn, *_ = (require(name, "serve", "serve") for name in ("uvicorn", "fastapi", "websockets"))
-    from deepspeech_app.inference.server import MESSAGE_BYTES, make_app
+    from deepspeech_app.serving.server import MESSAGE_BYTES, make_app
 
     with open_recogniser(config.model, config.lm) as recogniser, _bind(config) as listener:
-        if recogniser.is_basecaller:
-            raise SettingError("serve takes audio, and this model is a basecaller.")
+        if not recogniser.task.is_speech:
+            raise SettingError("serve needs a speech model.")
 
         async def poll() -> None:
-            """For SIGUSR1, and for a signal that came before uvicorn was listening for it."""
-            server.should_exit |= bool(preemption.received())
+            """Handles SIGUSR1, and any signal that came before uvicorn was listening."""
+            server.should_exit |= bool(signals.received())
 
         options = {
             "callback_notify": poll,
@@ -35,10 +34,10 @@ def run(config: ServeConfig, job: Job) -> None:
         server = uvicorn.Server(uvicorn.Config(make_app(recogniser, config), **options))
         host = f"[{config.host}]" if ":" in config.host else config.host
         log.info("Listening on http://%s:%d", host, listener.getsockname()[1])
-        with preemption.deferred():  # uvicorn ends the requests under way, then repeats the signal
+        with signals.deferred():  # uvicorn ends the requests under way, then repeats the signal
             server.run([listener])
-    if preemption.received():
-        raise preemption.Preempted(preemption.received())
+    if signals.received():
+        raise signals.Preempted(signals.received())
 
 
 def _bind(config: ServeConfig) -> socket.socket:

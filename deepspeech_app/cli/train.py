@@ -1,4 +1,4 @@
-"""`train`."""
+"""The `train` command."""
 
 import logging
 import os
@@ -12,27 +12,24 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
 from deepspeech_app.callback import Callback
-from deepspeech_app.cli.hydra_app import Job
-from deepspeech_app.config.resolve import chosen_keys, resolve
+from deepspeech_app.cli.parsing.hydra_app import Job, training_request
 from deepspeech_app.config.train import Monitor, TrainConfig
 from deepspeech_app.errors import DivergedError, SettingError
 
 log = logging.getLogger(__name__)
 
-FAILED_SCORE = 1e6  # finite, since sweepers refuse infinity, and worse than any real score
+FAILED_SCORE = 1e6  # worse than any real score, but finite, because sweepers refuse infinity
 
 
 def run(config: TrainConfig, job: Job) -> float:
     """Returns the best validation score, for sweepers."""
-    typed = frozenset(key if "." in key else f"{key}.kind" for key in job.overrides)
-    config = resolve(config, typed)
+    request = training_request(config, job.overrides)
     callbacks = _instantiate_callbacks(config.callbacks)
 
-    # Only now, so that a mistake in the settings is refused without the wait for torch.
-    from deepspeech_app.training.launch import Invocation, train
+    # Imported late, so that a bad setting is refused without waiting for torch.
+    from deepspeech_app.training.train import train
 
-    invocation = Invocation(chosen_keys(config, typed), job.in_sweep, _program(), callbacks)
-    result = train(config, invocation)
+    result = train(request, callbacks, job.in_sweep, _program())
     score = result[f"best_{result['monitor']}"]
     if result["status"] == "diverged":
         if not job.in_sweep:
@@ -43,7 +40,7 @@ def run(config: TrainConfig, job: Job) -> float:
 
 
 def _instantiate_callbacks(entries: dict[str, Any]) -> dict[str, Callback]:
-    """Lowest priority first; equals in the order given."""
+    """In order of priority, lowest first. Ties keep the order given."""
     if entries and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     callbacks = {}
@@ -59,7 +56,7 @@ def _instantiate_callbacks(entries: dict[str, Any]) -> dict[str, Callback]:
 
 
 def _program() -> str:
-    """What to type to run this very installation."""
+    """The command that runs this installation."""
     script = Path(sys.executable).with_name("deepspeech-app")
     if shutil.which(script.name) == str(script):
         return script.name

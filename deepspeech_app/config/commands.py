@@ -1,7 +1,7 @@
 """Settings of the commands other than `train`."""
 
 from dataclasses import dataclass, field
-from enum import StrEnum, auto
+from enum import StrEnum
 from typing import Any, ClassVar
 
 from deepspeech_app.config.decoding import LmConfig
@@ -10,57 +10,34 @@ from deepspeech_app.config.model import SpectConfig
 from deepspeech_app.config.text import Case, Punctuation, TextConfig, UnicodeForm
 from deepspeech_app.errors import SettingError
 
-
-class Corpus(StrEnum):
-    an4 = auto()
-    librispeech = auto()
-    common_voice = auto()
-    tedlium = auto()
-    voxforge = auto()
-    ljspeech = auto()
-    kaldi = auto()
-    folder = auto()
-    manifest = auto()
-
-
-class ReportFormat(StrEnum):
-    text = auto()
-    json = auto()
-
-
-class TranscriptFormat(StrEnum):
-    text = auto()
-    json = auto()
-    jsonl = auto()
-    srt = auto()
-    vtt = auto()
-    fasta = auto()
-
-
-class TableFormat(StrEnum):
-    text = auto()
-    csv = auto()
-    json = auto()
+Corpus = StrEnum(
+    "Corpus", "an4 librispeech common_voice tedlium voxforge ljspeech kaldi folder manifest"
+)
+ReportFormat = StrEnum("ReportFormat", "text json")
+TranscriptFormat = StrEnum("TranscriptFormat", "text json jsonl srt vtt fasta")
+TableFormat = StrEnum("TableFormat", "text csv json")
 
 
 @dataclass
 class RunsConfig(Section):
+    """Compare runs in a table."""
+
     folder: str = setting("runs", "Compare the runs below this folder or gs:// address.")
     format: TableFormat = setting(TableFormat.text, "How to print the table.")
 
 
 @dataclass
 class PrepareConfig(Section):
-    corpus: Corpus = setting(REQUIRED, "The source's layout.")
+    """Write train, val and test manifests for a corpus."""
+
+    corpus: Corpus = setting(REQUIRED, "The layout of the source.")
     source: Any = setting(None, "A folder, archive, manifest or URL, or [several] to merge.")
     target: str = setting(REQUIRED, "The folder for train.jsonl, val.jsonl and test.jsonl.")
-    val_share: float = setting(
-        0.07, "Share of speakers held out, if the corpus has no such part.", at_least=0, below=1
-    )
-    test_share: float = setting(0.07, "The same, for the test set.", at_least=0, below=1)
+    val_share: float = setting(0.07, "Share of speakers to validate on.", at_least=0, below=1)
+    test_share: float = setting(0.07, "Share of speakers to test on.", at_least=0, below=1)
     seed: int = setting(0, "Seeds the choice of held-out speakers.", at_least=0)
     min_duration: float = setting(0.0, "Leave out shorter clips, in seconds.", at_least=0)
-    max_duration: float | None = setting(None, "Leave out longer ones.", above=0)
+    max_duration: float | None = setting(None, "Leave out longer clips, in seconds.", above=0)
 
     @property
     def sources(self) -> list[str]:
@@ -86,9 +63,11 @@ class CheckDataConfig(Section):
 
 @dataclass
 class CheckConfig(Section):
+    """Describe a manifest, and list its problems."""
+
     manifest: str = setting(REQUIRED, "The manifest to check, as for training.")
-    val_manifest: str | None = setting(None, "Also check this one, and its overlap with the first.")
-    time_stride: int = setting(3, "Feature frames for each output of the network.", at_least=1)
+    val_manifest: str | None = setting(None, "Also check this manifest, and any overlap.")
+    time_stride: int = setting(3, "Feature frames per output frame.", at_least=1)
     data: CheckDataConfig = field(default_factory=CheckDataConfig)
 
 
@@ -106,76 +85,82 @@ class LoadConfig(ModelPathConfig):
 
 
 @dataclass
-class EvaluateConfig(Section):
+class InferenceConfig(Section):
     model: LoadConfig = field(default_factory=LoadConfig)
-    test_manifest: str = setting(REQUIRED, "The utterances to score, or a folder of chunks.")
-    batch_size: int = setting(20, "Most utterances in a batch.", at_least=1)
-    num_workers: int = setting(1, "Threads that load audio; 0 loads in line.", at_least=0)
-    verbose: bool = setting(False, "Show each reference and hypothesis, on stderr.")
-    save_output: str | None = setting(
-        None, "Save a list of (probabilities, lengths, references) to this file."
-    )
-    report: str | None = setting(None, "Write an HTML page of the worst utterances to this file.")
-    format: ReportFormat = setting(ReportFormat.text, "How to print the scores.")
     lm: LmConfig = field(default_factory=LmConfig)
 
 
 @dataclass
-class TranscribeConfig(Section):
-    model: LoadConfig = field(default_factory=LoadConfig)
+class BatchInferenceConfig(InferenceConfig):
+    batch_size: int = setting(20, "Maximum recordings per batch.", at_least=1)
+    num_workers: int = setting(1, "Threads that load audio; 0 for none.", at_least=0)
+
+
+@dataclass
+class EvaluateConfig(BatchInferenceConfig):
+    """Score a model on a manifest."""
+
+    test_manifest: str = setting(REQUIRED, "The utterances to score, or a folder of chunks.")
+    verbose: bool = setting(False, "Show each reference and hypothesis, on stderr.")
+    save_output: str | None = setting(None, "Save (probabilities, lengths, references) here.")
+    report: str | None = setting(None, "Write an HTML page of the worst utterances to this file.")
+    format: ReportFormat = setting(ReportFormat.text, "How to print the scores.")
+
+
+@dataclass
+class TranscribeConfig(BatchInferenceConfig):
+    """Turn recordings into text."""
+
     audio_path: str = setting(REQUIRED, "A file, folder or glob; - streams 16-bit PCM from stdin.")
     sample_rate: int | None = setting(
-        None,
-        "The rate of the audio on stdin. Default: the model's.",
-        at_least=1000,
-        at_most=768_000,
+        None, "Sample rate of stdin. Default: the model's.", at_least=1000, at_most=768_000
     )
     offsets: bool = setting(False, "Add times in seconds, and confidences.")
     format: TranscriptFormat | None = setting(None, "Default: text, or fasta for a basecaller.")
     output_dir: str | None = setting(None, "Write each recording's srt or vtt file here.")
-    batch_size: int = setting(20, "Most recordings in a batch.", at_least=1)
-    num_workers: int = setting(1, "Threads that load audio; 0 loads in line.", at_least=0)
-    lm: LmConfig = field(default_factory=LmConfig)
 
     def check(self) -> None:
         if self.sample_rate and self.audio_path != "-":
-            self.refuse("sample_rate", "files give their own; it is for audio_path=-")
+            self.refuse("sample_rate", "it applies only to audio_path=-")
         if self.output_dir and self.format not in (TranscriptFormat.srt, TranscriptFormat.vtt):
             self.refuse("output_dir", "it needs format=srt or format=vtt")
 
 
 @dataclass
 class BuildLmConfig(Section):
+    """Estimate an n-gram language model."""
+
     manifest: str = setting(REQUIRED, "A manifest, or a .txt file with a sentence on each line.")
     output: str = setting(REQUIRED, "The ARPA file to write.")
     order: int = setting(3, "Words in the longest n-gram.", at_least=1, at_most=6)
-    case: Case = setting(Case.keep, "Letter case. Decoding ignores it; one case pools the counts.")
+    case: Case = setting(Case.keep, "Convert the text to one case. Decoding ignores case.")
     punctuation: Punctuation = setting(Punctuation.keep, "As the model's data.text.punctuation.")
     unicode: UnicodeForm = setting(UnicodeForm.NFC, "As the model's data.text.unicode.")
 
 
 @dataclass
-class TuneLmConfig(Section):
-    model: LoadConfig = field(default_factory=LoadConfig)
+class TuneLmConfig(BatchInferenceConfig):
+    """Find a language model's best weights."""
+
     val_manifest: str = setting(REQUIRED, "The utterances to tune on. Never the test set.")
     alphas: list[float] = setting([0.1, 0.2, 0.4, 0.7, 1.2], "Values of lm.alpha.", at_least=0)
     betas: list[float] = setting([0.0, 1.0, 2.0, 3.5, 5.0], "Values of lm.beta.")
-    batch_size: int = setting(20, "Most utterances in a batch.", at_least=1)
     format: ReportFormat = setting(ReportFormat.text, "How to print the result.")
-    lm: LmConfig = field(default_factory=LmConfig)
 
     def check(self) -> None:
         if not self.lm.lm_path:
             raise SettingError("lm.lm_path is required. build-lm makes one.")
         for name in ("alpha", "beta"):
             if getattr(self.lm, name) != getattr(LmConfig, name):
-                self.lm.refuse(name, f"it is searched for; give {name}s=[...] instead")
+                self.lm.refuse(name, f"tune-lm searches for it, so give {name}s=[...] instead")
             if not getattr(self, f"{name}s"):
                 self.refuse(f"{name}s", "it needs at least one value")
 
 
 @dataclass
 class ExportConfig(Section):
+    """Write a model as one ONNX file."""
+
     model: ModelPathConfig = field(default_factory=ModelPathConfig)
     output: str = setting(REQUIRED, "The .onnx file to write.")
 
@@ -185,11 +170,11 @@ class ExportConfig(Section):
 
 
 @dataclass
-class ServeConfig(Section):
-    model: LoadConfig = field(default_factory=LoadConfig)
+class ServeConfig(InferenceConfig):
+    """Transcribe over HTTP, with a page to try it on."""
+
     host: str = setting("127.0.0.1", "The address to listen on. There is no authentication.")
     port: int = setting(8888, "The port; 0 takes a free one.", at_least=0, at_most=65_535)
     max_upload_mb: float = setting(100.0, "Larger uploads get status 413.", above=0)
     max_audio_seconds: float = setting(3600.0, "Longer audio gets status 413.", above=0)
-    max_queue: int = setting(64, "Clients at once; more get status 503.", at_least=1)
-    lm: LmConfig = field(default_factory=LmConfig)
+    max_queue: int = setting(64, "Maximum clients; others get status 503.", at_least=1)

@@ -1,7 +1,7 @@
 """Settings of the training data and its augmentation."""
 
 from dataclasses import dataclass, field
-from enum import StrEnum, auto
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -9,10 +9,7 @@ from deepspeech_app.config.fields import Role, Section, setting
 from deepspeech_app.config.model import SpectConfig
 from deepspeech_app.config.text import TextConfig
 
-
-class Task(StrEnum):
-    speech = auto()
-    basecall = auto()
+TaskName = StrEnum("TaskName", "speech basecall")
 
 
 @dataclass
@@ -20,19 +17,17 @@ class AugmentationConfig(Section):
     prefix: ClassVar[str] = "data.augmentation"
 
     speed_volume_perturb: bool = setting(True, "Change each clip's speed and gain at random.")
-    speed_change: float = setting(0.1, "Speeds lie within this of 1.", at_least=0, at_most=0.5)
-    gain_db: float = setting(6.0, "Gains lie within this many decibels of 0.", at_least=0)
+    speed_change: float = setting(0.1, "Largest relative speed change.", at_least=0, at_most=0.5)
+    gain_db: float = setting(6.0, "Largest gain change, in decibels.", at_least=0)
     spec_augment: bool = setting(True, "Mask random bands and spans of the features.")
     band_masks: int = setting(2, "Frequency masks on each clip.", at_least=0)
-    band_mask_share: float = setting(
-        0.15, "Widest frequency mask, as a share of the bands.", at_least=0, at_most=1
-    )
+    band_mask_share: float = setting(0.15, "Widest mask's share of bands.", at_least=0, at_most=1)
     time_masks_per_second: float = setting(1.0, "Time masks for each second of audio.", at_least=0)
     time_mask_seconds: float = setting(0.1, "Longest time mask.", at_least=0)
     noise_dir: str | None = setting(None, "Folder of recordings to mix in.", Role.LOCATION)
     noise_prob: float = setting(0.4, "Share of clips that get noise.", at_least=0, at_most=1)
-    noise_min: float = setting(0.0, "Least noise level, over the clip's own (RMS).", at_least=0)
-    noise_max: float = setting(0.5, "Greatest noise level, over the clip's own.", at_least=0)
+    noise_min: float = setting(0.0, "Lowest noise RMS, relative to the clip's.", at_least=0)
+    noise_max: float = setting(0.5, "Highest noise RMS, relative to the clip's.", at_least=0)
 
     @property
     def fastest_speed(self) -> float:
@@ -47,8 +42,8 @@ class AugmentationConfig(Section):
 class DataConfig(Section):
     prefix: ClassVar[str] = "data"
 
-    task: Task = setting(Task.speech, "What the data is. +experiment=basecall sets it.")
-    # Any, since OmegaConf has no unions of containers; `check` does its work.
+    task: TaskName = setting(TaskName.speech, "What to learn. +experiment=basecall sets it.")
+    # The type is Any because OmegaConf has no unions of containers. `check` validates it.
     train_manifest: Any = setting(
         None, "A manifest, or [several]. Without one, the bundled demo corpus.", Role.LOCATION
     )
@@ -56,14 +51,14 @@ class DataConfig(Section):
         None, "A manifest, [several], or {name:manifest}. Default: held out.", Role.LOCATION
     )
     held_out_share: float = setting(
-        0.05, "Share held out when there is no val_manifest.", above=0, below=1
+        0.05, "Share held out without a val_manifest.", above=0, below=1
     )
     labels_path: str | None = setting(
-        None, "A JSON list of characters; _ is the blank. Default: those seen.", Role.LOCATION
+        None, "A JSON list of characters; _ is the blank. Default: from the text.", Role.LOCATION
     )
     batch_seconds: float = setting(16.0, "Padded seconds of audio in a micro-batch.", above=0)
     batch_size: int | None = setting(
-        None, "Utterances in a micro-batch, instead of batch_seconds.", at_least=1
+        None, "Clips per micro-batch, in place of seconds.", at_least=1
     )
     sortagrad: bool = setting(True, "Run the first epoch from short clips to long ones.")
     max_clips: int | None = setting(None, "Use only each manifest's first rows.", at_least=1)
@@ -71,9 +66,7 @@ class DataConfig(Section):
     max_bad_share: float = setting(
         0.2, "Stop if more than this share of rows is unusable.", Role.FREE, at_least=0, at_most=1
     )
-    num_workers: int = setting(
-        1, "Threads that load audio ahead of training; 0 loads in line.", Role.FREE, at_least=0
-    )
+    num_workers: int = setting(1, "Threads that load audio; 0 for none.", Role.FREE, at_least=0)
     spect: SpectConfig = field(default_factory=SpectConfig)
     text: TextConfig = field(default_factory=TextConfig)
     augmentation: AugmentationConfig = field(default_factory=AugmentationConfig)
@@ -85,7 +78,7 @@ class DataConfig(Section):
 
     @property
     def val_manifests(self) -> dict[str, str]:
-        """By the name of each validation set."""
+        """The path of each validation set, by its name."""
         given = self.val_manifest or {}
         if isinstance(given, list):
             return {Path(path).stem: path for path in given}

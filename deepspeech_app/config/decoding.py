@@ -1,15 +1,12 @@
-"""Settings of the search for a transcript."""
+"""Settings of greedy decoding and beam search."""
 
 from dataclasses import dataclass
-from enum import StrEnum, auto
+from enum import StrEnum
 from typing import ClassVar
 
 from deepspeech_app.config.fields import Section, setting
 
-
-class DecoderType(StrEnum):
-    greedy = auto()
-    beam = auto()
+DecoderType = StrEnum("DecoderType", "greedy beam")
 
 
 @dataclass
@@ -19,12 +16,12 @@ class LmConfig(Section):
     decoder_type: DecoderType | None = setting(None, "Default: beam with an lm_path, else greedy.")
     lm_path: str | None = setting(None, "An n-gram model of words: ARPA, or KenLM's binary.")
     alpha: float = setting(0.5, "Weight of the language model.", at_least=0)
-    beta: float = setting(1.0, "Reward for each word, with a language model.")
-    unknown_penalty: float = setting(5.0, "Cost of a word that it does not know.", at_least=0)
+    beta: float = setting(1.0, "Word insertion bonus, with a language model.")
+    unknown_penalty: float = setting(5.0, "Penalty for an out-of-vocabulary word.", at_least=0)
     beam_width: int = setting(100, "Hypotheses kept at each frame.", at_least=1)
     top_paths: int = setting(1, "Hypotheses to return.", at_least=1)
-    cutoff_top_n: int = setting(40, "Most labels tried at each frame.", at_least=1)
-    lm_workers: int = setting(2, "Processes that search utterances side by side.", at_least=1)
+    cutoff_top_n: int = setting(40, "Maximum labels tried at each frame.", at_least=1)
+    lm_workers: int = setting(2, "Beam search processes for a batch of recordings.", at_least=1)
 
     @property
     def uses_beam(self) -> bool:

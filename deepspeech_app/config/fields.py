@@ -3,37 +3,37 @@
 import copy
 import dataclasses
 import math
-import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, EnumType, auto
+from operator import ge, gt, le, lt
 from typing import Any, ClassVar, NoReturn, get_args
 
 from deepspeech_app.errors import SettingError
 
+Settings = dict[str, Any]  # plain values by dotted key
+
 REQUIRED: Any = "???"  # OmegaConf's mark for a value that the user must give
 
-_BOUNDS = {
-    "at_least": operator.ge,
-    "above": operator.gt,
-    "at_most": operator.le,
-    "below": operator.lt,
-}
+GROUPS: dict[str, dict[str, type["Section"]]] = {}  # the options of `optim`, `model` and so on
+
+_MAPPINGS = ("callbacks", "data.val_manifest")  # settings whose values are dictionaries
+_BOUNDS = {"at_least": ge, "above": gt, "at_most": le, "below": lt}
 
 
 class Role(Enum):
     """What a change to a setting means for a run that has started."""
 
-    WEIGHTS = auto()  # another run
-    LENGTH = auto()  # another default folder, but a named folder goes on
-    LOCATION = auto()  # the same, if the content found there has not changed
+    WEIGHTS = auto()  # it is a different run
+    LENGTH = auto()  # the default folder changes, but a named folder resumes
+    LOCATION = auto()  # like LENGTH, if the content at the new location is the same
     FREE = auto()  # no effect on the weights
 
 
 def setting(
-    default: Any, help: str, role: Role = Role.WEIGHTS, local: bool = False, **bounds: float
+    default: Any, help: str, role: Role | None = None, local: bool = False, **bounds: float
 ) -> Any:
-    """A dataclass field. `local` refuses gs://; `bounds` are at_least, above, at_most and below."""
+    """A dataclass field. `local` refuses a bucket; `bounds` are at_least, above, at_most, below."""
     metadata = {"help": help, "role": role, "local": local, "bounds": bounds}
     if isinstance(default, list | dict):
         return dataclasses.field(default_factory=lambda: copy.deepcopy(default), metadata=metadata)
@@ -44,8 +44,13 @@ def setting(
 class Section:
     """A group of settings that checks itself when it is built."""
 
-    prefix: ClassVar[str] = ""  # where it stands in the config, for messages
+    prefix: ClassVar[str] = ""  # its key in the config
+    role: ClassVar[Role] = Role.WEIGHTS  # of its settings, unless they give their own
     kind: ClassVar[str | None] = None  # the option that selects it, as in `optim=adam`
+
+    def __init_subclass__(cls) -> None:
+        if kind := vars(cls).get("kind"):
+            GROUPS.setdefault(cls.prefix, {})[kind] = cls
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -61,7 +66,7 @@ class Section:
         self.check()
 
     def check(self) -> None:
-        """Refuse what bounds alone cannot express."""
+        """Check what the bounds cannot express."""
 
     def refuse(self, name: str, reason: str) -> NoReturn:
         key = f"{self.prefix}.{name}" if self.prefix else name
@@ -76,16 +81,16 @@ def _numbers(value: object) -> Iterator[float]:
         yield value
 
 
-def walk(section: Section, prefix: str = "") -> Iterator[tuple[str, Any, Role]]:
+def iter_settings(section: Section, prefix: str = "") -> Iterator[tuple[str, Any, Role]]:
     """Each setting's dotted key, plain value and role. A group's choice has the key `x.kind`."""
     if section.kind:
-        yield f"{prefix}kind", section.kind, section_role(section)
+        yield f"{prefix}kind", section.kind, section.role
     for field in dataclasses.fields(section):
         value = getattr(section, field.name)
         if isinstance(value, Section):
-            yield from walk(value, f"{prefix}{field.name}.")
+            yield from iter_settings(value, f"{prefix}{field.name}.")
         elif field.metadata:
-            yield prefix + field.name, _plain(value), field.metadata["role"]
+            yield prefix + field.name, _plain(value), field.metadata["role"] or section.role
 
 
 def _plain(value: Any) -> Any:
@@ -96,15 +101,24 @@ def _plain(value: Any) -> Any:
     return value.name if isinstance(value, Enum) else value
 
 
-def section_role(section: Section) -> Role:
-    """The role of the choice of a group's option. Where checkpoints are kept changes nothing."""
-    return Role.FREE if section.prefix == "checkpointing" else Role.WEIGHTS
+def flatten(section: Section) -> Settings:
+    return {key: value for key, value, _ in iter_settings(section)}
+
+
+def flatten_plain(tree: dict[str, Any], prefix: str = "") -> Settings:
+    """Flatten nested dictionaries, such as those of config.yaml."""
+    flat: Settings = {}
+    for name, value in tree.items():
+        key = f"{prefix}{name}"
+        is_section = isinstance(value, dict) and key not in _MAPPINGS
+        flat |= flatten_plain(value, f"{key}.") if is_section else {key: value}
+    return flat
 
 
 def to_plain(section: Section) -> dict[str, Any]:
-    """Nested dictionaries of primitives, fit for YAML and for a checkpoint."""
+    """Nested dictionaries of plain values, for YAML and checkpoints."""
     tree: dict[str, Any] = {}
-    for key, value, _ in walk(section):
+    for key, value, _ in iter_settings(section):
         *parents, name = key.split(".")
         node = tree
         for parent in parents:
@@ -113,11 +127,24 @@ def to_plain(section: Section) -> dict[str, Any]:
     return tree
 
 
-def from_plain(cls: type[Section], values: dict[str, Any]) -> Any:
-    """The inverse of `to_plain`, for a section with no sections inside."""
-    arguments = {name: value for name, value in values.items() if name != "kind"}
+def from_flat(cls: type[Section], values: Settings, prefix: str = "") -> Any:
+    """The inverse of `flatten`. A switch or number that is newer than `values` is turned off."""
+    if kind := values.get(f"{prefix}kind"):
+        cls = GROUPS[cls.prefix][kind]
+    arguments = {}
     for field in dataclasses.fields(cls):
-        for kind in get_args(field.type) or [field.type]:
-            if isinstance(kind, EnumType) and arguments.get(field.name) is not None:
-                arguments[field.name] = kind(arguments[field.name])
+        key, types = prefix + field.name, get_args(field.type) or (field.type,)
+        if not field.metadata:
+            arguments[field.name] = from_flat(types[0], values, f"{key}.")
+        elif key in values:
+            arguments[field.name] = _typed(types[0], values[key])
+        elif isinstance(field.default, int | float):
+            arguments[field.name] = type(field.default)(0)
     return cls(**arguments)
+
+
+def _typed(kind: Any, value: Any) -> Any:
+    if isinstance(kind, EnumType) and value is not None:
+        return kind(value)
+    is_section = isinstance(kind, type) and issubclass(kind, Section)
+    return [from_flat(kind, item) for item in value] if is_section else value

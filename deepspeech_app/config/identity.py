@@ -1,82 +1,124 @@
-"""A run's identity is its settings: the same command finds the same folder."""
+"""A run's identity is its settings, so the same command finds the same folder.
+
+Defaults may change between releases. A resumed run keeps the values that it started with, and
+`released_defaults/` holds the defaults of each release, to find the folders that it named.
+"""
 
 import hashlib
 import json
 import re
+from collections.abc import Collection
+from functools import cache
 from pathlib import Path
-from typing import Any
 
-from deepspeech_app.config.fields import Role, walk
-from deepspeech_app.config.train import TrainConfig
+import yaml
 
-Settings = dict[str, Any]  # dotted key: plain value
+from deepspeech_app.config.fields import GROUPS, Role, Settings, flatten, from_flat, iter_settings
+from deepspeech_app.config.resolve import Request
+from deepspeech_app.config.train import AUTO, TrainConfig
 
-_MAPPINGS = ("callbacks", "data.val_manifest")  # settings, not groups of them
-
-
-def flatten(config: TrainConfig) -> Settings:
-    return {key: value for key, value, _ in walk(config)}
-
-
-def flatten_plain(tree: dict[str, Any], prefix: str = "") -> Settings:
-    """The same, from a config.yaml."""
-    flat: Settings = {}
-    for name, value in tree.items():
-        key = f"{prefix}{name}"
-        if isinstance(value, dict) and key not in _MAPPINGS:
-            flat |= flatten_plain(value, f"{key}.")
-        else:
-            flat[key] = value
-    return flat
+RELEASED_DEFAULTS = Path(__file__).with_name("released_defaults")
 
 
 def is_network_key(key: str) -> bool:
     return key.startswith(("model.", "data.spect.", "data.text.")) and not key.endswith("_path")
 
 
-def is_inherited(key: str, config: TrainConfig, chosen: frozenset[str]) -> bool:
-    """Whether `continue_from`'s checkpoint, rather than the config, supplies this setting."""
-    return bool(config.checkpointing.continue_from) and is_network_key(key) and key not in chosen
+def run_names(request: Request) -> list[str]:
+    """The default folder names that the releases gave this command, and last the current one."""
+    values = {key: v for key, v, role in iter_settings(request.config) if role is not Role.FREE}
+    earlier = [_name(*_as_released(request, values, release)) for release in _releases()]
+    current = _name(values, request.chosen)
+    return [*(name for name in earlier if name != current), current]
 
 
-def run_name(config: TrainConfig, chosen: frozenset[str]) -> str:
-    """A readable name, and a hash of all that affects the weights."""
-    # Settings that are off stay out, so that a new optional feature renames nobody's run.
-    identity = {
-        key: value
-        for key, value, role in walk(config)
-        if role is not Role.FREE and value and not is_inherited(key, config, chosen)
-    }
-    if config.checkpointing.continue_from:
+def _name(settings: Settings, chosen: Collection[str]) -> str:
+    # Settings that are off stay out of the hash, so a new optional feature renames no run.
+    identity = {key: value for key, value in settings.items() if value}
+    if "checkpointing.continue_from" in identity:  # that checkpoint supplies the other keys
+        identity = {k: v for k, v in identity.items() if k in chosen or not is_network_key(k)}
         identity["network"] = sorted(filter(is_network_key, chosen))
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-    return f"{_corpus_name(config.data.train_manifests)}-{digest[:8]}"
+    manifest = identity.get("data.train_manifest", "demo")
+    path = Path(manifest[0] if isinstance(manifest, list) else manifest)
+    corpus = path.parent.name if path.stem in ("train", "manifest") else path.stem
+    return (re.sub(r"\W+", "_", corpus).strip("_")[:40] or "run") + f"-{digest[:8]}"
 
 
-def _corpus_name(manifests: list[str]) -> str:
-    if not manifests:
-        return "demo"
-    path = Path(manifests[0])
-    name = path.parent.name if path.stem in ("train", "manifest") else path.stem
-    return re.sub(r"\W+", "_", name).strip("_")[:40] or "run"
+@cache
+def _releases() -> list[dict[str, Settings]]:
+    """Each release's settings, under `defaults`, an option (`optim=adam`) or a recipe's name."""
+    return [yaml.safe_load(path.read_text()) for path in sorted(RELEASED_DEFAULTS.glob("*.yaml"))]
+
+
+def _as_released(
+    request: Request, values: Settings, release: dict[str, Settings]
+) -> tuple[Settings, set[str]]:
+    """The settings and the chosen keys that the same command had in an earlier release."""
+    given: Settings = {}
+    for name, keys in request.recipes.items():
+        given |= release.get(name) or {key: values[key] for key in keys & values.keys()}
+    given |= {key: values[key] for key in request.typed & values.keys()}
+    defaults = dict(release["defaults"])
+    for group in sorted(GROUPS):
+        kind = (defaults | given).get(f"{group}.kind")
+        defaults |= release.get(f"{group}={kind}", {})
+    changed = {key for key, value in given.items() if value != defaults.get(key)}
+    return defaults | given, changed | request.typed
+
+
+def conflicts(request: Request, stored: Settings, recipes: list[str] | None) -> list[str]:
+    """What a command asks for that a stored run, begun with `recipes`, cannot give."""
+    keys = _binding_keys(request, stored, recipes)
+    return differences(stored, request.config, Role.WEIGHTS, keys=keys)
+
+
+def resumed_config(request: Request, stored: Settings, recipes: list[str] | None) -> TrainConfig:
+    """The command's settings, with the stored run's value for each key that was not typed."""
+    binding, settings = _binding_keys(request, stored, recipes), dict(stored)
+    for key, value, role in iter_settings(request.config):
+        # Dropping max_steps or patience lifts that limit. Data may move, as its content is checked.
+        is_changed = (role is Role.LENGTH and not value) or (role is Role.LOCATION and value)
+        if role is Role.FREE or is_changed or (key in binding and not _is_auto(key, value)):
+            settings[key] = value
+    config: TrainConfig = from_flat(TrainConfig, settings)
+    return config
+
+
+def _binding_keys(request: Request, stored: Settings, recipes: list[str] | None) -> set[str]:
+    """The keys for which the command's value counts, and not the stored one."""
+    if recipes is None:  # format version 1 did not store them, so compare their values
+        recipes = [name for name in request.recipes if _has_recipe(stored, name, request.typed)]
+    if any(name.startswith("debug/") and name not in request.recipes for name in recipes):
+        return set(flatten(request.config))  # a real run must not inherit a debug run's limits
+    new_recipes = [keys for name, keys in request.recipes.items() if name not in recipes]
+    # Callbacks are code, and a checkpoint must never choose code to run.
+    return {"callbacks", *request.typed}.union(*new_recipes)
+
+
+def _has_recipe(stored: Settings, name: str, typed: frozenset[str]) -> bool:
+    recipe = _releases()[0].get(name, {})
+    return bool(recipe) and all(stored.get(key) == recipe[key] for key in recipe.keys() - typed)
+
+
+def _is_auto(key: str, value: object) -> bool:
+    return key in AUTO and value == AUTO[key]
 
 
 def differences(
-    stored: Settings, config: TrainConfig, chosen: frozenset[str], *roles: Role
+    stored: Settings, config: TrainConfig, *roles: Role, keys: Collection[str] | None = None
 ) -> list[str]:
-    """How `config` differs from a stored run, among the settings with these roles."""
+    """Describe how `config` differs from a stored run, in the settings with these roles."""
     found: list[str] = []
-    switched: tuple[str, ...] = ()
-    for key, here, role in walk(config):
+    switched_groups: tuple[str, ...] = ()  # their other keys need no mention
+    for key, here, role in iter_settings(config):
         there = stored.get(key)
-        if key == "checkpointing.continue_from" and config.training.finetune:
-            role = Role.WEIGHTS  # not an earlier moment of this run, but where it began
-        if role not in roles or key.startswith(switched) or is_inherited(key, config, chosen):
+        if key == "checkpointing.continue_from" and stored.get("training.finetune"):
+            role = Role.WEIGHTS  # it gave the initial weights
+        if role not in roles or key.startswith(switched_groups) or _is_auto(key, here):
             continue
-        if key in ("training.micro_batches", "training.monitor") and here is None:
-            continue  # left to the stored run
-        if here != there and (here or there):
+        if here != there and (here or there) and (keys is None or key in keys):
             found.append(f"{key.removesuffix('.kind')}: {there} there, {here} here")
             if key.endswith(".kind"):
-                switched += (key.removesuffix("kind"),)  # its other keys need no mention
+                switched_groups += (key.removesuffix("kind"),)
     return found

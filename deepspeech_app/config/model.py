@@ -2,36 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from enum import StrEnum, auto
+from enum import StrEnum
 from typing import ClassVar
 
 from deepspeech_app.config.fields import Section, setting
 
-
-class Window(StrEnum):
-    hamming = auto()
-    hann = auto()
-    blackman = auto()
-    bartlett = auto()
-
-
-class Features(StrEnum):
-    log_mel = auto()
-    linear = auto()
-    raw = auto()
-
-
-class Normalization(StrEnum):
-    utterance = auto()
-    per_band = auto()
-    causal = auto()
-    none = auto()
-
-
-class RnnType(StrEnum):
-    lstm = auto()
-    gru = auto()
-    rnn = auto()
+Window = StrEnum("Window", "hamming hann blackman bartlett")
+Features = StrEnum("Features", "log_mel linear raw")
+Normalization = StrEnum("Normalization", "utterance per_band causal none")
+RnnType = StrEnum("RnnType", "lstm gru rnn")
 
 
 @dataclass
@@ -47,17 +26,14 @@ class SpectConfig(Section):
 
     @property
     def window_samples(self) -> int:
-        return (
-            1 if self.features is Features.raw else int(self.sample_rate * self.window_size + 1e-6)
-        )
+        return self._samples(self.window_size)
 
     @property
     def hop_samples(self) -> int:
-        return (
-            1
-            if self.features is Features.raw
-            else int(self.sample_rate * self.window_stride + 1e-6)
-        )
+        return self._samples(self.window_stride)
+
+    def _samples(self, seconds: float) -> int:
+        return 1 if self.features is Features.raw else int(self.sample_rate * seconds + 1e-6)
 
     @property
     def bands(self) -> int:
@@ -84,8 +60,13 @@ class SpectConfig(Section):
 
 @dataclass
 class ModelConfig(Section):
+    """A subclass with a `kind` is an option of `model=`."""
+
     prefix: ClassVar[str] = "model"
 
+
+@dataclass
+class DeepSpeechConfig(ModelConfig):
     rnn_type: RnnType = setting(RnnType.lstm, "The recurrent cell.")
     hidden_size: int = setting(128, "Width of each recurrent layer.", at_least=1)
     hidden_layers: int = setting(3, "Number of recurrent layers.", at_least=1)
@@ -101,7 +82,7 @@ class ModelConfig(Section):
     dropout: float = setting(0.2, "Dropout after each recurrent layer.", at_least=0, below=1)
     normalization: Normalization = setting(
         Normalization.utterance,
-        "Scale features by the utterance's statistics, each band's, or those of the last 3 s.",
+        "Normalise features over the utterance, each band, or the last 3 s.",
     )
 
     @property
@@ -115,32 +96,22 @@ class ModelConfig(Section):
         for name in ("conv_kernels", "conv_strides"):
             pairs = getattr(self, name)
             if len(pairs) != len(self.conv_channels) or any(len(pair) != 2 for pair in pairs):
-                self.refuse(
-                    name,
-                    "it needs one [frequency, time] pair for each of the "
-                    f"{len(self.conv_channels)} entries of model.conv_channels",
-                )
+                count = f"{len(self.conv_channels)} entries of model.conv_channels"
+                self.refuse(name, f"it needs one [frequency, time] pair for each of the {count}")
         if any(size % 2 == 0 for pair in self.conv_kernels for size in pair):
             self.refuse("conv_kernels", "the sizes must be odd")
 
 
 @dataclass
-class BidirectionalConfig(ModelConfig):
+class BidirectionalConfig(DeepSpeechConfig):
     kind: ClassVar[str] = "bidirectional"
 
 
 @dataclass
-class UnidirectionalConfig(ModelConfig):
+class UnidirectionalConfig(DeepSpeechConfig):
     kind: ClassVar[str] = "unidirectional"
 
     normalization: Normalization = setting(
-        Normalization.causal, "As for bidirectional; only causal needs no future audio."
+        Normalization.causal, "Only causal and none allow streaming."
     )
-    lookahead_context: int = setting(
-        20, "Frames that each output sees: its own and those after it.", at_least=1
-    )
-
-
-MODELS: dict[str, type[ModelConfig]] = {
-    cls.kind: cls for cls in (BidirectionalConfig, UnidirectionalConfig)
-}
+    lookahead_context: int = setting(20, "Frames that an output sees, from its own on.", at_least=1)

@@ -17,9 +17,9 @@ class OptimConfig(Section):
     )
     weight_decay: float = setting(0.1, "Decoupled weight decay.", at_least=0)
     max_norm: float = setting(20.0, "Clip the gradient's norm to this.", above=0)
-    norm_type: float = setting(2.0, "Which norm: 1, 2, any p, or inf.", above=0, at_most=math.inf)
+    norm_type: float = setting(2.0, "Clipping norm: any p, or inf.", above=0, at_most=math.inf)
     gradient_noise: float = setting(
-        0.0, "Deviation of noise added to the gradient, times step^-0.275.", at_least=0
+        0.0, "Initial standard deviation of gradient noise.", at_least=0
     )
 
     def check(self) -> None:
@@ -64,9 +64,7 @@ class SgdConfig(OptimConfig):
 class ScheduleConfig(Section):
     prefix: ClassVar[str] = "schedule"
 
-    warmup: float = setting(
-        0.0, "Share of the run over which the rate rises from zero.", at_least=0, below=1
-    )
+    warmup: float = setting(0.0, "Share of the run spent warming up.", at_least=0, below=1)
     warmup_steps: int = setting(0, "Warm up for this many steps instead of a share.", at_least=0)
 
 
@@ -74,10 +72,8 @@ class ScheduleConfig(Section):
 class CosineConfig(ScheduleConfig):
     kind: ClassVar[str] = "cosine"
 
-    warmup: float = setting(
-        0.05, "Share of the run over which the rate rises from zero.", at_least=0, below=1
-    )
-    final_ratio: float = setting(0.0, "The last rate, over the peak.", at_least=0, at_most=1)
+    warmup: float = setting(0.05, "Share of the run spent warming up.", at_least=0, below=1)
+    final_ratio: float = setting(0.0, "Final rate, as a share of the peak.", at_least=0, at_most=1)
 
 
 @dataclass
@@ -96,17 +92,17 @@ class ConstantConfig(ScheduleConfig):
 class LinearConfig(ScheduleConfig):
     kind: ClassVar[str] = "linear"
 
-    final_ratio: float = setting(0.0, "The last rate, over the peak.", at_least=0, at_most=1)
+    final_ratio: float = setting(0.0, "Final rate, as a share of the peak.", at_least=0, at_most=1)
 
 
 @dataclass
 class PiecewiseConfig(ScheduleConfig):
     kind: ClassVar[str] = "piecewise"
 
-    milestones: list[float] = setting([10.0, 20.0], "Epochs done at each change.", above=0)
-    ratios: list[float] = setting([0.1, 0.01], "The rate at each, over the peak.", at_least=0)
+    milestones: list[float] = setting([10.0, 20.0], "Epochs at which the rate changes.", above=0)
+    ratios: list[float] = setting([0.1, 0.01], "Share of the peak rate at each.", at_least=0)
     in_steps: bool = setting(False, "Count the milestones in steps.")
-    interpolate: bool = setting(False, "Join the milestones by straight lines, not stairs.")
+    interpolate: bool = setting(False, "Interpolate linearly between the milestones.")
 
     def check(self) -> None:
         if self.milestones != sorted(set(self.milestones)):
@@ -121,9 +117,7 @@ class NoamConfig(ScheduleConfig):
 
     kind: ClassVar[str] = "noam"
 
-    warmup: float = setting(
-        0.05, "Share of the run over which the rate rises from zero.", at_least=0, below=1
-    )
+    warmup: float = setting(0.05, "Share of the run spent warming up.", at_least=0, below=1)
 
 
 @dataclass
@@ -132,22 +126,7 @@ class PlateauConfig(ScheduleConfig):
 
     factor: float = setting(0.5, "Multiply the rate by this on a plateau.", above=0, below=1)
     patience: int = setting(3, "Validations with no improvement that make a plateau.", at_least=1)
-    final_ratio: float = setting(0.0, "The least rate, over the peak.", at_least=0, at_most=1)
+    final_ratio: float = setting(0.0, "Lowest rate, as a share of the peak.", at_least=0, at_most=1)
 
 
 DEFAULT_ANNEAL = 1.1
-OPTIMIZERS: dict[str, type[OptimConfig]] = {
-    cls.kind: cls for cls in (AdamConfig, MuonConfig, SgdConfig)
-}
-SCHEDULES: dict[str, type[ScheduleConfig]] = {
-    cls.kind: cls
-    for cls in (
-        CosineConfig,
-        AnnealConfig,
-        ConstantConfig,
-        LinearConfig,
-        PiecewiseConfig,
-        NoamConfig,
-        PlateauConfig,
-    )
-}

@@ -1,9 +1,10 @@
-"""Settings that speak for one another: each pair is made to agree, or refused."""
+"""Resolving a command's settings: aliases are applied, and contradictions are refused."""
 
-from dataclasses import replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 
-from deepspeech_app.config.data import Task
-from deepspeech_app.config.fields import Section, walk
+from deepspeech_app.config.data import DataConfig, TaskName
+from deepspeech_app.config.fields import Section, flatten, iter_settings
 from deepspeech_app.config.model import Features
 from deepspeech_app.config.optim import DEFAULT_ANNEAL, AnnealConfig
 from deepspeech_app.config.text import TextConfig, Tokens
@@ -11,7 +12,7 @@ from deepspeech_app.config.train import Monitor, OptLevel, Precision, TrainConfi
 from deepspeech_app.errors import SettingError
 
 # On the command line, the first key of a pair leaves the second without effect.
-_RIVALS = [
+_ALTERNATIVES = [
     ("data.batch_size", "data.batch_seconds"),
     ("schedule.warmup_steps", "schedule.warmup"),
     ("data.val_manifest", "data.held_out_share"),
@@ -31,33 +32,61 @@ _SWITCHES = {
 }
 
 
-def resolve(config: TrainConfig, typed: frozenset[str]) -> TrainConfig:
-    """The config as it will be used. `typed` holds the keys given on the command line."""
+# Giving the key on the left decides the one on the right too.
+_IMPLIED = {
+    "data.batch_seconds": "data.batch_size",
+    "schedule.warmup": "schedule.warmup_steps",
+    "optim.learning_anneal": "schedule.kind",
+    "apex.opt_level": "training.precision",
+}
+_TASK_SCORES = {TaskName.speech: [Monitor.wer, Monitor.cer], TaskName.basecall: [Monitor.accuracy]}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a command asks for: the checked settings, and where their values came from."""
+
+    config: TrainConfig
+    typed: frozenset[str] = frozenset()  # the keys on the command line
+    recipes: dict[str, frozenset[str]] = field(default_factory=dict)  # the keys that each one sets
+
+    @property
+    def chosen(self) -> frozenset[str]:
+        """The keys that were typed, or that a recipe changed from their defaults."""
+        return self.typed | _changed_keys(self.config)
+
+
+def resolve(
+    config: TrainConfig, typed: frozenset[str], recipes: Mapping[str, Collection[str]]
+) -> Request:
     if "data.batch_seconds" in typed and "data.batch_size" not in typed:
-        config = replace(config, data=replace(config.data, batch_size=None))  # outranks a recipe
+        config = replace(config, data=replace(config.data, batch_size=None))  # overrides a recipe
     if "schedule.warmup" in typed and "schedule.warmup_steps" not in typed:
         config = replace(config, schedule=replace(config.schedule, warmup_steps=0))
-    _refuse_idle_keys(config, typed)
+    _refuse_unused_keys(config, typed)
     _refuse_contradictions(config)
-    return _resolve_precision(_resolve_anneal(config, typed))
+    config = _resolve_precision(_resolve_anneal(config, typed))
+    return Request(config, _with_implied(typed), {n: _with_implied(k) for n, k in recipes.items()})
 
 
-def chosen_keys(config: TrainConfig, typed: frozenset[str]) -> frozenset[str]:
-    """The keys that the user or a recipe set, as opposed to those left at their defaults."""
+def _with_implied(keys: Collection[str]) -> frozenset[str]:
+    return frozenset(keys).union(_IMPLIED[key] for key in keys if key in _IMPLIED)
+
+
+def _changed_keys(config: TrainConfig) -> set[str]:
     defaults: dict[str, object] = {"model.kind": TrainConfig().model.kind}
     for name, section in vars(config).items():
         if isinstance(section, Section):
-            for key, value, _ in walk(type(section)(), f"{name}."):
+            for key, value, _ in iter_settings(type(section)(), f"{name}."):
                 defaults.setdefault(key, value)
-    changed = {key for key, value, _ in walk(config) if value != defaults.get(key)}
-    return typed | changed
+    return {key for key, value in flatten(config).items() if value != defaults.get(key)}
 
 
-def _refuse_idle_keys(config: TrainConfig, typed: frozenset[str]) -> None:
-    values = {key: value for key, value, _ in walk(config)}
-    for winner, loser in _RIVALS:
-        if values[winner] and loser in typed:
-            raise SettingError(f"{loser} has no effect beside {winner}. Give one of them.")
+def _refuse_unused_keys(config: TrainConfig, typed: frozenset[str]) -> None:
+    values = flatten(config)
+    for first, second in _ALTERNATIVES:
+        if values[first] and second in typed:
+            raise SettingError(f"{second} has no effect together with {first}. Give one of them.")
     for switch, names in _SWITCHES.items():
         for name in names:
             key = f"{switch.rpartition('.')[0]}.{name}"
@@ -77,7 +106,12 @@ def _refuse_contradictions(config: TrainConfig) -> None:
         raise SettingError(
             f"training.monitor_set={training.monitor_set} is not in data.val_manifest ({known})."
         )
-    _refuse_what_the_task_lacks(config)
+    if training.monitor not in (None, Monitor.loss, *_TASK_SCORES[task := config.data.task]):
+        raise SettingError(
+            f"training.monitor={training.monitor} is not a score of data.task={task}."
+        )
+    if config.data.task is TaskName.basecall:
+        _check_basecalling(config.data)
     text = config.data.text
     if not origin and text.lexicon_path and text.tokens is not Tokens.phoneme:
         raise SettingError("data.text.lexicon_path needs data.text.tokens=phoneme.")
@@ -87,13 +121,7 @@ def _refuse_contradictions(config: TrainConfig) -> None:
         raise SettingError("training.min_delta needs training.patience or schedule=plateau.")
 
 
-def _refuse_what_the_task_lacks(config: TrainConfig) -> None:
-    data, monitor = config.data, config.training.monitor
-    is_basecall = data.task is Task.basecall
-    if monitor not in (None, Monitor.loss) and (monitor is Monitor.accuracy) != is_basecall:
-        raise SettingError(f"training.monitor={monitor} is not a score of data.task={data.task}.")
-    if not is_basecall:
-        return
+def _check_basecalling(data: DataConfig) -> None:
     if len(data.train_manifests) != 1:
         raise SettingError("data.train_manifest must name one folder, with chunks.npy in it.")
     if data.spect.features is not Features.raw:
@@ -109,7 +137,7 @@ def _resolve_anneal(config: TrainConfig, typed: frozenset[str]) -> TrainConfig:
         return replace(config, optim=replace(optim, learning_anneal=divisor))
     if optim.learning_anneal is None:
         return config
-    chosen = {key for key in chosen_keys(config, typed) if key.startswith("schedule.")}
+    chosen = {key for key in typed | _changed_keys(config) if key.startswith("schedule.")}
     shared = {"schedule.warmup", "schedule.warmup_steps"}
     if chosen - shared or schedule.kind != TrainConfig().schedule.kind:
         raise SettingError(

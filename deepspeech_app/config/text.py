@@ -1,28 +1,14 @@
 """Settings of how transcripts become labels. They are stored with the model."""
 
 from dataclasses import dataclass
-from enum import StrEnum, auto
+from enum import StrEnum
 from typing import ClassVar
 
 from deepspeech_app.config.fields import Role, Section, setting
 
-
-class Tokens(StrEnum):
-    character = auto()
-    word = auto()
-    bpe = auto()
-    phoneme = auto()
-
-
-class Case(StrEnum):
-    keep = auto()
-    lowercase = auto()
-    uppercase = auto()
-
-
-class Punctuation(StrEnum):
-    keep = auto()
-    remove = auto()
+Tokens = StrEnum("Tokens", "character word bpe phoneme")
+Case = StrEnum("Case", "keep lowercase uppercase")
+Punctuation = StrEnum("Punctuation", "keep remove")
 
 
 class UnicodeForm(StrEnum):
@@ -37,12 +23,14 @@ class TextConfig(Section):
     prefix: ClassVar[str] = "data.text"
 
     tokens: Tokens = setting(Tokens.character, "What one label stands for.")
-    vocabulary_size: int = setting(256, "Most pieces to learn, with tokens=bpe.", at_least=2)
+    vocabulary_size: int = setting(256, "Maximum pieces to learn, with tokens=bpe.", at_least=2)
     lexicon_path: str | None = setting(
         None, "Lines of `word phoneme phoneme ...`, for tokens=phoneme.", Role.LOCATION
     )
-    case: Case = setting(Case.keep, "Letter case. Labels of one case impose theirs.")
+    case: Case = setting(
+        Case.keep, "Letter case. With keep, labels of one case convert text to it."
+    )
     punctuation: Punctuation = setting(
-        Punctuation.keep, "remove turns it into spaces, but for apostrophes inside words."
+        Punctuation.keep, "remove turns punctuation into spaces, except apostrophes in words."
     )
     unicode: UnicodeForm = setting(UnicodeForm.NFC, "Unicode normalisation form.")

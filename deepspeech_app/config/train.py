@@ -12,18 +12,9 @@ from deepspeech_app.config.model import BidirectionalConfig, ModelConfig
 from deepspeech_app.config.optim import AdamConfig, CosineConfig, OptimConfig, ScheduleConfig
 from deepspeech_app.errors import SettingError
 
-
-class Precision(StrEnum):
-    auto = "auto"
-    fp32 = "fp32"
-    bf16 = "bf16"
-    fp16 = "fp16"
-
-
-class Backend(StrEnum):
-    gloo = auto()
-    nccl = auto()
-    mpi = auto()
+Precision = StrEnum("Precision", "auto fp32 bf16 fp16")
+Backend = StrEnum("Backend", "gloo nccl mpi")
+Init = StrEnum("Init", "torch xavier_uniform xavier_normal kaiming_uniform kaiming_normal")
 
 
 class Monitor(StrEnum):
@@ -38,12 +29,8 @@ class Monitor(StrEnum):
         return -1 if self is Monitor.accuracy else 1
 
 
-class Init(StrEnum):
-    torch = auto()
-    xavier_uniform = auto()
-    xavier_normal = auto()
-    kaiming_uniform = auto()
-    kaiming_normal = auto()
+# With these values, the first launch decides from its data and device, and the run stores that.
+AUTO = {"training.micro_batches": None, "training.monitor": None, "training.precision": "auto"}
 
 
 @dataclass
@@ -70,66 +57,60 @@ class TrainingConfig(Section):
     prefix: ClassVar[str] = "training"
 
     epochs: int = setting(25, "Passes over the training data.", Role.LENGTH, at_least=1)
-    max_steps: int | None = setting(
-        None, "End after this many steps, if the epochs last longer.", Role.LENGTH, at_least=1
-    )
+    max_steps: int | None = setting(None, "End after N steps.", Role.LENGTH, at_least=1)
     seed: int = setting(0, "Seeds weights, data order, augmentation and dropout.", at_least=0)
     micro_batches: int | None = setting(
-        None, "Micro-batches in a step. Default: the first launch's ranks.", at_least=1
+        None, "Micro-batches per step. Default: the first launch's number of ranks.", at_least=1
     )
-    precision: Precision = setting(Precision.auto, "auto is fp16 on CUDA, and fp32 elsewhere.")
-    deterministic: bool = setting(False, "On a GPU, use only repeatable kernels.", Role.FREE)
+    precision: Precision = setting(Precision.auto, "auto is fp16 on CUDA, and else fp32.")
+    deterministic: bool = setting(False, "On a GPU, use only deterministic kernels.", Role.FREE)
 
-    finetune: bool = setting(False, "Take only the weights from continue_from, and start anew.")
+    finetune: bool = setting(False, "Start a new run with only continue_from's weights.")
     load_parts: list[PartConfig] = setting(
         [], "Weights to start from: [{path:FILE,source:PREFIX,target:PREFIX,exclude:[NAME]}]."
     )
-    freeze: list[str] = setting([], "Prefixes or globs of the weights that stay as they are.")
-    init: Init = setting(Init.torch, "How fresh weights are drawn.")
-    blank_smoothing: float = setting(0.0, "Label smoothing: the blank's weight.", at_least=0)
-    label_smoothing: float = setting(0.0, "The weight that the other labels share.", at_least=0)
-    ema_decay: float = setting(
-        0.0, "Validate and keep a moving average of the weights.", at_least=0, below=1
-    )
+    freeze: list[str] = setting([], "Prefixes or globs of the weights that are not trained.")
+    init: Init = setting(Init.torch, "How new weights are initialised.")
+    blank_smoothing: float = setting(0.0, "Label smoothing weight of the blank.", at_least=0)
+    label_smoothing: float = setting(0.0, "Label smoothing weight of the rest.", at_least=0)
+    ema_decay: float = setting(0.0, "Decay of the weights' moving average.", at_least=0, below=1)
 
-    validate_every: int = setting(0, "Also validate every this many steps.", at_least=0)
+    validate_every: int = setting(0, "Also validate every N steps; 0 for never.", at_least=0)
     validate_each_epoch: bool = setting(True, "Validate at the end of every epoch.")
     monitor: Monitor | None = setting(
-        None, "The score for the best model, patience and sweeps. Default: the data's own."
+        None, "The score for the best model, patience and sweeps. Default: suits the data."
     )
-    monitor_set: str | None = setting(None, "The validation set that counts. Default: all, pooled.")
-    min_delta: float = setting(0.0, "A smaller gain is no improvement, for patience.", at_least=0)
+    monitor_set: str | None = setting(None, "The validation set to monitor. Default: all, pooled.")
+    min_delta: float = setting(0.0, "Smallest improvement that resets the patience.", at_least=0)
     patience: int | None = setting(
-        None, "End after this many validations with no improvement.", Role.LENGTH, at_least=1
+        None, "End after N validations with no new best.", Role.LENGTH, at_least=1
     )
-    keep_best: int = setting(1, "Keep this many best models, and try their average.", at_least=1)
+    keep_best: int = setting(1, "Keep this many best models, and their average.", at_least=1)
 
     max_skipped_steps: int = setting(
-        25, "Give up after this many non-finite steps in a row.", Role.FREE, at_least=1
+        25, "Give up after N non-finite steps in a row.", Role.FREE, at_least=1
     )
     no_cuda: bool = setting(False, "Stay on the CPU even with an accelerator.", Role.FREE)
     threads: int | None = setting(
         None, "CPU threads for each rank. Default: torch's choice.", Role.FREE, at_least=1
     )
     dist_backend: Backend | None = setting(
-        None, "How ranks talk. Default: the device's own, or gloo.", Role.FREE
+        None, "torch.distributed's backend. Default: the device's own, or gloo.", Role.FREE
     )
-    dist_timeout_seconds: float = setting(
-        600.0, "Give up on a rank that is silent for this long.", Role.FREE, above=0
-    )
+    dist_timeout_seconds: float = setting(600.0, "Timeout of a collective.", Role.FREE, above=0)
     ordered_sum: bool = setting(
-        True, "Sum gradients in one order on any number of ranks; false all-reduces.", Role.FREE
+        True, "Sum gradients in a fixed order; false all-reduces.", Role.FREE
     )
 
 
 @dataclass
 class ApexConfig(Section):
-    """The predecessor's names for mixed precision."""
+    """deepspeech.pytorch's keys for mixed precision."""
 
     prefix: ClassVar[str] = "apex"
 
     opt_level: OptLevel | None = setting(
-        None, "O0 means training.precision=fp32; the others mean fp16.", Role.FREE
+        None, "O0 means fp32, and the others mean fp16.", Role.FREE
     )
     loss_scale: str | None = setting(None, "A fixed loss scale for fp16, or dynamic (the default).")
 
@@ -139,29 +120,26 @@ class ApexConfig(Section):
 
     def check(self) -> None:
         try:
-            possible = self.fixed_scale is None or 0 < self.fixed_scale < float("inf")
+            is_valid = self.fixed_scale is None or 0 < self.fixed_scale < float("inf")
         except ValueError:
-            possible = False
-        if not possible:
+            is_valid = False
+        if not is_valid:
             self.refuse("loss_scale", "it must be dynamic or a number above 0")
 
 
 @dataclass
 class VisualizationConfig(Section):
     prefix: ClassVar[str] = "visualization"
+    role: ClassVar[Role] = Role.FREE
 
-    log_every: int = setting(10, "Record every this many steps.", Role.FREE, at_least=1)
-    id: str | None = setting(None, "The run's name in TensorBoard and Visdom.", Role.FREE)
-    tensorboard: bool = setting(False, "Write TensorBoard's event files.", Role.FREE)
-    log_dir: str | None = setting(
-        None, "Their folder. Default: <run>/tensorboard.", Role.FREE, local=True
-    )
-    log_params: bool = setting(False, "Add histograms of weights and gradients.", Role.FREE)
-    visdom: bool = setting(False, "Plot live on a Visdom server.", Role.FREE)
-    visdom_server: str = setting("http://localhost:8097", "Its address.", Role.FREE)
-    profile_steps: list[int] = setting(
-        [], "Profile the steps [first,last], into the run's folder.", Role.FREE, at_least=1
-    )
+    log_every: int = setting(10, "Steps between lines in metrics.jsonl.", at_least=1)
+    id: str | None = setting(None, "The run's name in TensorBoard and Visdom.")
+    tensorboard: bool = setting(False, "Write TensorBoard's event files.")
+    log_dir: str | None = setting(None, "Event folder. Default: <run>/tensorboard.", local=True)
+    log_params: bool = setting(False, "Add histograms of weights and gradients.")
+    visdom: bool = setting(False, "Plot live on a Visdom server.")
+    visdom_server: str = setting("http://localhost:8097", "The Visdom server.")
+    profile_steps: list[int] = setting([], "Profile the steps [first,last].", at_least=1)
 
     def check(self) -> None:
         steps = self.profile_steps
@@ -173,6 +151,8 @@ class VisualizationConfig(Section):
 
 @dataclass
 class TrainConfig(Section):
+    """Train a recogniser. Repeat the command to resume it."""
+
     optim: OptimConfig = field(default_factory=AdamConfig)
     model: ModelConfig = field(default_factory=BidirectionalConfig)
     schedule: ScheduleConfig = field(default_factory=CosineConfig)
@@ -182,7 +162,7 @@ class TrainConfig(Section):
     visualization: VisualizationConfig = field(default_factory=VisualizationConfig)
     apex: ApexConfig = field(default_factory=ApexConfig)
     callbacks: dict[str, Any] = setting(
-        {}, "Your own: +callbacks.NAME._target_=module.Class, with .priority and its arguments."
+        {}, "+callbacks.NAME={_target_:a.Class,priority:0,ARGUMENT:1}"
     )
 
     def check(self) -> None:

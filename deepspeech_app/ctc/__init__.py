@@ -1,1 +1,1 @@
-"""CTC's loss, decoders and scores."""
+"""The CTC loss, greedy decoding, beam search, language models and error rates."""

@@ -1,4 +1,4 @@
-"""Where in time each label of a transcript falls."""
+"""Greedy decoding and forced alignment. Both give the frames of each label."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,8 +16,7 @@ class Token(NamedTuple):
     confidence: float  # its highest probability in those frames
 
 
-def best_path(log_probs: LogProbs, blank: int) -> list[Token]:
-    """Greedy decoding."""
+def greedy_decode(log_probs: LogProbs, blank: int) -> list[Token]:
     return _tokens(log_probs, log_probs.argmax(axis=1), blank)
 
 
@@ -25,10 +24,10 @@ def align(log_probs: LogProbs, labels: Sequence[int], blank: int) -> list[Token]
     """The likeliest path that spells `labels`, by Viterbi's algorithm."""
     states = np.full(2 * len(labels) + 1, blank)
     states[1::2] = labels
-    no_skip = np.where(states[2:] != states[:-2], 0, -np.inf)  # over the blank between two labels
+    no_skip = np.where(states[2:] != states[:-2], 0, -np.inf)  # a repeat cannot skip its blank
     scores = np.full(len(states), -np.inf)
     scores[0] = 0
-    options = np.full((3, len(states)), -np.inf)  # by how many states a frame moves on
+    options = np.full((3, len(states)), -np.inf)  # staying, or advancing 1 or 2 states
     moves = np.zeros((len(log_probs), len(states)), np.int8)
     for frame, row in enumerate(log_probs):
         options[0], options[1, 1:], options[2, 2:] = scores, scores[:-1], scores[:-2] + no_skip

@@ -1,4 +1,4 @@
-"""CTC prefix beam search, with an optional language model of words.
+"""CTC prefix beam search, with an optional word-level language model.
 
 A hypothesis scores  ln P(labels | audio) + alpha ln P(words) + beta words - penalty unknown words,
 where the first term sums over every alignment that the beam has kept.
@@ -27,10 +27,10 @@ class Hypothesis(NamedTuple):
 class _Prefix:
     parent: "_Prefix | None"
     label: int
-    context: Any  # the language model's state after the whole words
+    context: Any  # the language model's state after the complete words
     partial: str = ""  # the word being spelled
-    settled: float = 0.0  # the score of the whole words
-    bonus: float = 0.0  # and of the partial word, as far as can be told
+    words_score: float = 0.0  # the language-model score of the complete words
+    bonus: float = 0.0  # the same, plus any penalty for the partial word
     children: dict[int, "_Prefix"] = field(default_factory=dict)
 
     def labels(self) -> list[int]:
@@ -41,8 +41,8 @@ class _Prefix:
         return labels[::-1]
 
 
-def _add(a: float, b: float) -> float:
-    """The sum of two probabilities, in logarithms."""
+def _log_add(a: float, b: float) -> float:
+    """Add two probabilities that are given as logarithms."""
     if a < b:
         a, b = b, a
     return a if b == -inf else a + log1p(exp(b - a))
@@ -50,11 +50,11 @@ def _add(a: float, b: float) -> float:
 
 @dataclass(frozen=True)
 class BeamSearch:
-    pieces: Sequence[str]  # what each label writes; spaces part the words
+    pieces: Sequence[str]  # the text of each label; words are separated by spaces
     blank: int
     config: LmConfig
     lm: LanguageModel | None = None
-    # What is this far behind the best, in nats, is dropped even where the beam has room.
+    # Labels and hypotheses this many nats below the best are pruned, even if the beam has room.
     label_margin: float = 10.0
     beam_margin: float = 20.0
 
@@ -64,10 +64,8 @@ class BeamSearch:
         beam = {root: [0.0, -inf]}  # the paths that end in a blank, and those that do not
         for row in log_probs:
             beam = self._advance(beam, self._candidates(row))
-        ranked = sorted(
-            ((_add(*paths) + self._final_bonus(prefix), prefix) for prefix, paths in beam.items()),
-            key=lambda pair: -pair[0],
-        )
+        scored = [(_log_add(*paths) + self._final_bonus(end), end) for end, paths in beam.items()]
+        ranked = sorted(scored, key=lambda pair: -pair[0])
         texts: dict[str, Hypothesis] = {}
         for score, prefix in ranked:
             labels = prefix.labels()
@@ -85,27 +83,27 @@ class BeamSearch:
     def _advance(
         self, beam: dict[_Prefix, list[float]], candidates: list[tuple[int, float]]
     ) -> dict[_Prefix, list[float]]:
-        grown: dict[_Prefix, list[float]] = defaultdict(lambda: [-inf, -inf])
+        extended: dict[_Prefix, list[float]] = defaultdict(lambda: [-inf, -inf])
         floor = None
         for prefix, (after_blank, after_label) in beam.items():  # best first
-            total = _add(after_blank, after_label)
+            total = _log_add(after_blank, after_label)
             if floor is None:
                 floor = total + prefix.bonus + candidates[0][1] - self.beam_margin
             for label, score in candidates:
                 if total + prefix.bonus + score < floor:
                     break
                 if label == self.blank:
-                    grown[prefix][0] = total + score
+                    extended[prefix][0] = total + score
                     continue
                 before = total
                 if label == prefix.label:  # a repeat is a new label only after a blank
-                    paths, before = grown[prefix], after_blank
-                    paths[1] = _add(paths[1], after_label + score)
-                paths = grown[prefix.children.get(label) or self._extend(prefix, label)]
-                paths[1] = _add(paths[1], before + score)
-        possible = (item for item in grown.items() if max(item[1]) > -inf)
+                    paths, before = extended[prefix], after_blank
+                    paths[1] = _log_add(paths[1], after_label + score)
+                paths = extended[prefix.children.get(label) or self._extend(prefix, label)]
+                paths[1] = _log_add(paths[1], before + score)
+        possible = (item for item in extended.items() if max(item[1]) > -inf)
         best = heapq.nlargest(
-            self.config.beam_width, possible, key=lambda item: _add(*item[1]) + item[0].bonus
+            self.config.beam_width, possible, key=lambda item: _log_add(*item[1]) + item[0].bonus
         )
         return dict(best)
 
@@ -113,13 +111,13 @@ class BeamSearch:
         child = prefix.children[label] = _Prefix(prefix, label, prefix.context)
         if self.lm:
             *words, child.partial = (prefix.partial + self.pieces[label]).split(" ")
-            child.settled = prefix.settled
+            child.words_score = prefix.words_score
             for word in filter(None, words):
                 child.context, score = self._score_word(self.lm, child.context, word)
-                child.settled += score
-            # Charged as soon as it is certain, so that misspellings do not crowd the beam.
-            is_doomed = not self.lm.can_begin(child.partial)
-            child.bonus = child.settled - self.config.unknown_penalty * is_doomed
+                child.words_score += score
+            # The penalty applies once no known word can match, which keeps misspellings out.
+            is_unknown = not self.lm.has_prefix(child.partial)
+            child.bonus = child.words_score - self.config.unknown_penalty * is_unknown
         return child
 
     def _score_word(self, lm: LanguageModel, context: Any, word: str) -> tuple[Any, float]:
@@ -133,4 +131,4 @@ class BeamSearch:
         context, score = prefix.context, 0.0
         if prefix.partial:
             context, score = self._score_word(self.lm, context, prefix.partial)
-        return prefix.settled + score + self.config.alpha * self.lm.finish(context)
+        return prefix.words_score + score + self.config.alpha * self.lm.finish(context)

@@ -13,16 +13,16 @@ _FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)  # for texts too small or too regular to e
 def arpa_lines(sentences: Iterable[list[str]], order: int) -> Iterator[str]:
     counts = _adjusted_counts(sentences, order)
     counts[0].setdefault((UNKNOWN,), 0)
-    probabilities: dict[Gram, float] = {(): 1 / len(counts[0])}  # below unigrams, all are equal
+    probabilities: dict[Gram, float] = {(): 1 / len(counts[0])}  # unigrams back off to uniform
     backoffs: dict[Gram, float] = {}
     for grams in counts:
         discounts = (0.0, *_discounts(grams))
         totals: dict[Gram, int] = Counter()
-        freed: dict[Gram, float] = defaultdict(float)
+        discounted: dict[Gram, float] = defaultdict(float)
         for gram, count in grams.items():
             totals[gram[:-1]] += count
-            freed[gram[:-1]] += discounts[min(count, 3)]
-        backoffs |= {context: freed[context] / total for context, total in totals.items()}
+            discounted[gram[:-1]] += discounts[min(count, 3)]
+        backoffs |= {context: discounted[context] / total for context, total in totals.items()}
         for gram, count in grams.items():
             own = (count - discounts[min(count, 3)]) / totals[gram[:-1]]
             probabilities[gram] = own + backoffs[gram[:-1]] * probabilities[gram[1:]]
@@ -39,7 +39,7 @@ def arpa_lines(sentences: Iterable[list[str]], order: int) -> Iterator[str]:
 
 
 def _adjusted_counts(sentences: Iterable[list[str]], order: int) -> list[Counter[Gram]]:
-    """By length. Shorter grams count the different words before them, unless none can be."""
+    """Counts by order. Lower orders use continuation counts, except at a sentence's start."""
     counts: list[Counter[Gram]] = [Counter() for _ in range(order)]
     for sentence in sentences:
         words = (START, *(word for word in sentence if word not in (START, END)), END)
@@ -52,10 +52,12 @@ def _adjusted_counts(sentences: Iterable[list[str]], order: int) -> list[Counter
 
 
 def _discounts(grams: Counter[Gram]) -> tuple[float, ...]:
-    """What to take from counts of 1, 2, and 3 or more, after Chen and Goodman (1998)."""
-    having = Counter(grams.values())
-    if not all(having[count] for count in (1, 2, 3, 4)):
+    """The discounts for counts of 1, 2, and 3 or more, after Chen and Goodman (1998)."""
+    count_of_counts = Counter(grams.values())
+    if not all(count_of_counts[count] for count in (1, 2, 3, 4)):
         return _FALLBACK_DISCOUNTS
-    ratio = having[1] / (having[1] + 2 * having[2])
-    discounts = tuple(k - (k + 1) * ratio * having[k + 1] / having[k] for k in (1, 2, 3))
+    ratio = count_of_counts[1] / (count_of_counts[1] + 2 * count_of_counts[2])
+    discounts = tuple(
+        k - (k + 1) * ratio * count_of_counts[k + 1] / count_of_counts[k] for k in (1, 2, 3)
+    )
     return discounts if min(discounts) > 0 else _FALLBACK_DISCOUNTS

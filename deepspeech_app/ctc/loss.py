@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from deepspeech_app.ctc.forward_backward import loss_by_products
+from deepspeech_app.ctc.forward_backward import scaled_ctc_loss
 
-LONG_TARGET = 32  # labels; below this, torch's own loss is as quick
+Weights = tuple[float, float]  # of label smoothing: the blank's, and all other labels' together
+
+LONG_TARGET = 32  # labels; changing this would change the rounding of runs that are resumed
 
 
 def frames_needed(labels: Sequence[object]) -> int:
-    """CTC spends a frame on each label, and a blank between two that are the same."""
+    """CTC needs a frame for each label, and a blank between repeated labels."""
     return len(labels) + sum(a == b for a, b in itertools.pairwise(labels))
 
 
@@ -27,12 +29,12 @@ def ctc_loss(
     """The loss summed over a batch of [batch, frames, labels]; `targets` are concatenated."""
     device = log_probs.device
     if log_probs.is_cpu and log_probs.requires_grad and target_lengths.max() >= LONG_TARGET:
-        quick = loss_by_products(log_probs, lengths, targets, target_lengths, blank)
-        if quick is not None:
-            return quick
+        fast = scaled_ctc_loss(log_probs, lengths, targets, target_lengths, blank)
+        if fast is not None:
+            return fast
     # Not every accelerator has the kernel, and CUDA's adds up gradients in any order.
-    in_place = device.type == "cuda" and not torch.are_deterministic_algorithms_enabled()
-    where = device if in_place else "cpu"
+    on_device = device.type == "cuda" and not torch.are_deterministic_algorithms_enabled()
+    where = device if on_device else "cpu"
     loss = functional.ctc_loss(
         log_probs.transpose(0, 1).to(where),
         targets.to(where),
@@ -46,13 +48,9 @@ def ctc_loss(
 
 
 def smoothing_loss(
-    log_probs: Tensor,
-    lengths: Tensor,
-    target_lengths: Tensor,
-    blank: int,
-    weights: tuple[float, float],
+    log_probs: Tensor, lengths: Tensor, target_lengths: Tensor, blank: int, weights: Weights
 ) -> Tensor:
-    """Bonito's label smoothing, summed over a batch. `weights` are the blank's and the rest's.
+    """Bonito's label smoothing, summed over a batch.
 
     Bonito adds a mean over frames and labels to a CTC loss per target label. Our CTC loss is per
     utterance, so the mean is multiplied by the target's length, to keep the same balance.

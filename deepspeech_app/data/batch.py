@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from deepspeech_app.audio.decode import Samples
-from deepspeech_app.model.features import Masks
+from deepspeech_app.audio.samples import Samples
+from deepspeech_app.models.features import Masks
 from deepspeech_app.text.alphabet import Alphabet
 
 
@@ -35,19 +35,21 @@ class Batch:
     def to(self, device: torch.device) -> "Batch":
         """The lengths stay on the CPU, where the network and CTC want them."""
 
-        def send(tensor: Tensor) -> Tensor:
+        def to_device(tensor: Tensor) -> Tensor:
             return tensor.to(device, non_blocking=True)
 
-        masks = self.masks and Masks(*map(send, self.masks))
-        return replace(self, signals=send(self.signals), targets=send(self.targets), masks=masks)
+        masks = self.masks and Masks(*map(to_device, self.masks))
+        return replace(
+            self, signals=to_device(self.signals), targets=to_device(self.targets), masks=masks
+        )
 
 
 def pad(rows: Sequence[NDArray[np.generic]], pin: bool = False) -> Tensor:
     # Filled through numpy: a torch operation would start a thread pool in each loader thread.
     shape = (len(rows), max(1, *map(len, rows)))
     padded = torch.empty(shape, dtype=torch.from_numpy(rows[0][:0].copy()).dtype, pin_memory=pin)
-    for place, row in zip(padded.numpy(), rows, strict=True):
-        place[: len(row)], place[len(row) :] = row, 0
+    for target, row in zip(padded.numpy(), rows, strict=True):
+        target[: len(row)], target[len(row) :] = row, 0
     return padded
 
 

@@ -1,4 +1,4 @@
-"""Nanopore signal in Bonito's layout, as a dataset for the same loop."""
+"""Nanopore signal in Bonito's layout, as a dataset."""
 
 import zlib
 from collections.abc import Iterator
@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from deepspeech_app.audio.decode import Samples
+from deepspeech_app.audio.samples import Samples
 from deepspeech_app.data.dataset import Indices, Seconds
 from deepspeech_app.errors import AudioError, UserError
 from deepspeech_app.text.alphabet import BLANK, Alphabet
 
 BASES = Alphabet((BLANK, "A", "C", "G", "T"))
 
-_BLOCK = 8192  # rows looked at together, so that memory stays small
+_BLOCK = 8192  # rows checked at once, which bounds memory
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,7 @@ class Chunks:
         return np.full(len(self.rows), self.signals.shape[1] / self.rate)
 
     def signal(self, index: int) -> Samples:
-        signal = np.array(self.signals[self.rows[index]], dtype=np.float32)
-        if not np.isfinite(signal).all():
-            raise AudioError("its signal holds values that are not finite numbers")
-        return signal
+        return as_signal(self.signals[self.rows[index]], "its signal")
 
     def text(self, index: int) -> str:
         row = self.rows[index]
@@ -45,6 +42,8 @@ class Chunks:
 
     def where(self, index: int) -> str:
         return f"{self.folder / 'chunks.npy'}[{self.rows[index]}]"
+
+    name = where
 
     def frames_needed(self) -> Indices:
         """For every chunk: a frame for each base, and a blank between two that are the same."""
@@ -55,11 +54,18 @@ class Chunks:
 
     def fingerprint(self) -> torch.Tensor:
         """Every reference, and a hundred signals: reading them all could take minutes."""
-        mark = zlib.crc32(self.lengths.tobytes())
+        checksum = zlib.crc32(self.lengths.tobytes())
         for _, bases, is_real in _blocks(self.references, self.lengths):
-            mark = zlib.crc32(bases[is_real].astype(np.uint8).tobytes(), mark)
-        some = self.signals[:: len(self.signals) // 100 + 1].astype(np.float32)
-        return torch.tensor([*self.signals.shape, mark, zlib.crc32(some.tobytes())])
+            checksum = zlib.crc32(bases[is_real].astype(np.uint8).tobytes(), checksum)
+        sampled = self.signals[:: len(self.signals) // 100 + 1].astype(np.float32)
+        return torch.tensor([*self.signals.shape, checksum, zlib.crc32(sampled.tobytes())])
+
+
+def as_signal(row: NDArray[Any], name: str) -> Samples:
+    signal = np.array(row, dtype=np.float32)
+    if not np.isfinite(signal).all():
+        raise AudioError(f"{name} holds values that are not finite numbers")
+    return signal
 
 
 def _blocks(
@@ -96,16 +102,18 @@ def open_chunks(folder: Path, rate: int) -> Chunks:
             f"{folder}: chunks.npy has {len(signals)} rows, references.npy {len(references)} "
             f"and reference_lengths.npy {len(lengths)}. They must agree."
         )
-    is_possible = (lengths >= 0) & (lengths <= references.shape[1]) & (lengths == lengths.round())
-    for row in np.flatnonzero(~is_possible)[:1]:
+    is_valid_length = (
+        (lengths >= 0) & (lengths <= references.shape[1]) & (lengths == lengths.round())
+    )
+    for row in np.flatnonzero(~is_valid_length)[:1]:
         raise UserError(
             f"{folder / 'reference_lengths.npy'}[{row}] is {lengths[row]}, but a row of "
             f"references.npy holds 0 to {references.shape[1]} bases."
         )
     lengths = np.array(lengths, dtype=np.int64)
     for rows, bases, is_real in _blocks(references, lengths):
-        is_right = np.where(is_real, np.isin(bases, [1, 2, 3, 4]), bases == 0).all(axis=1)
-        for row in np.flatnonzero(~is_right)[:1] + rows.start:
+        is_valid = np.where(is_real, np.isin(bases, [1, 2, 3, 4]), bases == 0).all(axis=1)
+        for row in np.flatnonzero(~is_valid)[:1] + rows.start:
             raise UserError(
                 f"{folder / 'references.npy'}[{row}] must be {lengths[row]} numbers from 1 to 4, "
                 "as reference_lengths.npy says, and then zeros."

@@ -1,20 +1,27 @@
-"""What the loader needs from a set of examples, and speech as one such set."""
+"""Datasets: the interface that the loader needs, speech as one, and a run's set of them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
-from deepspeech_app.audio.decode import Samples, read_audio
-from deepspeech_app.audio.examine import examine
-from deepspeech_app.audio.formats import LOSSY_SUFFIXES
+from deepspeech_app.audio.augment import Noise
+from deepspeech_app.audio.decode import read_audio
+from deepspeech_app.audio.inspection import inspect_audio
+from deepspeech_app.audio.samples import Samples
+from deepspeech_app.audio.source import LOSSY_SUFFIXES, AudioSource
+from deepspeech_app.config.train import Monitor
 from deepspeech_app.errors import AudioError
+from deepspeech_app.text.alphabet import Alphabet
 
 Indices = NDArray[np.int64]
 Seconds = NDArray[np.float64]
+Fingerprint = Tensor  # checksums of a dataset, which a checkpoint stores
 
-_KEEP_DECODED_SECONDS = 3600  # 230 MB at 16 kHz
+_MAX_CACHED_SECONDS = 3600  # 230 MB at 16 kHz
 
 
 class Dataset(Protocol):
@@ -28,12 +35,15 @@ class Dataset(Protocol):
     def text(self, index: int) -> str: ...
 
     def where(self, index: int) -> str:
-        """How a message names this example."""
+        """The manifest line or array row, for messages."""
+
+    def name(self, index: int) -> str:
+        """The example's name in results."""
 
 
 @dataclass
-class Utterances:
-    """Manifest rows, kept by column so that a million of them stay small."""
+class UtteranceTable:
+    """Manifest rows, stored by column so that a million of them fit in memory."""
 
     manifests: list[str]
     lines: Indices
@@ -41,10 +51,10 @@ class Utterances:
     texts: list[str]
     offsets: Seconds  # negative for a whole file
     durations: Seconds
-    text_marks: Indices  # a checksum of each row's text and segment
-    audio_marks: Indices  # and of its file's size and some of its bytes
+    text_checksums: Indices  # a checksum of each row's text and segment
+    audio_checksums: Indices  # a checksum of each row's audio file
     problems: dict[int, str] = field(default_factory=dict)  # why a row cannot be used
-    notes: list[str] = field(default_factory=list)  # oddities that cost no row
+    warnings: list[str] = field(default_factory=list)  # about rows that are still used
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -52,38 +62,40 @@ class Utterances:
     def where(self, index: int) -> str:
         return f"{self.manifests[index]}:{self.lines[index]}"
 
-    def read(self, index: int, rate: int) -> Samples:
+    def source(self, index: int) -> AudioSource:
         if self.offsets[index] < 0:
-            return read_audio(self.paths[index], rate)
-        return read_audio(self.paths[index], rate, self.offsets[index], self.durations[index])
+            return AudioSource(self.paths[index])
+        return AudioSource(self.paths[index], self.offsets[index], self.durations[index])
 
 
 class SpeechDataset:
     """Chosen rows of a manifest, at one sample rate."""
 
     def __init__(
-        self, utterances: Utterances, rows: Indices, rate: int, may_keep: bool = True
+        self, utterances: UtteranceTable, rows: Indices, rate: int, may_cache: bool = True
     ) -> None:
         self.utterances, self.rows, self.rate = utterances, rows, rate
         self.durations = utterances.durations[rows]
         self._decoded: dict[int, Samples] = {}
-        self._is_small = may_keep and self.durations.sum() <= _KEEP_DECODED_SECONDS
+        self._is_small = may_cache and self.durations.sum() <= _MAX_CACHED_SECONDS
 
     def signal(self, index: int) -> Samples:
         if index in self._decoded:
             return self._decoded[index]
         row = self.rows[index]
-        samples = self.utterances.read(row, self.rate)
-        self._refuse_if_cut(row, len(samples) / self.rate)
+        samples = read_audio(self.utterances.source(row), self.rate)
+        self._check_not_truncated(row, len(samples) / self.rate)
         # Decoding Opus takes about as long as a small model takes to train on it.
         if self._is_small and self.utterances.paths[row].lower().endswith(LOSSY_SUFFIXES):
             self._decoded[index] = samples
         return samples
 
-    def _refuse_if_cut(self, row: int, seconds: float) -> None:
-        """Most formats read short without complaint. A wrong duration alone is no fault."""
+    def _check_not_truncated(self, row: int, seconds: float) -> None:
+        """Most decoders do not report a truncated file. A wrong duration alone is not an error."""
         path = self.utterances.paths[row]
-        if seconds < self.utterances.durations[row] - 0.1 and (problem := examine(path).problem):
+        if seconds < self.utterances.durations[row] - 0.1 and (
+            problem := inspect_audio(path).problem
+        ):
             raise AudioError(f"{path} {problem}")
 
     def text(self, index: int) -> str:
@@ -91,3 +103,20 @@ class SpeechDataset:
 
     def where(self, index: int) -> str:
         return self.utterances.where(self.rows[index])
+
+    def name(self, index: int) -> str:
+        return self.utterances.paths[int(self.rows[index])]
+
+
+@dataclass
+class TrainingData:
+    train: Dataset
+    validation: Mapping[str, Dataset]
+    alphabet: Alphabet
+    fingerprints: dict[str, Fingerprint]
+    monitor: Monitor  # the score that suits this data
+    example_path: str  # a file to try the model on
+    skipped: list[str]  # one message for each row that was left out
+    notices: list[str]  # about where the data came from
+    warnings: list[str] = field(default_factory=list)
+    noises: list[Noise] = field(default_factory=list)

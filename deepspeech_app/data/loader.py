@@ -1,24 +1,51 @@
-"""Turning the plan into batches: one rank's share of each step, loaded and augmented."""
+"""Turning the plan into batches: one rank's share of each step, prefetched and augmented."""
 
 import logging
-from collections.abc import Generator, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from deepspeech_app.audio.augment import augment, draw_masks
 from deepspeech_app.config.data import DataConfig
 from deepspeech_app.data.batch import Batch, Example, collate
-from deepspeech_app.data.dataset import Dataset, Indices, Seconds
-from deepspeech_app.data.keys import Stream, generator
-from deepspeech_app.data.plan import Budget, Position, by_length, plan
-from deepspeech_app.data.prefetch import prefetch
-from deepspeech_app.data.training_data import TrainingData
+from deepspeech_app.data.dataset import Dataset, Indices, Seconds, TrainingData
+from deepspeech_app.data.plan import BatchBudget, Position, plan, sorted_batches
+from deepspeech_app.data.seeding import RandomStream, generator
 from deepspeech_app.errors import AudioError, UserError
-from deepspeech_app.model.features import feature_frames
+from deepspeech_app.models.base import AcousticModel
 
 log = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def prefetch(
+    work: Callable[[Item], Result], items: Iterable[Item], workers: int
+) -> Generator[Result, None, None]:
+    """`map(work, items)`, in order, with at most two items per worker done in advance.
+
+    Workers are threads, because decoding releases the GIL and threads share the manifest.
+    """
+    if not workers:
+        yield from map(work, items)
+        return
+    pool = ThreadPoolExecutor(workers, thread_name_prefix="loader")
+    ahead: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            ahead.append(pool.submit(work, item))
+            if len(ahead) > 2 * workers:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 @dataclass(frozen=True)
@@ -38,6 +65,7 @@ class Step:
 class Loader:
     data: TrainingData
     config: DataConfig
+    model: AcousticModel  # asked only for the shape of its masks
     seed: int
     micro_batches: int = 1
     rank: int = 0
@@ -46,26 +74,26 @@ class Loader:
     _unreadable: set[str] = field(default_factory=set)
 
     @property
-    def budget(self) -> Budget:
-        return Budget(self.config.batch_seconds, self.config.batch_size, self.micro_batches)
+    def budget(self) -> BatchBudget:
+        return BatchBudget(self.config.batch_seconds, self.config.batch_size, self.micro_batches)
 
     def steps(self, start: Position) -> Generator[Step, None, None]:
-        """The steps from `start` on, without end. No audio is read for those before it."""
-        return prefetch(self._load_step, self._planned(start), self.config.num_workers)
+        """An endless stream of steps from `start`. No audio is read for earlier steps."""
+        return prefetch(self._load_step, self._planned_steps(start), self.config.num_workers)
 
     def validation_batches(self, dataset: Dataset) -> Generator[Batch | None, None, None]:
-        """This rank's share. None fills in, so that every rank gets as many."""
-        batches = by_length(dataset.durations, self.budget)
+        """This rank's batches, padded with None so that every rank gets the same number."""
+        batches = sorted_batches(dataset.durations, self.budget)
         batches += [batches[0][:0]] * (-len(batches) % self.ranks)
-        load = partial(self._load_plain, dataset)
+        load = partial(self._load_unaugmented, dataset)
         return prefetch(load, batches[self.rank :: self.ranks], self.config.num_workers)
 
-    def _planned(self, position: Position) -> Iterator[tuple[Step, Seconds]]:
+    def _planned_steps(self, position: Position) -> Iterator[tuple[Step, Seconds]]:
         while True:
             speeds = self._speeds(position.epoch)
             durations = self.data.train.durations / speeds
             steps = plan(durations, self.seed, position.epoch, self.budget, self.config.sortagrad)
-            # `continue_from` may bring a position from a longer epoch.
+            # `continue_from` may supply a position from a longer epoch.
             position = replace(position, index=min(position.index, len(steps) - 1))
             for micro_batches in steps[position.index :]:
                 seconds = float(durations[np.concatenate(micro_batches)].sum())
@@ -75,7 +103,7 @@ class Loader:
     def _speeds(self, epoch: int) -> Seconds:
         """Drawn before planning, so that batches are sized by the lengths they will really have."""
         change = self.config.augmentation.fastest_speed - 1
-        rng = generator(self.seed, Stream.SPEED, epoch)
+        rng = generator(self.seed, RandomStream.SPEED, epoch)
         return rng.uniform(1 - change, 1 + change, len(self.data.train.durations))
 
     def _load_step(self, planned: tuple[Step, Seconds]) -> Step:
@@ -89,7 +117,7 @@ class Loader:
                 step.batches[number] = collate(examples, self.data.alphabet, self.pin)
         return step
 
-    def _load_plain(self, dataset: Dataset, indices: Indices) -> Batch | None:
+    def _load_unaugmented(self, dataset: Dataset, indices: Indices) -> Batch | None:
         examples = list(self._read(dataset, indices))
         return collate(examples, self.data.alphabet, self.pin) if examples else None
 
@@ -113,11 +141,10 @@ class Loader:
         log.warning("%s Training goes on without it.", problem)
 
     def _augment(self, example: Example, epoch: int, speed: float) -> Example:
-        config, spect = self.config.augmentation, self.config.spect
-        rng = generator(self.seed, Stream.AUGMENT, epoch, example.index)
-        signal = augment(example.signal, spect.sample_rate, speed, self.data.noises, config, rng)
+        config, rate = self.config.augmentation, self.config.spect.sample_rate
+        rng = generator(self.seed, RandomStream.AUGMENT, epoch, example.index)
+        signal = augment(example.signal, rate, speed, self.data.noises, config, rng)
         if not config.spec_augment:
             return replace(example, signal=signal)
-        frames = feature_frames(spect, len(signal))
-        masks = draw_masks(spect.bands, frames, spect.hop_samples / spect.sample_rate, config, rng)
+        masks = draw_masks(*self.model.mask_shape(len(signal)), config, rng)
         return replace(example, signal=signal, masks=masks)

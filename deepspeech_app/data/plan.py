@@ -1,19 +1,19 @@
-"""The order of the data, as a pure function. It never sees the number of ranks or workers."""
+"""The order of the data, as a pure function that does not depend on ranks or workers."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from deepspeech_app.data.dataset import Indices, Seconds
-from deepspeech_app.data.keys import Stream, generator
+from deepspeech_app.data.seeding import RandomStream, generator
 
-_JITTER = 0.015  # of a clip's length: enough to change its neighbours, too little to add padding
+_JITTER = 0.015  # share of a clip's length; varies the batches while adding little padding
 
 
 @dataclass(frozen=True)
-class Budget:
+class BatchBudget:
     seconds: float  # padded, in one micro-batch
-    utterances: int | None = None  # counts instead of `seconds`
+    utterances: int | None = None  # if set, used instead of `seconds`
     micro_batches: int = 1  # in one step
 
 
@@ -37,10 +37,10 @@ class Position:
 
 
 def plan(
-    durations: Seconds, seed: int, epoch: int, budget: Budget, sortagrad: bool = False
+    durations: Seconds, seed: int, epoch: int, budget: BatchBudget, sortagrad: bool = False
 ) -> list[list[Indices]]:
     """An epoch's steps, each a list of micro-batches of similar length. One step may be short."""
-    rng = generator(seed, Stream.ORDER, epoch)
+    rng = generator(seed, RandomStream.ORDER, epoch)
     jittered = durations * rng.uniform(1 - _JITTER, 1 + _JITTER, len(durations))
     order = np.argsort(jittered, kind="stable")
     batches = pack(order, durations, budget)
@@ -48,13 +48,13 @@ def plan(
     steps = [batches[start : start + size] for start in range(0, len(batches), size)]
     if epoch == 0 and sortagrad:
         return steps
-    # The longest clips open the run, so that too little memory shows at once.
+    # The longest clips come first, so that running out of memory shows at once.
     first = [steps.pop()] if epoch == 0 and steps else []
     return first + [steps[index] for index in rng.permutation(len(steps))]
 
 
-def pack(order: Indices, durations: Seconds, budget: Budget) -> list[Indices]:
-    """Cut `order` into micro-batches. A clip that is over the budget by itself stands alone."""
+def pack(order: Indices, durations: Seconds, budget: BatchBudget) -> list[Indices]:
+    """Cut `order` into micro-batches. A clip that exceeds the budget gets its own."""
     if not len(order):
         return []
     if budget.utterances:
@@ -68,6 +68,13 @@ def pack(order: Indices, durations: Seconds, budget: Budget) -> list[Indices]:
     return np.split(order, cuts)
 
 
-def by_length(durations: Seconds, budget: Budget) -> list[Indices]:
-    """Batches for scoring, the same every time."""
+def sorted_batches(durations: Seconds, budget: BatchBudget) -> list[Indices]:
+    """Deterministic batches in order of length, for validation and inference."""
     return pack(np.argsort(durations, kind="stable"), durations, budget)
+
+
+def hold_out(rows: int, share: float, seed: int) -> tuple[Indices, Indices]:
+    """The rows to train on, and at least one row to validate on."""
+    order = generator(seed, RandomStream.HOLD_OUT).permutation(rows)
+    count = max(1, round(rows * share))
+    return np.sort(order[count:]), np.sort(order[:count])

@@ -1,4 +1,4 @@
-"""From log-probabilities to transcripts: greedy or by beam search, whole or as they arrive.
+"""Turning log-probabilities into transcripts, with greedy decoding or beam search.
 
 Nothing here imports torch, so the worker processes start quickly.
 """
@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from deepspeech_app.config.decoding import LmConfig
-from deepspeech_app.ctc.alignment import LogProbs, Token, align, best_path
+from deepspeech_app.ctc.alignment import LogProbs, Token, align, greedy_decode
 from deepspeech_app.ctc.beam import BeamSearch
 from deepspeech_app.ctc.language_model import LanguageModel
 from deepspeech_app.inference.transcript import Transcript
@@ -40,9 +40,9 @@ class Decoder:
     lm: LanguageModel | None = None
 
     def decode(self, log_probs: LogProbs) -> Transcript:
-        decoding = Decoding(self)
-        decoding.feed(log_probs)
-        return decoding.finish()
+        incremental = IncrementalDecoder(self)
+        incremental.feed(log_probs)
+        return incremental.finish()
 
     def decode_all(
         self, batch: Sequence[LogProbs], config: LmConfig | None = None
@@ -55,7 +55,7 @@ class Decoder:
 
     @cached_property
     def _pool(self) -> ProcessPoolExecutor:
-        """Processes, as the search is Python. Each loads the language model for itself."""
+        """Processes, because the search holds the GIL. Each loads its own language model."""
         arguments = self.alphabet, self.frame_seconds, self.config
         context = multiprocessing.get_context("spawn")
         return ProcessPoolExecutor(self.config.lm_workers, context, _start_worker, arguments)
@@ -67,12 +67,12 @@ class Decoder:
     def search(self, log_probs: LogProbs) -> list[_Path]:
         blank = self.alphabet.blank
         if not self.config.uses_beam:
-            return [_Path(float(log_probs.max(axis=1).sum()), best_path(log_probs, blank))]
+            return [_Path(float(log_probs.max(axis=1).sum()), greedy_decode(log_probs, blank))]
         found = BeamSearch(self.alphabet.pieces, blank, self.config, self.lm)(log_probs)
         return [_Path(score, align(log_probs, labels, blank)) for labels, score in found]
 
 
-def make_decoder(alphabet: Alphabet, frame_seconds: float, config: LmConfig) -> Decoder:
+def build_decoder(alphabet: Alphabet, frame_seconds: float, config: LmConfig) -> Decoder:
     lm = LanguageModel(config.lm_path) if config.lm_path else None
     return Decoder(alphabet, frame_seconds, config, lm)
 
@@ -82,12 +82,12 @@ _in_worker: list[Decoder] = []
 
 def _start_worker(alphabet: Alphabet, frame_seconds: float, config: LmConfig) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
-    threading.Thread(target=_follow_parent, daemon=True).start()
-    _in_worker.append(make_decoder(alphabet, frame_seconds, config))
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    _in_worker.append(build_decoder(alphabet, frame_seconds, config))
 
 
-def _follow_parent() -> None:
-    """A parent that is killed cannot end them."""
+def _exit_with_parent() -> None:
+    """A killed parent cannot shut its workers down."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
@@ -97,53 +97,49 @@ def _decode_in_worker(config: LmConfig, log_probs: LogProbs) -> Transcript:
     return replace(_in_worker[0], config=config).decode(log_probs)
 
 
-class Decoding:
-    """One recording's frames. How they are cut into pieces on the way in makes no difference."""
+class IncrementalDecoder:
+    """Decodes one recording as its frames arrive. The result does not depend on their chunking."""
 
     def __init__(self, decoder: Decoder) -> None:
         self._decoder, self._alphabet = decoder, decoder.alphabet
         self._pending: LogProbs = np.zeros((0, len(decoder.alphabet)), np.float32)
         self._frames_done = 0
         self._paths = [_Path(0.0, [])]
-        self._written = ""  # by the best path
+        self._text = ""  # the text of the best path
 
     def feed(self, log_probs: LogProbs) -> None:
         self._pending = np.concatenate([self._pending, log_probs])
         while len(self._pending) > SEGMENT_FRAMES:
-            self._settle(self._longest_pause())
+            self._decode_segment(self._longest_pause())
 
     def text_so_far(self) -> str:
         """Greedy for the last frames, so it may still change."""
-        tokens = best_path(self._pending, self._alphabet.blank)
-        return " ".join((self._written + self._write(tokens)).split())
+        tokens = greedy_decode(self._pending, self._alphabet.blank)
+        return " ".join((self._text + self._to_text(tokens)).split())
 
     def finish(self) -> Transcript:
-        self._settle(len(self._pending))
+        self._decode_segment(len(self._pending))
         pieces, seconds = self._alphabet.pieces, self._decoder.frame_seconds
         best, *others = (
-            Transcript(" ".join(self._write(tokens).split()), score, tokens, pieces, seconds)
+            Transcript(" ".join(self._to_text(tokens).split()), score, tokens, pieces, seconds)
             for score, tokens in self._paths
         )
         return replace(best, alternatives=tuple(others))
 
-    def _write(self, tokens: list[Token]) -> str:
+    def _to_text(self, tokens: list[Token]) -> str:
         return "".join(self._alphabet.pieces[token.label] for token in tokens)
 
     def _longest_pause(self) -> int:
-        """A frame to cut at, in the second half of a segment: between words, if it can be."""
+        """Where to end a segment: in its second half, and between words if possible."""
         half, pieces = SEGMENT_FRAMES // 2, self._alphabet.pieces
-        tokens = best_path(self._pending[half:SEGMENT_FRAMES], self._alphabet.blank)
-        gaps = [
-            (
-                " " in pieces[a.label][-1] + pieces[b.label][0],
-                b.start - a.end,
-                (a.end + b.start) // 2,
-            )
-            for a, b in pairwise(tokens)
-        ]
+        tokens = greedy_decode(self._pending[half:SEGMENT_FRAMES], self._alphabet.blank)
+        gaps = []
+        for a, b in pairwise(tokens):
+            is_between_words = " " in pieces[a.label][-1] + pieces[b.label][0]
+            gaps.append((is_between_words, b.start - a.end, (a.end + b.start) // 2))
         return half + (max(gaps)[2] if gaps else tokens[0].end if tokens else half // 2)
 
-    def _settle(self, frames: int) -> None:
+    def _decode_segment(self, frames: int) -> None:
         segment, self._pending = self._pending[:frames], self._pending[frames:]
         shift, found = self._frames_done, self._decoder.search(segment)
         pairs = ((old, new) for old in self._paths for new in found)
@@ -155,8 +151,11 @@ class Decoding:
             for old, new in best
         ]
         self._frames_done += frames
-        self._written += self._write(found[0].tokens)
+        self._text += self._to_text(found[0].tokens)
 
 
 def _shifted(tokens: list[Token], frames: int) -> list[Token]:
-    return [Token(label, start + frames, end + frames, sure) for label, start, end, sure in tokens]
+    return [
+        Token(label, start + frames, end + frames, confidence)
+        for label, start, end, confidence in tokens
+    ]

@@ -1,4 +1,4 @@
-"""The whole recogniser but its decoder as one ONNX file: waveforms in, log-probabilities out."""
+"""Exporting the features and the network as one ONNX file: waveforms in, log-probabilities out."""
 
 import io
 import json
@@ -10,16 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from deepspeech_app.data.batch import pad
-from deepspeech_app.errors import UserError
-from deepspeech_app.extras import require
+from deepspeech_app.errors import UserError, require
 from deepspeech_app.inference.recogniser import Recogniser
-from deepspeech_app.model.network import DeepSpeech
+from deepspeech_app.models.base import AcousticModel
 
-TOLERANCE = 1e-3  # past this, it is a wrong graph rather than rounding
+TOLERANCE = 1e-3  # a larger difference means a wrong graph, and not rounding
 
 
 class _Exported(nn.Module):
-    def __init__(self, model: DeepSpeech) -> None:
+    def __init__(self, model: AcousticModel) -> None:
         super().__init__()
         self.model = model
 
@@ -31,7 +30,7 @@ class _Exported(nn.Module):
 
 
 def export(recogniser: Recogniser) -> tuple[bytes, float]:
-    """The file, and its largest difference from PyTorch at other sizes than it was traced with."""
+    """Return the file, and its largest difference from PyTorch on inputs of other sizes."""
     onnx = require("onnx", "export", "export")
     rate, alphabet, traced = recogniser.sample_rate, recogniser.decoder.alphabet, io.BytesIO()
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
@@ -48,7 +47,7 @@ def export(recogniser: Recogniser) -> tuple[bytes, float]:
                 "frames": {0: "batch"},
             },
             opset_version=17,
-            dynamo=False,  # the newer exporter fixes an LSTM's length, without a word
+            dynamo=False,  # the newer exporter silently fixes an LSTM's sequence length
         )
     graph = onnx.load_from_string(traced.getvalue())
     # An input with a default may be left out.

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -11,36 +12,66 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from deepspeech_app.audio.arrays import as_samples
-from deepspeech_app.audio.decode import Samples, resample, stream_audio
-from deepspeech_app.checkpoint.locate import read_address
-from deepspeech_app.checkpoint.model import restore_model, stored_alphabet
+from deepspeech_app.audio.decode import stream_audio
+from deepspeech_app.audio.samples import Resampler, Samples, as_samples, resample
+from deepspeech_app.checkpoint.contents import restore_model, stored_alphabet
+from deepspeech_app.checkpoint.loading import load_checkpoint
+from deepspeech_app.config.commands import LoadConfig
 from deepspeech_app.config.decoding import LmConfig
-from deepspeech_app.config.model import Features
 from deepspeech_app.config.train import Precision
 from deepspeech_app.ctc.alignment import LogProbs
 from deepspeech_app.ctc.loss import log_probabilities
 from deepspeech_app.data.batch import pad
-from deepspeech_app.data.chunks import BASES
-from deepspeech_app.inference.decoder import Decoder, Decoding, make_decoder
-from deepspeech_app.inference.pauses import PAUSE_SECONDS, SecondLook
-from deepspeech_app.inference.streaming import FrameStream, Stream, why_no_streaming
+from deepspeech_app.errors import SettingError, UserError
+from deepspeech_app.inference.decoder import Decoder, IncrementalDecoder, build_decoder
+from deepspeech_app.inference.long_audio import PAUSE_SECONDS, SecondPass, windowed
 from deepspeech_app.inference.transcript import Transcript
-from deepspeech_app.inference.windows import windowed
-from deepspeech_app.model.device import autocast, choose_device
-from deepspeech_app.model.network import DeepSpeech
+from deepspeech_app.models.base import AcousticModel
+from deepspeech_app.models.device import autocast, choose_device
+from deepspeech_app.tasks import TASKS
+from deepspeech_app.tasks.task import Recording, Task
 
 Audio = str | os.PathLike[str] | NDArray[Any] | Tensor
 
-WHOLE_SECONDS = 40.0  # longer recordings go through the network in pieces
-_LEAST_WINDOW_FRAMES = 128
+MAX_UNSPLIT_SECONDS = 40.0  # longer recordings go through the network in pieces
+_MIN_WINDOW_FRAMES = 128
+
+
+class Stream:
+    """Takes chunks of any size, gives the text so far, and ends with the offline transcript."""
+
+    def __init__(self, model: AcousticModel, decoder: IncrementalDecoder, sample_rate: int) -> None:
+        if reason := model.why_no_streaming():
+            raise UserError(f"This model cannot stream: {reason}.")
+        self._frames, self._decoder = model.frame_stream(), decoder
+        self._resampler = Resampler(sample_rate, model.spect.sample_rate)
+        self._result: Transcript | None = None
+        self._odd_byte = b""
+
+    def feed(self, chunk: NDArray[Any] | Tensor | bytes) -> str:
+        """`chunk` is samples, or bytes of mono, 16-bit, little-endian PCM."""
+        if self._result:
+            raise UserError("This stream is finished. Start another.")
+        if isinstance(chunk, bytes):
+            data = self._odd_byte + chunk
+            chunk = np.frombuffer(data, "<i2", len(data) // 2)
+            self._odd_byte = data[chunk.nbytes :]
+        self._decoder.feed(self._frames.feed(self._resampler.feed(as_samples(chunk))))
+        return self._decoder.text_so_far()
+
+    def finish(self) -> Transcript:
+        if not self._result:
+            self._decoder.feed(self._frames.feed(self._resampler.finish(), last=True))
+            self._result = self._decoder.finish()
+        return self._result
 
 
 @dataclass(frozen=True)
 class Recogniser:
-    model: DeepSpeech
+    model: AcousticModel
     decoder: Decoder
-    clip_seconds: float  # of the longer clips that it was trained on
+    clip_seconds: float  # the length of the longer training clips
+    task: Task
     precision: Precision = Precision.fp32
 
     @property
@@ -52,10 +83,6 @@ class Recogniser:
         """What each column of `log_probs` stands for. The blank is the empty string."""
         return self.decoder.alphabet.labels
 
-    @property
-    def is_basecaller(self) -> bool:
-        return self.model.spect.features is Features.raw and self.labels == BASES.labels
-
     def transcribe(self, audio: Audio, sample_rate: int | None = None) -> Transcript:
         """`audio` is a path, or samples at `sample_rate` (by default, the model's)."""
         return self.decode_frames(self.frames(self._blocks(audio, sample_rate)))
@@ -65,25 +92,28 @@ class Recogniser:
         return torch.from_numpy(np.concatenate([*self.frames(self._blocks(audio, sample_rate))]))
 
     def stream(self, sample_rate: int | None = None) -> Stream:
-        return Stream(self.model, Decoding(self.decoder), sample_rate or self.sample_rate)
+        return Stream(self.model, IncrementalDecoder(self.decoder), sample_rate or self.sample_rate)
+
+    def test_recordings(self, manifest: str) -> Iterator[Recording]:
+        return self.task.test_recordings(manifest, self.sample_rate, self.decoder.alphabet)
 
     def decode_frames(self, pieces: Iterable[LogProbs]) -> Transcript:
-        decoding = Decoding(self.decoder)
+        decoder = IncrementalDecoder(self.decoder)
         for piece in pieces:
-            decoding.feed(piece)
-        return decoding.finish()
+            decoder.feed(piece)
+        return decoder.finish()
 
     def frames(self, blocks: Iterable[Samples]) -> Iterator[LogProbs]:
         """The log-probabilities of a recording of any length, in pieces of bounded size."""
-        limit = int(WHOLE_SECONDS * self.sample_rate)
+        limit = int(MAX_UNSPLIT_SECONDS * self.sample_rate)
         rest = (block[at : at + limit] for block in blocks for at in range(0, len(block), limit))
         head: Samples = np.zeros(0, np.float32)
         while len(head) <= limit and (block := next(rest, None)) is not None:
             head = np.concatenate([head, block])
         if len(head) <= limit:
             yield self.run([head])[0]
-        elif not why_no_streaming(self.model):
-            stream = FrameStream(self.model)
+        elif not self.model.why_no_streaming():
+            stream = self.model.frame_stream()
             yield from map(stream.feed, chain([head], rest))
             yield stream.feed(head[:0], last=True)
         else:
@@ -92,10 +122,14 @@ class Recogniser:
     def _in_windows(self, blocks: Iterable[Samples]) -> Iterator[LogProbs]:
         step, alphabet = self.model.frame_samples, self.decoder.alphabet
         rate = self.sample_rate / step
-        # A network does best on lengths that it knows.
-        size = max(int(min(self.clip_seconds, WHOLE_SECONDS) * rate), _LEAST_WINDOW_FRAMES)
-        look = SecondLook(self.run, alphabet, step, max(int(PAUSE_SECONDS * rate), 1), 2 * size)
-        return look(lambda audio: windowed(self.run, audio, step, size, alphabet.blank), blocks)
+        # A network is most accurate on lengths like those it was trained on.
+        size = max(int(min(self.clip_seconds, MAX_UNSPLIT_SECONDS) * rate), _MIN_WINDOW_FRAMES)
+        second_pass = SecondPass(
+            self.run, alphabet, step, max(int(PAUSE_SECONDS * rate), 1), 2 * size
+        )
+        return second_pass(
+            lambda audio: windowed(self.run, audio, step, size, alphabet.blank), blocks
+        )
 
     @torch.no_grad()
     def run(self, signals: Sequence[Samples]) -> list[LogProbs]:
@@ -116,9 +150,19 @@ class Recogniser:
 def load_recogniser(
     address: str, device: str | None = None, lm: LmConfig | None = None, half: bool = False
 ) -> Recogniser:
-    contents = read_address(os.path.expanduser(address))
+    contents = load_checkpoint(os.path.expanduser(address))
     model = restore_model(contents).to(device or choose_device()).eval()
     frame_seconds = model.frame_samples / model.spect.sample_rate
-    decoder = make_decoder(stored_alphabet(contents), frame_seconds, lm or LmConfig())
+    decoder = build_decoder(stored_alphabet(contents), frame_seconds, lm or LmConfig())
     precision = Precision.fp16 if half else Precision.fp32
-    return Recogniser(model, decoder, contents["clip_seconds"], precision)
+    return Recogniser(model, decoder, contents["clip_seconds"], TASKS[contents["task"]], precision)
+
+
+@contextmanager
+def open_recogniser(config: LoadConfig, lm: LmConfig) -> Iterator[Recogniser]:
+    device = choose_device(cpu_only=config.cuda is False)
+    if config.cuda and device.type == "cpu":
+        raise SettingError("model.cuda=true, but torch finds no accelerator here.")
+    recogniser = load_recogniser(config.model_path, str(device), lm, config.use_half)
+    with closing(recogniser.decoder):
+        yield recogniser

@@ -1,76 +1,50 @@
-"""Opening text files in whichever encoding people saved them."""
+"""Opening text files in UTF-8, UTF-16, UTF-32 or Windows-1252."""
 
-import codecs
 import logging
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO, TextIO
+from pathlib import Path
+from typing import TextIO
+
+from bs4 import UnicodeDammit
 
 from deepspeech_app.errors import UserError
 
 log = logging.getLogger(__name__)
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # our own message names the file
 
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it begins with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
-_BLOCK = 1 << 20
-_UTF8_LETTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
-# Western languages seldom have four accented letters in a row, and never these signs in a word.
-_NOT_WESTERN = re.compile(
-    rb"[\xc0-\xff]{4}|[\x81\x8d\x8f\x90\x9d]|[a-z][\xa3\xa5\xb3\xb9\xbc\xbe\xbf][a-z]"
-)
-_ADVICE = "Save it as UTF-8"
+ENCODINGS = ["utf-8", "windows-1252"]  # a byte-order mark takes priority over these
 
 
 @contextmanager
 def open_text(path: str | os.PathLike[str], what: str) -> Iterator[TextIO]:
-    """Any line ending reads as a newline. `what` names the kind of file in messages."""
+    """Every line ending reads as a newline. `what` names the kind of file in messages."""
     try:
-        with open(path, "rb") as raw:
-            encoding = _detect(raw, os.fspath(path))
-        with open(path, encoding=encoding) as file:
+        with open(path, encoding=_encoding(Path(path).read_bytes(), path)) as file:
+            if file.read(1) != "\ufeff":
+                file.seek(0)
             yield file
     except OSError as error:
         raise UserError(f"Cannot read the {what} {path}: {error.strerror}.") from error
-    except UnicodeError as error:
-        raise UserError(f"{path} is not valid {encoding} text. {_ADVICE}.") from error
 
 
-def _detect(file: BinaryIO, name: str) -> str:
-    head = file.read(4096)
-    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise UserError(f"{name} is a workbook or an archive, not text. {_ADVICE} text or CSV.")
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    if head.count(0) > len(head) // 5:  # UTF-16 with no mark: every other byte of ASCII is zero
-        return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    line = _first_line_not_utf8(file)
-    if line is None:
-        return "utf-8-sig"
-    file.seek(0)
-    while block := file.read(_BLOCK):
-        if _NOT_WESTERN.search(block) or _UTF8_LETTER.search(block):
-            raise UserError(
-                f"{name}:{line}: this is not UTF-8, and its encoding cannot be told. {_ADVICE}."
-            )
-    log.warning("%s:%d is not UTF-8, so the file is read as Windows-1252 (Western).", name, line)
-    return "cp1252"
-
-
-def _first_line_not_utf8(file: BinaryIO) -> int | None:
-    decoder, lines = codecs.getincrementaldecoder("utf-8")(), 1
-    file.seek(0)
-    try:
-        while block := file.read(_BLOCK):
-            decoder.decode(block)
-            lines += block.count(b"\n")
-        decoder.decode(b"", final=True)
-    except UnicodeDecodeError as error:
-        return lines + error.object.count(b"\n", 0, error.start)
-    return None
+def _encoding(data: bytes, path: object) -> str:
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+        raise UserError(f"{path} is a workbook or an archive. Save it as UTF-8 text or CSV.")
+    # The library takes UTF-16 without a byte-order mark for UTF-8, and format version 1 read it.
+    head = data[:4096]
+    utf16 = "utf-16le" if head[1::2].count(0) > head[::2].count(0) else "utf-16be"
+    is_bare_mark = data in (b"\xff\xfe", b"\xfe\xff")  # it ignores a mark with no text after it
+    encodings = [utf16] if head.count(0) > len(head) // 5 else ["utf-16"] * is_bare_mark + ENCODINGS
+    decoded = UnicodeDammit(data, user_encodings=encodings)
+    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or ""
+    is_supported = encoding.startswith(("utf-", "windows-1252"))
+    if text and (decoded.contains_replacement_characters or not is_supported):
+        raise UserError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8.")
+    if encoding == "windows-1252":
+        lines = enumerate(text.splitlines(), 1)
+        number, line = next(((n, x) for n, x in lines if not x.isascii()), (1, ""))
+        advice = "If that is wrong, save the file as UTF-8"
+        log.warning("%s:%d is read as Windows-1252: %.200r. %s.", path, number, line, advice)
+    return encoding

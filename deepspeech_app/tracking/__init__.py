@@ -1,1 +1,1 @@
-"""What a run tells people: the console, the metrics file and dashboards."""
+"""Reporting progress: the terminal, the metrics file, plots and dashboards."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from deepspeech_app.tracking.events import StepReport, Tracker
+from deepspeech_app.tracking.history import StepReport, Tracker
 
 log = logging.getLogger(__name__)
 
@@ -15,8 +15,8 @@ TABLE, TRACE = "profile.txt", "profile_trace.json"
 
 
 class StepProfiler(Tracker):
-    def __init__(self, steps: range, steps_done: int, put: Callable[[str, bytes], None]) -> None:
-        self._steps, self._put = steps, put
+    def __init__(self, steps: range, steps_done: int, save: Callable[[str, bytes], None]) -> None:
+        self._steps, self._save = steps, save
         self._profile: torch.profiler.profile | None = None
         if steps_done >= steps[-1]:
             log.warning("visualization.profile_steps: the run is already past step %d.", steps[-1])
@@ -38,8 +38,8 @@ class StepProfiler(Tracker):
             return
         profile.stop()
         column = "self_device_time_total" if torch.cuda.is_initialized() else "self_cpu_time_total"
-        self._put(TABLE, profile.key_averages().table(sort_by=column, row_limit=40).encode())
+        self._save(TABLE, profile.key_averages().table(sort_by=column, row_limit=40).encode())
         with tempfile.TemporaryDirectory() as folder:
             profile.export_chrome_trace(f"{folder}/{TRACE}")
-            self._put(TRACE, Path(folder, TRACE).read_bytes())
+            self._save(TRACE, Path(folder, TRACE).read_bytes())
         log.info("Wrote %s and %s in the run's folder.", TABLE, TRACE)

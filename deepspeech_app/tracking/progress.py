@@ -8,12 +8,12 @@ from statistics import fmean
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from deepspeech_app.tracking.events import StepReport, Tracker, ValidationReport
-from deepspeech_app.tracking.terminal import clock, console
+from deepspeech_app.tracking.history import StepReport, Tracker, ValidationReport
+from deepspeech_app.tracking.terminal import console, format_duration
 
 log = logging.getLogger(__name__)
 
-_PLAIN_LINE_SECONDS = 30  # between progress lines, where there is no terminal for a bar
+_LOG_LINE_SECONDS = 30  # between progress lines, where there is no terminal for a bar
 _LABELS = {
     "loss": "val loss {:.2f}",
     "wer": "WER {:.2f}%",
@@ -58,14 +58,14 @@ class ProgressDisplay(Tracker):
             self._bar.update(
                 self._task, completed=report.progress, description=status, refresh=True
             )
-        elif not console.is_terminal and now - self._last_line > _PLAIN_LINE_SECONDS:
+        elif not console.is_terminal and now - self._last_line > _LOG_LINE_SECONDS:
             self._last_line = now
             log.info("%.0f%%  %s", 100 * report.progress, self._status(report))
 
     def _status(self, report: StepReport) -> str:
-        return "  ".join([f"epoch {report.epoch}/{self._epochs}", *self._pace()])
+        return "  ".join([f"epoch {report.epoch}/{self._epochs}", *self._speed_and_time_left()])
 
-    def _pace(self) -> list[str]:
+    def _speed_and_time_left(self) -> list[str]:
         if not self._recent or not self._first:
             return []
         speed = sum(r.audio_seconds for r in self._recent) / sum(r.seconds for r in self._recent)
@@ -73,7 +73,7 @@ class ProgressDisplay(Tracker):
         (start, before), progress = self._first, self._recent[-1].progress
         if before < progress < 1:
             left = (time.monotonic() - start) * (1 - progress) / (progress - before)
-            parts.append(f"{clock(left)} left")
+            parts.append(f"{format_duration(left)} left")
         return parts
 
     def validation(self, report: ValidationReport) -> None:
@@ -83,7 +83,8 @@ class ProgressDisplay(Tracker):
             log.info("Average of the best models: %s", scores)
             return
         heading = f"Epoch {report.epoch}/{self._epochs}, step {report.step}"
-        log.info("%s: %s", heading, " | ".join(filter(None, [scores, ", ".join(self._pace())])))
+        speed = ", ".join(self._speed_and_time_left())
+        log.info("%s: %s", heading, " | ".join(filter(None, [scores, speed])))
         for name, metrics in report.sets.items():
             log.info("    %s: %s", name, describe_scores(metrics))
         for sample in report.samples:
@@ -99,4 +100,4 @@ def _shortened(text: str, limit: int = 60) -> str:
 
 
 def describe_scores(metrics: dict[str, float]) -> str:
-    return ", ".join(_LABELS[name].format(value) for name, value in metrics.items())
+    return ", ".join(_LABELS.get(name, name + " {:.2f}").format(v) for name, v in metrics.items())

@@ -1,132 +1,103 @@
-"""TensorBoard's event file. Each launch writes it anew from the history, so no curve breaks."""
+"""TensorBoard's event files. Each launch continues them from the history, so no curve breaks."""
 
 import hashlib
 import json
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import torch
-from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
-from torch.utils.tensorboard import summary
+from torch.utils.tensorboard import SummaryWriter
 
+from deepspeech_app.config.fields import Settings
+from deepspeech_app.config.model import Normalization
 from deepspeech_app.data.dataset import Dataset
 from deepspeech_app.errors import AudioError
-from deepspeech_app.model.network import DeepSpeech
-from deepspeech_app.tracking.curves import scalars
-from deepspeech_app.tracking.events import Sample, StepReport, Tracker, ValidationReport
+from deepspeech_app.models.base import AcousticModel
+from deepspeech_app.models.features import Spectrogram
+from deepspeech_app.storage.local import write_text
+from deepspeech_app.tracking.history import Sample, StepReport, Tracker, ValidationReport, scalars
 
 
 class TensorBoard(Tracker):
     def __init__(
         self,
         folder: Path,
-        owner: str,
+        run_id: str,
         history: list[str],
-        settings: dict[str, Any],
-        model: DeepSpeech,
+        next_step: int,
+        settings: Settings,
+        model: AcousticModel,
         validation: Mapping[str, Dataset],
-        log_params: bool,
     ) -> None:
-        self._history, self._written = history, 0
-        self._model, self._validation, self._log_params = model, validation, log_params
-        self._heard: set[str] = set()  # the samples whose audio is in the file
-        folder.mkdir(parents=True, exist_ok=True)
-        suffix = hashlib.sha256(owner.encode()).hexdigest()[:8]  # others' files are left alone
-        earlier = sorted(folder.glob(f"events.out.tfevents.*.{suffix}"))
-        self._file = (folder / f"events.out.tfevents.{time.time_ns()}.{suffix}").open("wb")
-        self._writer = RecordWriter(self._file)
-        self._write(Event(wall_time=time.time(), file_version="brain.Event:2"))
-        headlines = {f"validation/{name}": 0.0 for name in (settings["training.monitor"], "loss")}
-        for part in summary.hparams(_hyperparameters(settings), headlines)[:2]:
-            self._add(part, 0)
-        self._replay(earlier)
-        for path in earlier:
-            path.unlink()
-
-    def _replay(self, earlier: list[Path]) -> None:
-        """Scalars come from the history; their times, and all that is heavier, from old files."""
-        records = [json.loads(line) for line in self._history]
-        validated = {record["step"] for record in records if record["event"] == "validation"}
-        times, seen = {}, set()
-        for event in _read(earlier):
-            first = event.summary.value[0]
-            if first.HasField("simple_value"):
-                times[event.step] = event.wall_time
-            elif event.step in validated and (first.tag, event.step) not in seen:
-                seen.add((first.tag, event.step))
-                self._heard.add(first.tag)
-                self._write(event)
-        self._catch_up(times)
+        """`next_step` is the first step at which this launch may record something new."""
+        self._history, self._settings = history, settings
+        self._model, self._validation = model, validation
+        # The last step in this folder's files. They lag if another machine has trained since.
+        self._marker = folder / f".last_step_{hashlib.sha256(run_id.encode()).hexdigest()[:8]}"
+        first = min(next_step, int(self._marker.read_text()) + 1) if self._marker.exists() else 0
+        self._written = sum(json.loads(line)["step"] < first for line in history)
+        self._needs_audio = True
+        # TensorBoard hides older events from `purge_step` on: those of steps that a kill undid.
+        self._writer = SummaryWriter(str(folder), purge_step=first)
+        self._add_hyperparameters()
+        self._add_scalars()
 
     def step(self, report: StepReport) -> None:
-        self._catch_up({})
+        self._add_scalars()
 
     def validation(self, report: ValidationReport) -> None:
-        self._catch_up({})
+        self._add_scalars()
         if report.event != "validation":
             return
         for number, sample in enumerate(report.samples, 1):
-            self._add_sample(f"sample_{number}", sample, report.step)
-        for name, weights in self._model.named_parameters() if self._log_params else []:
-            for group, values in (("weights", weights), ("gradients", weights.grad)):
-                if values is not None and values.isfinite().all():
-                    array = values.detach().cpu().numpy()
-                    self._add(summary.histogram(f"{group}/{name}", array, 64), report.step)
-        self._file.flush()
+            # Indented, so that Markdown shows it as plain text.
+            text = f"    reference:  {sample.reference}\n    hypothesis: {sample.hypothesis}"
+            self._writer.add_text(f"sample_{number}/transcript", text, report.step)
+            if self._needs_audio:
+                with suppress(AudioError):  # the loader reports it
+                    self._add_audio(f"sample_{number}", sample, report.step)
+        self._needs_audio = False
+        if self._settings["visualization.log_params"]:
+            for name, weights in self._model.named_parameters():
+                for group, values in (("weights", weights), ("gradients", weights.grad)):
+                    if values is not None and values.isfinite().all():
+                        self._writer.add_histogram(f"{group}/{name}", values, report.step, 64)
+        self._writer.flush()
 
-    def _add_sample(self, tag: str, sample: Sample, step: int) -> None:
-        # Indented, so that Markdown shows it as it is.
-        text = f"    reference:  {sample.reference}\n    hypothesis: {sample.hypothesis}"
-        self._add(summary.text(f"{tag}/transcript", text), step)
-        if f"{tag}/audio" in self._heard:
-            return
-        try:
-            signal = torch.tensor(self._validation[sample.set_name].signal(sample.number))
-        except AudioError:
-            return
-        self._heard.add(f"{tag}/audio")
-        rate = self._model.spect.sample_rate
-        self._add(summary.audio(f"{tag}/audio", signal.clamp(-1, 1), rate), step)
-        features, _ = self._model.features(
-            signal[None].to(self._model.device), torch.tensor([len(signal)])
-        )
-        image = features[0].T.flip(0).cpu()  # low frequencies at the bottom
+    def _add_audio(self, tag: str, sample: Sample, step: int) -> None:
+        signal = torch.tensor(self._validation[sample.set_name].signal(sample.number))
+        spect = self._model.spect
+        self._writer.add_audio(f"{tag}/audio", signal.clamp(-1, 1), step, spect.sample_rate)
+        features = Spectrogram(spect, Normalization.none)(signal[None], torch.tensor([len(signal)]))
+        image = features[0][0].T.flip(0)  # low frequencies at the bottom
         image = (image - image.min()) / (image.max() - image.min()).clamp(min=1e-6)
-        self._add(summary.image(f"{tag}/spectrogram", image, dataformats="HW"), step)
+        self._writer.add_image(f"{tag}/spectrogram", image, step, dataformats="HW")
 
-    def _catch_up(self, times: dict[int, float]) -> None:
-        for record in map(json.loads, self._history[self._written :]):
-            values = [Summary.Value(tag=k, simple_value=v) for k, v in scalars(record).items()]
-            self._add(Summary(value=values), record["step"], times.get(record["step"]))
-        self._written = len(self._history)
-        self._file.flush()
+    def _add_scalars(self) -> None:
+        records = [json.loads(line) for line in self._history[self._written :]]
+        for record in records:
+            for name, value in scalars(record).items():
+                self._writer.add_scalar(name, value, record["step"])
+        if records:
+            self._written += len(records)
+            self._writer.flush()
+            write_text(self._marker, str(records[-1]["step"]))
 
-    def _add(self, values: Any, step: int, wall_time: float | None = None) -> None:
-        self._write(Event(wall_time=wall_time or time.time(), step=step, summary=values))
-
-    def _write(self, event: Any) -> None:
-        self._writer.write(event.SerializeToString())
+    def _add_hyperparameters(self) -> None:
+        """The settings, with the latest validation scores."""
+        settings = {
+            key: value if isinstance(value, int | float | str) else json.dumps(value)
+            for key, value in self._settings.items()
+            if not key.startswith(("checkpointing.", "visualization."))
+        }
+        last = next((line for line in reversed(self._history) if '"validation"' in line), "{}")
+        names, record = ("loss", settings["training.monitor"]), json.loads(last)
+        scores = {
+            f"hparams/{n}": float("nan" if record.get(n) is None else record[n]) for n in names
+        }
+        self._writer.add_hparams(settings, scores, None, "hparams", record.get("step", 0))
 
     def close(self) -> None:
-        self._file.close()
-
-
-def _hyperparameters(settings: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: value if isinstance(value, int | float | str) else json.dumps(value)
-        for key, value in settings.items()
-        if not key.startswith(("checkpointing.", "visualization."))
-    }
-
-
-def _read(paths: list[Path]) -> Iterator[Any]:
-    """The events with values. The loader stops quietly at a record that a kill cut short."""
-    for path in paths:
-        for record in RawEventFileLoader(str(path)).Load():
-            if (event := Event.FromString(record)).summary.value:
-                yield event
+        self._add_hyperparameters()
+        self._writer.close()

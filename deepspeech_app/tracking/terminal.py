@@ -12,7 +12,7 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """Users' text must not steer the terminal."""
+    """Escape control characters, so that users' text cannot control the terminal."""
     return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)
 
 
@@ -27,18 +27,18 @@ class _Handler(logging.Handler):
             console.print(message)
 
 
-def show_log(name: str = "deepspeech_app", level: int = logging.INFO) -> None:
+def configure_logging(name: str = "deepspeech_app", level: int = logging.INFO) -> None:
     logger = logging.getLogger(name)
     logger.handlers, logger.propagate = [_Handler()], False
     logger.setLevel(level)
 
 
 def main_rank_level() -> int:
-    """Rank 0 speaks for the run; the others only warn."""
+    """Only rank 0 logs progress. The other ranks log warnings and errors."""
     return logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING
 
 
-def clock(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}:{minutes:02d}:{seconds:02d}" if hours else f"{minutes}:{seconds:02d}"

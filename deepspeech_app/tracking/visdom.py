@@ -1,12 +1,11 @@
-"""Live plots on a Visdom server. They are redrawn whole, so no resume or restart can break them."""
+"""Live plots on a Visdom server. They are redrawn in full, so a resume cannot break them."""
 
 import logging
 import threading
 from typing import Any
 
-from deepspeech_app.extras import require
-from deepspeech_app.tracking.curves import curves
-from deepspeech_app.tracking.events import Tracker
+from deepspeech_app.errors import require
+from deepspeech_app.tracking.history import Tracker, curves
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +16,7 @@ _LAST_DRAW_SECONDS = 2.0
 
 
 class VisdomPlots(Tracker):
-    """All talk with the server is in a thread that nothing waits long for."""
+    """A background thread makes all requests, so a dead server cannot block training."""
 
     def __init__(self, server: str, name: str, history: list[str]) -> None:
         self._client_class = _client_class()
@@ -67,7 +66,7 @@ class VisdomPlots(Tracker):
     def _warn(self) -> None:
         if not self._has_warned:
             self._has_warned = True
-            log.warning("Visdom at %s does not answer. Training goes on.", self._server)
+            log.warning("Visdom at %s does not answer. Training continues.", self._server)
 
 
 def _client_class() -> Any:
@@ -76,7 +75,7 @@ def _client_class() -> Any:
 
     class Client(visdom.Visdom):  # type: ignore[misc, name-defined]
         def _handle_post(self, url: str, data: Any = None) -> Any:
-            """The library's own has no timeout."""
+            """The library's method has no timeout."""
             reply = self.session.post(url, data=data or {}, timeout=_TIMEOUT_SECONDS)
             reply.raise_for_status()
             return reply.text

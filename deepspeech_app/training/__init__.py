@@ -1,1 +1,1 @@
-"""The training loop and all that it carries."""
+"""The training loop, its state, and everything around a launch."""

@@ -1,13 +1,13 @@
 """Adding up the gradients of a step's micro-batches, across ranks.
 
 Floating-point addition depends on its order, and training magnifies the last bit. One rank adds
-micro-batches 0, 1, 2, ... in turn, so several ranks must add them in just that order too.
+micro-batches 0, 1, 2, ... in turn, so several ranks must add them in that same order.
 """
 
 import torch
 from torch import Tensor, distributed, nn
 
-from deepspeech_app.training.ranks import Ranks, talking
+from deepspeech_app.training.launch.ranks import Ranks, peer_errors
 
 
 class GradientSum:
@@ -22,29 +22,29 @@ class GradientSum:
         """Each rank gets one slice of everyone's gradient, and adds those in the order of rank."""
         if self._ranks.size == 1 or not self._ordered:
             return  # autograd accumulates
-        mine = self._take_gradients()
-        slices = torch.empty_like(mine)
-        with talking():
-            distributed.all_to_all_single(slices, mine)
+        local = self._take_gradients()
+        slices = torch.empty_like(local)
+        with peer_errors():
+            distributed.all_to_all_single(slices, local)
         for part in slices.chunk(self._ranks.size):
             self._total = part if self._total is None else self._total.add_(part)
 
     def finish(self) -> None:
         """Leave the whole sum in every parameter's `grad`."""
         if self._ranks.size == 1:
-            self._fill_gaps()
+            self._gradients_or_zeros()
             return
         if self._total is None:
             total = self._ranks.sum_(self._take_gradients())
         else:
             total = self._total.new_empty(self._ranks.size * len(self._total))
-            with talking():
+            with peer_errors():
                 distributed.all_gather(list(total.chunk(self._ranks.size)), self._total)
         sizes = [parameter.numel() for parameter in self._parameters]
         for parameter, part in zip(self._parameters, total[: sum(sizes)].split(sizes), strict=True):
             parameter.grad = part.view_as(parameter)
 
-    def _fill_gaps(self) -> list[Tensor]:
+    def _gradients_or_zeros(self) -> list[Tensor]:
         gradients = []
         for parameter in self._parameters:
             if parameter.grad is None:
@@ -54,8 +54,8 @@ class GradientSum:
 
     def _take_gradients(self) -> Tensor:
         """As one vector that divides evenly among the ranks."""
-        parts = [gradient.flatten() for gradient in self._fill_gaps()]
-        filler = parts[0].new_zeros(-sum(map(len, parts)) % self._ranks.size)
+        parts = [gradient.flatten() for gradient in self._gradients_or_zeros()]
+        padding = parts[0].new_zeros(-sum(map(len, parts)) % self._ranks.size)
         for parameter in self._parameters:
             parameter.grad = None
-        return torch.cat([*parts, filler])
+        return torch.cat([*parts, padding])

@@ -1,34 +1,78 @@
-"""Optimizers, the loss scaler, and what else happens to the weights in an update."""
+"""Optimizers, the loss scaler, gradient noise and the moving average of the weights."""
+
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.amp.grad_scaler import GradScaler
 
 from deepspeech_app.config.optim import AdamConfig, MuonConfig, OptimConfig, SgdConfig
-from deepspeech_app.model.network import DeepSpeech
-from deepspeech_app.training.muon import Muon
+from deepspeech_app.models.base import AcousticModel
+
+_QUINTIC, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
+_ADAM_UPDATE_RMS = 0.2  # so that one learning rate suits both
 
 
-def make_optimizer(config: OptimConfig, model: DeepSpeech) -> torch.optim.Optimizer:
-    parameters = list(model.parameters())
+def orthogonalise(matrix: Tensor) -> Tensor:
+    """Newton-Schulz steps, which bring each singular value to between about 0.7 and 1.2."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalise(matrix.T).T
+    a, b, c = _QUINTIC
+    x: Tensor = matrix / (torch.linalg.matrix_norm(matrix) + 1e-7)
+    for _ in range(_ITERATIONS):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
+
+
+class Muon(torch.optim.AdamW):
+    """Muon (Jordan et al., 2024) for `matrices`, with the first beta as momentum; else AdamW.
+
+    torch's Muon takes only two-dimensional weights, and works in bfloat16, which most CPUs emulate.
+    """
+
+    def __init__(self, groups: list[Any], matrices: list[nn.Parameter], **adam: Any) -> None:
+        super().__init__(groups, **adam)
+        self._matrices = set(matrices)
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        weights = [(weight, group) for group in self.param_groups for weight in group["params"]]
+        updates = [(w, w.grad, g) for w, g in weights if w in self._matrices and w.grad is not None]
+        for weight, gradient, group in updates:
+            rate, momentum = group["lr"], group["betas"][0]
+            state = self.state[weight]
+            if not state:  # AdamW's loader wants a step in every entry
+                state.update(step=torch.zeros(()), exp_avg=torch.zeros_like(weight))
+            nesterov = gradient.lerp(state["exp_avg"].lerp_(gradient, 1 - momentum), momentum)
+            update = orthogonalise(nesterov.flatten(1))
+            scale = _ADAM_UPDATE_RMS * max(update.shape) ** 0.5
+            weight.mul_(1 - rate * group["weight_decay"])
+            weight.sub_(update.reshape_as(weight), alpha=rate * scale)
+            weight.grad = None  # so that AdamW skips it
+        super().step()
+        for weight, gradient, _ in updates:
+            weight.grad = gradient
+
+
+def build_optimizer(config: OptimConfig, model: AcousticModel) -> torch.optim.Optimizer:
+    groups = [{"params": p, "rate_scale": scale} for p, scale in model.parameter_groups()]
     rate, decay = config.learning_rate, config.weight_decay
-    fused = parameters[0].device.type in ("cpu", "cuda")
+    fused = model.device.type in ("cpu", "cuda")
     match config:
         case MuonConfig(betas=[first, second], eps=eps):
-            hidden = [*model.convs[1:].parameters(), *model.rnns.parameters()]
-            matrices = [weight for weight in hidden if weight.dim() > 1]
             adam = {"lr": rate, "betas": (first, second), "eps": eps, "weight_decay": decay}
-            return Muon(parameters, matrices, **adam, fused=fused)
+            return Muon(groups, model.hidden_matrices(), **adam, fused=fused)
         case AdamConfig(betas=[first, second], eps=eps):
-            return torch.optim.AdamW(parameters, rate, (first, second), eps, decay, fused=fused)
+            return torch.optim.AdamW(groups, rate, (first, second), eps, decay, fused=fused)
         case SgdConfig(momentum=momentum):
             return torch.optim.SGD(
-                parameters, rate, momentum, weight_decay=decay, nesterov=momentum > 0, fused=fused
+                groups, rate, momentum, weight_decay=decay, nesterov=momentum > 0, fused=fused
             )
     raise TypeError(f"No optimizer is known for {config}")
 
 
-def make_scaler(device: torch.device, enabled: bool, fixed_scale: float | None) -> GradScaler:
+def build_scaler(device: torch.device, enabled: bool, fixed_scale: float | None) -> GradScaler:
     return GradScaler(device.type, init_scale=fixed_scale or 2.0**12, enabled=enabled)
 
 
@@ -40,6 +84,11 @@ def add_gradient_noise(model: nn.Module, deviation: float, step: int) -> None:
 
 
 def update_moving_average(average: nn.Module, model: nn.Module, decay: float, step: int) -> None:
-    """Of the weights and BatchNorm's statistics. Early on it forgets faster, to shed the start."""
+    """It covers buffers too. The decay is lower at first, to forget the initial weights quickly."""
     weight = 1 - min(decay, (step + 1) / (step + 10))
-    torch._foreach_lerp_([*average.state_dict().values()], [*model.state_dict().values()], weight)
+    pairs = list(zip(average.state_dict().values(), model.state_dict().values(), strict=True))
+    floats = [pair for pair in pairs if pair[0].is_floating_point()]
+    torch._foreach_lerp_([old for old, _ in floats], [new for _, new in floats], weight)
+    for old, new in pairs:
+        if not old.is_floating_point():  # such as BatchNorm's count of batches
+            old.copy_(new)

@@ -1,4 +1,4 @@
-"""The learning rate, as a function of where the run stands. There is no state to save."""
+"""The learning rate, as a pure function of the position and the scores. It has no state to save."""
 
 import bisect
 import math
@@ -6,34 +6,32 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from deepspeech_app.config.optim import (
-    DEFAULT_ANNEAL,
-    AnnealConfig,
-    ConstantConfig,
-    CosineConfig,
-    LinearConfig,
-    NoamConfig,
-    PiecewiseConfig,
-    PlateauConfig,
-)
-from deepspeech_app.config.train import TrainConfig, TrainingConfig
+from deepspeech_app.config import optim as configs
+from deepspeech_app.config.optim import DEFAULT_ANNEAL, OptimConfig, ScheduleConfig
+from deepspeech_app.config.train import TrainingConfig
 from deepspeech_app.data.plan import Position
 
 
-def progress(config: TrainingConfig, position: Position, steps_in_epoch: int, into: float) -> float:
-    """The share of the run that is done, `into` of the way through the step at `position`."""
-    by_epochs = (position.epoch + (position.index + into) / steps_in_epoch) / config.epochs
-    by_steps = (position.step + into) / config.max_steps if config.max_steps else 0.0
+def progress(
+    config: TrainingConfig, position: Position, steps_in_epoch: int, fraction: float
+) -> float:
+    """The share of the run that is done after `fraction` of the step at `position`."""
+    by_epochs = (position.epoch + (position.index + fraction) / steps_in_epoch) / config.epochs
+    by_steps = (position.step + fraction) / config.max_steps if config.max_steps else 0.0
     return max(by_epochs, by_steps)
 
 
 def learning_rate(
-    config: TrainConfig, position: Position, steps_in_epoch: int, scores: Sequence[float] = ()
+    schedule: ScheduleConfig,
+    optim: OptimConfig,
+    training: TrainingConfig,
+    position: Position,
+    steps_in_epoch: int,
+    scores: Sequence[float] = (),
 ) -> float:
     """`scores` are the monitored metric's values so far."""
-    schedule = config.schedule
     # Taken in the middle of the step, so that neither the first nor the last has a rate of zero.
-    done = progress(config.training, position, steps_in_epoch, 0.5)
+    done = progress(training, position, steps_in_epoch, 0.5)
     if schedule.warmup_steps:
         warmed = (position.step + 0.5) / schedule.warmup_steps
     else:
@@ -42,36 +40,36 @@ def learning_rate(
     decayed = (done - warmup_share) / (1 - warmup_share) if warmed > 1 else 0.0
 
     match schedule:
-        case CosineConfig(final_ratio=floor):
+        case configs.CosineConfig(final_ratio=floor):
             factor = floor + (1 - floor) * (1 + math.cos(math.pi * decayed)) / 2
-        case AnnealConfig():
-            factor = (config.optim.learning_anneal or DEFAULT_ANNEAL) ** -position.epoch
-        case ConstantConfig():
+        case configs.AnnealConfig():
+            factor = (optim.learning_anneal or DEFAULT_ANNEAL) ** -position.epoch
+        case configs.ConstantConfig():
             factor = 1.0
-        case LinearConfig(final_ratio=floor):
+        case configs.LinearConfig(final_ratio=floor):
             factor = floor + (1 - floor) * (1 - decayed)
-        case PiecewiseConfig(in_steps=in_steps):
+        case configs.PiecewiseConfig(in_steps=in_steps):
             epochs = position.epoch + position.index / steps_in_epoch
             factor = _piecewise(schedule, position.step if in_steps else epochs)
-        case NoamConfig():
+        case configs.NoamConfig():
             factor = (position.step + 1 if warmed == math.inf else max(warmed, 1)) ** -0.5
-        case PlateauConfig(factor=cut, patience=patience, final_ratio=floor):
-            runs = validations_without_gain(scores, config.training.min_delta)
+        case configs.PlateauConfig(factor=cut, patience=patience, final_ratio=floor):
+            runs = validations_without_improvement(scores, training.min_delta)
             factor = max(floor, cut ** sum(run > 0 and run % patience == 0 for run in runs))
         case _:
             raise TypeError(f"No schedule is known for {schedule}")
-    return float(config.optim.learning_rate * min(warmed, 1.0) * factor)
+    return float(optim.learning_rate * min(warmed, 1.0) * factor)
 
 
-def _piecewise(schedule: PiecewiseConfig, now: float) -> float:
+def _piecewise(schedule: configs.PiecewiseConfig, now: float) -> float:
     ratios = [1.0, *schedule.ratios]
     if schedule.interpolate:
         return float(np.interp(now, [0.0, *schedule.milestones], ratios))
     return ratios[bisect.bisect_right(schedule.milestones, now)]
 
 
-def validations_without_gain(scores: Sequence[float], min_delta: float) -> list[int]:
-    """For each score, how many in a row up to it have failed to beat the best."""
+def validations_without_improvement(scores: Sequence[float], min_delta: float) -> list[int]:
+    """For each score, the number of validations in a row without a new best."""
     best, runs = math.inf, [0]
     for score in scores:
         is_gain = score < best - min_delta

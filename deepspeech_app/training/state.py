@@ -1,5 +1,7 @@
-"""All that changes while a model trains. It holds live objects, and is serialised when saved."""
+"""The state that changes during training, and the run that holds it."""
 
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -7,15 +9,23 @@ import torch
 from torch.amp.grad_scaler import GradScaler
 
 from deepspeech_app.callback import Callback
-from deepspeech_app.checkpoint.model import Contents
-from deepspeech_app.checkpoint.snapshot import snapshot
+from deepspeech_app.checkpoint.contents import Contents
+from deepspeech_app.checkpoint.writer import snapshot
+from deepspeech_app.config.optim import OptimConfig
+from deepspeech_app.config.train import TrainingConfig
+from deepspeech_app.data.dataset import TrainingData
+from deepspeech_app.data.loader import Loader
 from deepspeech_app.data.plan import Position
-from deepspeech_app.model.network import DeepSpeech
+from deepspeech_app.models.base import AcousticModel
+from deepspeech_app.tasks.task import Objective
+from deepspeech_app.tracking.history import Tracker
+from deepspeech_app.training.launch.ranks import Ranks
+from deepspeech_app.training.schedules import validations_without_improvement
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """A validated model. Its weights are a copy that never changes."""
+class ValidatedModel:
+    """The weights are a copy that never changes."""
 
     position: dict[str, int]
     score: float
@@ -26,20 +36,20 @@ class Candidate:
 @dataclass
 class Results:
     history: list[str] = field(default_factory=list)  # the lines of metrics.jsonl
-    best: list[Candidate] = field(default_factory=list)  # best first
-    average: Candidate | None = None  # of `best`, as they were when the run last finished
+    best: list[ValidatedModel] = field(default_factory=list)  # best first
+    average: ValidatedModel | None = None  # the average of `best` when the run last finished
     scores: list[float] = field(default_factory=list)  # the monitored metric, lower is better
     validated_step: int = 0
     skipped_steps: int = 0
     skipped_in_a_row: int = 0
 
     @property
-    def winner(self) -> Candidate | None:
+    def final_model(self) -> ValidatedModel | None:
         candidates = [self.average] if self.average else []
         return min(candidates + self.best[:1], key=lambda one: one.score, default=None)
 
     def to_plain(self) -> dict[str, Any]:
-        """Shares the candidates' weights, and nothing that will change."""
+        """Shares the saved models' weights, and copies everything that can change."""
         return vars(self) | {
             "history": "".join(self.history),
             "best": [dict(vars(candidate)) for candidate in self.best],
@@ -52,26 +62,29 @@ class Results:
         return replace(
             cls(**plain),
             history=plain["history"].splitlines(keepends=True),
-            best=[Candidate(**candidate) for candidate in plain["best"]],
-            average=plain["average"] and Candidate(**plain["average"]),
+            best=[ValidatedModel(**candidate) for candidate in plain["best"]],
+            average=plain["average"] and ValidatedModel(**plain["average"]),
         )
 
 
 @dataclass
 class TrainingState:
-    model: DeepSpeech
+    """Holds live objects. They are copied only when the run is saved."""
+
+    model: AcousticModel
     optimizer: torch.optim.Optimizer
     scaler: GradScaler
-    moving_average: DeepSpeech | None = None
+    moving_average: AcousticModel | None = None
     callbacks: dict[str, Callback] = field(default_factory=dict)  # in the order they run
     position: Position = field(default_factory=Position)
     results: Results = field(default_factory=Results)
 
     def snapshot(self, spare: Contents | None = None) -> Contents:
         """A copy that training cannot change. `spare` is an earlier one, to be overwritten."""
+        states = self.optimizer.state
         live = {
             "state_dict": self.model.state_dict(),
-            "optimizer": self.optimizer.state_dict()["state"],
+            "optimizer": {n: states[p] for n, p in self.model.named_parameters() if p in states},
             "scaler": self.scaler.state_dict(),
             "moving_average": self.moving_average and self.moving_average.state_dict(),
             "callbacks": {name: each.state_dict() for name, each in self.callbacks.items()},
@@ -80,19 +93,68 @@ class TrainingState:
         return {**snapshot(live, spare), "results": self.results.to_plain()}
 
     def restore(self, contents: Contents) -> None:
-        """Take the parts that are there. The optimizer's settings stay the config's."""
+        """Restore the parts that `contents` has. The optimizer keeps the config's settings."""
         self.model.load_state_dict(contents["state_dict"])
         self.position = Position(**contents["position"])
         if "optimizer" in contents:
-            state = self.optimizer.state_dict() | {"state": contents["optimizer"]}
-            self.optimizer.load_state_dict(state)
+            ordered = [p for group in self.optimizer.param_groups for p in group["params"]]
+            index = {parameter: number for number, parameter in enumerate(ordered)}
+            named = dict(self.model.named_parameters())
+            states = {index[named[name]]: each for name, each in contents["optimizer"].items()}
+            self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": states})
         if contents.get("scaler"):  # empty if it was saved on a machine that needed none
             self.scaler.load_state_dict(contents["scaler"])
         if self.moving_average:
             weights = contents.get("moving_average") or contents["state_dict"]
             self.moving_average.load_state_dict(weights)
-        for name, kept in contents.get("callbacks", {}).items():
+        for name, saved in contents.get("callbacks", {}).items():
             if name in self.callbacks:
-                self.callbacks[name].load_state_dict(kept)
+                self.callbacks[name].load_state_dict(saved)
         if "results" in contents:
             self.results = Results.from_plain(contents["results"])
+
+
+@dataclass
+class Run:
+    """Everything that the loop works with."""
+
+    state: TrainingState
+    loader: Loader
+    ranks: Ranks
+    objective: Objective
+    score: Callable[[Iterable[tuple[str, str]]], dict[str, float]]
+    learning_rate: Callable[[Position, int, Sequence[float]], float]
+    training: TrainingConfig
+    optim: OptimConfig
+    fixed_loss_scale: float | None
+    log_every: int
+    trackers: list[Tracker] = field(default_factory=list)
+
+    @property
+    def data(self) -> TrainingData:
+        return self.loader.data
+
+    @property
+    def is_finished(self) -> bool:
+        position, length = self.state.position, self.training
+        is_long_enough = position.step >= (length.max_steps or math.inf)
+        return is_long_enough or position.epoch >= length.epochs or self.has_stopped_early
+
+    @property
+    def validation_is_due(self) -> bool:
+        position, config = self.state.position, self.training
+        by_epoch = config.validate_each_epoch and position.index == 0
+        by_steps = config.validate_every > 0 and position.step % config.validate_every == 0
+        is_new = position.step > self.state.results.validated_step
+        return is_new and (by_epoch or by_steps or self.is_finished)
+
+    @property
+    def has_stopped_early(self) -> bool:
+        config, scores = self.training, self.state.results.scores
+        if not (config.patience and scores):
+            return False
+        return validations_without_improvement(scores, config.min_delta)[-1] >= config.patience
+
+    @property
+    def has_diverged(self) -> bool:
+        return self.state.results.skipped_in_a_row >= self.training.max_skipped_steps

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import torch
 
-from deepspeech_app.checkpoint.snapshot import snapshot
-from deepspeech_app.ctc.decode import greedy_decode
+from deepspeech_app.checkpoint.writer import snapshot
+from deepspeech_app.ctc.alignment import greedy_decode
 from deepspeech_app.data.batch import Batch
+from deepspeech_app.data.seeding import RandomStream
 from deepspeech_app.errors import UserError
-from deepspeech_app.model.network import DeepSpeech
-from deepspeech_app.tracking.events import Sample, ValidationReport
-from deepspeech_app.training.run import Run
-from deepspeech_app.training.state import Candidate
-from deepspeech_app.training.step import batch_loss
+from deepspeech_app.models.base import AcousticModel
+from deepspeech_app.tracking.history import Sample, ValidationReport
+from deepspeech_app.training.state import Run, ValidatedModel
+from deepspeech_app.training.step import forward, seed_randomness
 
 _SAMPLES = 2
 
@@ -27,22 +27,22 @@ class _Scored(NamedTuple):
 
 
 def validate(run: Run) -> ValidationReport:
-    """Raises Preempted, having changed nothing, if a signal arrives meanwhile."""
-    state, results, keep = run.state, run.state.results, run.config.training.keep_best
+    """If a signal arrives meanwhile, this raises Preempted and changes nothing."""
+    state, results, keep = run.state, run.state.results, run.training.keep_best
     model = state.moving_average or state.model
-    report, score = _measure(run, model)
+    report, score = _evaluate(run, model)
     results.scores.append(score)
     results.validated_step = state.position.step
-    place = sum(other.score < score for other in results.best)  # of two equals, the later wins
-    if place >= keep or score == math.inf:
+    rank = sum(other.score < score for other in results.best)  # on a tie, the later model wins
+    if rank >= keep or score == math.inf:
         return report
-    results.best.insert(place, _candidate(run, model, report, score))
+    results.best.insert(rank, _copy_model(run, model, report, score))
     del results.best[keep:]
-    return replace(report, is_best=place == 0)
+    return replace(report, is_best=rank == 0)
 
 
 def validate_average(run: Run) -> ValidationReport | None:
-    """Try the mean of the best models, if there are several and it has not been tried."""
+    """Validate the average of the best models, if there are several and that is not done yet."""
     results = run.state.results
     is_tried = results.average and results.average.position == asdict(run.state.position)
     if len(results.best) < 2 or is_tried:
@@ -51,28 +51,30 @@ def validate_average(run: Run) -> ValidationReport | None:
     model.load_state_dict(
         {name: torch.stack([w[name] for w in weights]).double().mean(0) for name in weights[0]}
     )
-    report, score = _measure(run, model)
-    results.average = _candidate(run, model, report, score)
-    return replace(report, event="average", is_best=results.winner is results.average)
+    report, score = _evaluate(run, model)
+    results.average = _copy_model(run, model, report, score)
+    return replace(report, event="average", is_best=results.final_model is results.average)
 
 
-def _candidate(run: Run, model: DeepSpeech, report: ValidationReport, score: float) -> Candidate:
+def _copy_model(
+    run: Run, model: AcousticModel, report: ValidationReport, score: float
+) -> ValidatedModel:
     weights = snapshot(model.state_dict())
-    return Candidate(asdict(run.state.position), score, report.metrics, weights)
+    return ValidatedModel(asdict(run.state.position), score, report.metrics, weights)
 
 
-def _measure(run: Run, model: DeepSpeech) -> tuple[ValidationReport, float]:
+def _evaluate(run: Run, model: AcousticModel) -> tuple[ValidationReport, float]:
     """The report, and the monitored score: infinite for a model whose output is not finite."""
-    config, position = run.config.training, run.state.position
+    config, position = run.training, run.state.position
     model.eval()
     try:
         sets = {name: _score_set(run, model, name) for name in run.data.validation}
     finally:
         model.train()
-    counted = [sets[config.monitor_set]] if config.monitor_set else list(sets.values())
-    metrics = _metrics(run, counted)
+    monitored = [sets[config.monitor_set]] if config.monitor_set else list(sets.values())
+    metrics = _metrics(run, monitored)
     each = {name: _metrics(run, [scored]) for name, scored in sets.items() if len(sets) > 1}
-    samples = [sample for scored in counted for sample in scored.samples]
+    samples = [sample for scored in monitored for sample in scored.samples]
     shown = samples[:: max(1, len(samples) // _SAMPLES)][:_SAMPLES]
     monitor = config.monitor or run.data.monitor
     score = monitor.sign * metrics[monitor] if math.isfinite(metrics["loss"]) else math.inf
@@ -81,19 +83,19 @@ def _measure(run: Run, model: DeepSpeech) -> tuple[ValidationReport, float]:
 
 def _metrics(run: Run, sets: list[_Scored]) -> dict[str, float]:
     samples = [sample for scored in sets for sample in scored.samples]
-    scores = run.data.score((sample.reference, sample.hypothesis) for sample in samples)
+    scores = run.score((sample.reference, sample.hypothesis) for sample in samples)
     return {"loss": sum(scored.loss for scored in sets) / len(samples), **scores}
 
 
-def _score_set(run: Run, model: DeepSpeech, name: str) -> _Scored:
+def _score_set(run: Run, model: AcousticModel, name: str) -> _Scored:
     """Ranks take whole batches, so the scores do not depend on how many ranks there are."""
-    mine, dataset = [], run.data.validation[name]
+    local, dataset = [], run.data.validation[name]
     with closing(run.loader.validation_batches(dataset)) as batches:
         for batch in batches:
             run.ranks.stop_if_signalled()
             if batch:
-                mine.append(_score(run, model, name, batch))
-    parts = [part for parts in run.ranks.gather(mine) for part in parts]
+                local.append(_score_batch(run, model, name, batch))
+    parts = [part for parts in run.ranks.gather(local) for part in parts]
     if not parts:
         raise UserError(f"No validation audio can be read, from {dataset.where(0)} on.")
     samples = sorted(sample for part in parts for sample in part.samples)
@@ -101,9 +103,12 @@ def _score_set(run: Run, model: DeepSpeech, name: str) -> _Scored:
 
 
 @torch.no_grad()
-def _score(run: Run, model: DeepSpeech, name: str, batch: Batch) -> _Scored:
+def _score_batch(run: Run, model: AcousticModel, name: str, batch: Batch) -> _Scored:
     alphabet = run.data.alphabet
-    loss, log_probs, lengths = batch_loss(run, model, batch)
-    hypotheses = map(alphabet.decode, greedy_decode(log_probs, lengths, alphabet.blank))
+    seed_randomness(run, RandomStream.VALIDATION, batch.indices[0])
+    log_probs, lengths, _ = outputs = forward(run, model, batch)
+    loss = next(iter(run.objective.values()))(*outputs)
+    clips = (row[:n] for row, n in zip(log_probs.cpu().numpy(), lengths.tolist(), strict=True))
+    hypotheses = (alphabet.decode(t.label for t in greedy_decode(c, alphabet.blank)) for c in clips)
     rows = zip(batch.indices, batch.texts, hypotheses, strict=True)
     return _Scored(loss.item(), [Sample(name, *row) for row in rows])

@@ -1,4 +1,4 @@
-"""The weights that a run starts with: drawn, borrowed from other models, or frozen."""
+"""A run's initial weights: initialising them, loading them from other models, and freezing them."""
 
 import difflib
 import logging
@@ -8,14 +8,14 @@ from fnmatch import fnmatchcase
 import torch
 from torch import Tensor, nn
 
-from deepspeech_app.checkpoint.model import Contents, stored_alphabet
+from deepspeech_app.checkpoint.contents import Contents, stored_alphabet
 from deepspeech_app.config.train import Init, PartConfig
 from deepspeech_app.errors import SettingError
 from deepspeech_app.text.alphabet import Alphabet
 
 log = logging.getLogger(__name__)
 
-_OUTPUT = "output.weight"  # a row for each label
+_OUTPUT = ("output.weight", "output.bias")  # a row for each label
 
 
 def initialise(model: nn.Module, init: Init) -> None:
@@ -40,43 +40,40 @@ def freeze(model: nn.Module, patterns: list[str]) -> None:
 
 @torch.no_grad()
 def load_part(model: nn.Module, alphabet: Alphabet, part: PartConfig, contents: Contents) -> None:
-    ours, loaded, left_out = model.state_dict(), 0, []
-    for name, tensor in _chosen_tensors(part, contents["state_dict"], ours).items():
-        if name not in ours:
-            left_out.append(f"{name} (not in this network)")
-        elif name == _OUTPUT and tensor.shape[1:] == ours[name].shape[1:]:
-            _copy_shared_labels(tensor, stored_alphabet(contents), ours[name], alphabet)
+    own, loaded, skipped = model.state_dict(), 0, []
+    for name, tensor in _chosen_tensors(part, contents["state_dict"], own).items():
+        if name not in own:
+            skipped.append(f"{name} (not in this network)")
+        elif name in _OUTPUT and tensor.shape[1:] == own[name].shape[1:]:
+            _copy_shared_labels(tensor, stored_alphabet(contents), own[name], alphabet)
             loaded += 1
-        elif tensor.shape == ours[name].shape:
-            ours[name].copy_(tensor)
+        elif tensor.shape == own[name].shape:
+            own[name].copy_(tensor)
             loaded += 1
         else:
-            left_out.append(f"{name} ({list(tensor.shape)} there, {list(ours[name].shape)} here)")
+            skipped.append(f"{name} ({list(tensor.shape)} there, {list(own[name].shape)} here)")
     if not loaded:
-        raise SettingError(f"No chosen tensor of {part.path} fits: {', '.join(left_out[:3])}.")
-    log.info("Took %d of this network's %d tensors from %s", loaded, len(ours), part.path)
-    if left_out:
-        log.warning("Skipped these tensors of %s:\n  %s", part.path, "\n  ".join(left_out))
+        raise SettingError(f"No chosen tensor of {part.path} fits: {', '.join(skipped[:3])}.")
+    log.info("Took %d of this network's %d tensors from %s", loaded, len(own), part.path)
+    if skipped:
+        log.warning("Skipped these tensors of %s:\n  %s", part.path, "\n  ".join(skipped))
 
 
 def _chosen_tensors(
-    part: PartConfig, theirs: dict[str, Tensor], ours: Iterable[str]
+    part: PartConfig, stored: dict[str, Tensor], own: Iterable[str]
 ) -> dict[str, Tensor]:
     """The source's tensors, under the names that they will have here."""
     key, source = f"training.load_parts ({part.path})", part.source.rstrip(".")
-    names = _matching(theirs, source, f"{key}: source") if source else list(theirs)
+    names = _matching(stored, source, f"{key}: source") if source else list(stored)
     excluded = {n for pattern in part.exclude for n in _matching(names, pattern, f"{key}: exclude")}
     target = source if part.target is None else part.target.rstrip(".")
     if target != source:
-        _matching(ours, target, f"{key}: target")
-    return {
-        name if target == source else target + name.removeprefix(source): theirs[name]
-        for name in names
-        if name not in excluded
-    }
+        _matching(own, target, f"{key}: target")
+    kept = [name for name in names if name not in excluded]
+    return {n if target == source else target + n.removeprefix(source): stored[n] for n in kept}
 
 
-def _copy_shared_labels(theirs: Tensor, old: Alphabet, ours: Tensor, new: Alphabet) -> None:
+def _copy_shared_labels(stored: Tensor, old: Alphabet, own: Tensor, new: Alphabet) -> None:
     """A letter that has only changed its case is still the same letter."""
     rows = {label.casefold(): row for row, label in enumerate(old.labels)}
     rows |= {label: row for row, label in enumerate(old.labels)}
@@ -85,7 +82,7 @@ def _copy_shared_labels(theirs: Tensor, old: Alphabet, ours: Tensor, new: Alphab
         if (source := rows.get(label, rows.get(label.casefold()))) is None:
             fresh.append(label)
         else:
-            ours[row] = theirs[source]
+            own[row] = stored[source]
     if fresh:
         log.info("New labels, which start afresh: %s", ", ".join(map(repr, fresh)))
 

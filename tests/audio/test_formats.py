@@ -5,9 +5,13 @@ import numpy as np
 import pytest
 import soundfile
 
+from deepspeech_app.audio import inspection
 from deepspeech_app.audio.decode import audio_seconds, read_audio, stream_audio
-from deepspeech_app.audio.examine import examine
-from deepspeech_app.data import examining
+from deepspeech_app.audio.inspection import inspect_audio
+from deepspeech_app.audio.source import AudioSource
+from deepspeech_app.errors import AudioError
+from deepspeech_app.storage.store import open_store, put_bytes
+from tests.support.gcs import BUCKET
 
 TONE = (0.3 * np.sin(2 * np.pi * 440 * np.arange(4 * 48_000) / 48_000)).astype(np.float32)
 FORMATS = {
@@ -35,12 +39,12 @@ def write(name):
 def test_each_format_is_read_whole_in_part_and_in_pieces(name):
     write(name)
     assert audio_seconds(name) == pytest.approx(4, abs=0.05)
-    assert examine(name).problem is None
-    part = read_audio(name, 16_000, 1.0, 1.0)
+    assert inspect_audio(name).problem is None
+    part = read_audio(AudioSource(name, 1.0, 1.0), 16_000)
     assert len(part) == 16_000
     assert np.abs(np.fft.rfft(part)).argmax() == 440
     streamed = np.concatenate(list(stream_audio(name, 16_000)))
-    np.testing.assert_allclose(streamed, read_audio(name, 16_000), atol=1e-5)
+    np.testing.assert_allclose(streamed, read_audio(AudioSource(name), 16_000), atol=1e-5)
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -48,21 +52,46 @@ def test_a_file_cut_short_is_found(name):
     write(name)
     data = Path(name).read_bytes()
     Path(name).write_bytes(data[: len(data) * 7 // 10])
-    assert "cut short" in examine(name).problem
+    assert "cut short" in inspect_audio(name).problem
 
 
 def test_a_wav_written_to_a_pipe_is_not_cut_short():
     write("PCM_16.wav")
     data = Path("PCM_16.wav").read_bytes()
     Path("piped.wav").write_bytes(data[:40] + b"\xff\xff\xff\xff" + data[44:])
-    assert examine("piped.wav") == (4, None)
+    assert inspect_audio("piped.wav") == (4, None)
 
 
 def test_a_file_is_examined_again_only_once_it_changes(monkeypatch):
     examined = []
-    monkeypatch.setattr(examining, "examine", lambda path: examined.append(path) or examine(path))
+    monkeypatch.setattr(
+        inspection, "inspect_audio", lambda path: examined.append(path) or inspect_audio(path)
+    )
     for samples in (TONE, None, TONE[:48_000]):
         if samples is not None:
             soundfile.write("a.wav", samples, 48_000)
-        found = examining.examine_all(["a.wav"], deep=True)
+        found = inspection.inspect_files(["a.wav"], deep=True)
     assert (len(examined), found["a.wav"].seconds) == (2, 1)
+
+
+@pytest.mark.parametrize("name", ["PCM_16.wav", "a.flac", "a.opus", "a.m4a"])
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_segment_inside_a_shard_equals_that_of_the_loose_file(name, is_remote, request):
+    write(name)
+    data = Path(name).read_bytes()
+    folder = f"gs://{BUCKET}/{request.getfixturevalue('cloud').folder}" if is_remote else "."
+    put_bytes(open_store(folder), "shard", b"before" + data + b"after")
+    put_bytes(open_store(folder), "whole", data)
+    expected = read_audio(AudioSource(name, 1.0, 0.5), 16_000)
+    for file, byte_range in (("shard", (6, len(data))), ("whole", None)):
+        source = AudioSource(f"{folder}/{file}", 1.0, 0.5, byte_range=byte_range)
+        np.testing.assert_array_equal(read_audio(source, 16_000), expected)
+    with pytest.raises(AudioError, match="shard ends before byte"):
+        read_audio(AudioSource(f"{folder}/shard", byte_range=(20, len(data))), 16_000)
+
+
+def test_a_source_picks_one_channel():
+    soundfile.write("a.wav", np.stack([TONE, TONE / 2], axis=1), 48_000, "FLOAT")
+    np.testing.assert_array_equal(read_audio(AudioSource("a.wav", channel=1), 48_000), TONE / 2)
+    with pytest.raises(AudioError, match=r"a\.wav has no channel 2"):
+        read_audio(AudioSource("a.wav", channel=2), 48_000)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deepspeech_app.checkpoint.format import read_checkpoint, write_checkpoint
-from deepspeech_app.checkpoint.snapshot import is_finite, snapshot
+from deepspeech_app.checkpoint.writer import is_finite, snapshot
 from deepspeech_app.errors import DamagedCheckpointError, UserError
 
 

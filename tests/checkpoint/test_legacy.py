@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import deepspeech_app
-from deepspeech_app.checkpoint.inert_pickle import load_inert
-from deepspeech_app.checkpoint.locate import read_address
-from deepspeech_app.checkpoint.model import restore_model
+from deepspeech_app.checkpoint.contents import restore_model
+from deepspeech_app.checkpoint.loading import load_checkpoint
+from deepspeech_app.checkpoint.safe_pickle import load_safely
 from tests.support import runs
 from tests.support.processes import run
 
@@ -31,7 +31,7 @@ def test_transcripts_and_probabilities_are_the_predecessors(real_data, name):
 
 def test_the_classic_recipe_builds_the_network_of_those_files(real_data, tiny):
     origin = f"checkpointing.continue_from={real_data}/legacy/{FILES[0]}"
-    stored = read_address(f"{real_data}/legacy/{FILES[0]}")["model"]
+    stored = load_checkpoint(f"{real_data}/legacy/{FILES[0]}")["model"]
     sizes = [f"model.{key}={stored[key]}" for key in ("hidden_size", "hidden_layers")]
     run(
         *tiny[:3],
@@ -53,7 +53,7 @@ def test_training_goes_on_at_their_epoch_or_fine_tunes(real_data, tiny, name, fi
 
 def test_older_files_with_no_zip_and_a_plain_audio_conf_open_with_their_optimizer(real_data):
     with (real_data / "legacy" / FILES[0]).open("rb") as file:
-        package = load_inert(file, "")
+        package = load_safely(file, "")
     conf = {"sample_rate": 16_000, "window_size": 0.02, "window_stride": 0.01, "window": "hamming"}
     older = {"audio_conf": conf, "labels": "".join(package["labels"])}
     older["state_dict"] = dict(package["state_dict"])
@@ -63,9 +63,9 @@ def test_older_files_with_no_zip_and_a_plain_audio_conf_open_with_their_optimize
     torch.save(older, "old.pth", _use_new_zipfile_serialization=False)
     clip = real_data / "an4/wav/an4_clstk/fash/an253-fash-b.wav"
     assert deepspeech_app.load("old.pth").transcribe(clip).text == "GO"
-    contents = read_address("old.pth")
-    for number, weight in enumerate(restore_model(contents).parameters()):
-        assert contents["optimizer"][number]["exp_avg"].equal(weight)
+    contents = load_checkpoint("old.pth")
+    for name, weight in restore_model(contents).named_parameters():
+        assert contents["optimizer"][name]["exp_avg"].equal(weight)
 
 
 class Trap:

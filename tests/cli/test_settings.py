@@ -4,8 +4,7 @@ import sys
 import pytest
 import yaml
 
-from deepspeech_app.cli.commands import COMMANDS
-from deepspeech_app.cli.keys import all_keys, presets
+from deepspeech_app.cli.parsing.commands import COMMANDS, all_keys, presets
 from tests.support.processes import ROOT, run
 
 

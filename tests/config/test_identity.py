@@ -4,18 +4,18 @@ import pytest
 
 from deepspeech_app.config.checkpointing import GcsCheckpointingConfig
 from deepspeech_app.config.data import DataConfig
-from deepspeech_app.config.fields import Role
-from deepspeech_app.config.identity import differences, flatten, run_name
+from deepspeech_app.config.fields import Role, flatten
+from deepspeech_app.config.identity import differences, run_names
 from deepspeech_app.config.model import BidirectionalConfig, UnidirectionalConfig
 from deepspeech_app.config.optim import AdamConfig, AnnealConfig, CosineConfig, SgdConfig
-from deepspeech_app.config.resolve import resolve
+from deepspeech_app.config.resolve import Request, resolve
 from deepspeech_app.config.train import ApexConfig, OptLevel, TrainConfig, TrainingConfig
 
 NONE = frozenset()
 
 
 def name(**sections):
-    return run_name(TrainConfig(**sections), NONE)
+    return run_names(Request(TrainConfig(**sections)))[-1]
 
 
 def test_what_affects_the_weights_changes_the_name():
@@ -43,7 +43,7 @@ def test_the_machine_and_the_store_do_not_change_the_name():
 def test_differences_give_both_values():
     stored = flatten(TrainConfig(training=TrainingConfig(micro_batches=2)))
     config = TrainConfig(optim=SgdConfig(), model=BidirectionalConfig(hidden_size=7))
-    assert differences(stored, config, NONE, Role.WEIGHTS) == [
+    assert differences(stored, config, Role.WEIGHTS) == [
         "optim: adam there, sgd here",
         f"model.hidden_size: {BidirectionalConfig.hidden_size} there, 7 here",
     ]
@@ -51,12 +51,12 @@ def test_differences_give_both_values():
 
 def test_learning_anneal_selects_its_schedule_and_keeps_a_chosen_warm_up():
     config = TrainConfig(optim=AdamConfig(learning_anneal=1.5))
-    assert resolve(config, NONE).schedule == AnnealConfig()
+    assert resolve(config, NONE, {}).config.schedule == AnnealConfig()
     config = replace(config, schedule=CosineConfig(warmup_steps=9))
-    assert resolve(config, NONE).schedule == AnnealConfig(warmup_steps=9)
+    assert resolve(config, NONE, {}).config.schedule == AnnealConfig(warmup_steps=9)
 
 
 @pytest.mark.parametrize(("level", "precision"), [("O0", "fp32"), ("O1", "fp16"), ("O2", "fp16")])
 def test_apex_levels_map_to_a_precision(level, precision):
     config = TrainConfig(apex=ApexConfig(opt_level=OptLevel[level]))
-    assert resolve(config, NONE).training.precision == precision
+    assert resolve(config, NONE, {}).config.training.precision == precision

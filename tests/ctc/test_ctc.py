@@ -7,9 +7,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deepspeech_app.ctc.decode import greedy_decode
+from deepspeech_app.ctc.alignment import greedy_decode
 from deepspeech_app.ctc.loss import ctc_loss, frames_needed, log_probabilities, smoothing_loss
-from deepspeech_app.ctc.scoring import Errors, count_errors
+from deepspeech_app.ctc.metrics import ErrorCounts, count_errors
 
 sentences = st.lists(st.sampled_from(["a", "an", "ban", "nab"]), min_size=1, max_size=6).map(
     " ".join
@@ -18,7 +18,7 @@ sentences = st.lists(st.sampled_from(["a", "an", "ban", "nab"]), min_size=1, max
 
 @given(st.lists(st.tuples(sentences, sentences), min_size=1, max_size=5))
 def test_rates_agree_with_jiwer(pairs):
-    rates = sum((count_errors(*pair) for pair in pairs), Errors()).rates()
+    rates = sum((count_errors(*pair) for pair in pairs), ErrorCounts()).rates()
     references, hypotheses = map(list, zip(*pairs, strict=True))
     assert rates["wer"] == pytest.approx(100 * jiwer.wer(references, hypotheses))
     assert rates["cer"] == pytest.approx(100 * jiwer.cer(references, hypotheses))
@@ -31,9 +31,8 @@ def test_insertions_against_an_empty_reference_count():
 
 @given(st.lists(st.integers(0, 3), max_size=12), st.integers(0, 3))
 def test_greedy_decoding_merges_repeats_then_drops_blanks(path, blank):
-    scores = torch.eye(4)[[*path, 1, 2]][None]  # the last two frames are padding
     expected = [b for a, b in itertools.pairwise([None, *path]) if b not in (a, blank)]
-    assert greedy_decode(scores, torch.tensor([len(path)]), blank) == [expected]
+    assert [token.label for token in greedy_decode(torch.eye(4)[path].numpy(), blank)] == expected
 
 
 def test_the_loss_is_float32_and_sums_over_alignments():

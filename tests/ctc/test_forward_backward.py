@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from deepspeech_app.ctc.forward_backward import loss_by_products
+from deepspeech_app.ctc.forward_backward import scaled_ctc_loss
 from deepspeech_app.ctc.loss import LONG_TARGET, ctc_loss, frames_needed
 
 
@@ -34,7 +34,7 @@ def assert_matches_torch(function, logits, rest):
     st.sampled_from([0, 3]),
 )
 def test_the_loss_and_its_gradient_match_torchs(seed, sizes, spare_frames, blank):
-    assert_matches_torch(loss_by_products, *draw(seed, sizes, spare_frames, 2, blank))
+    assert_matches_torch(scaled_ctc_loss, *draw(seed, sizes, spare_frames, 2, blank))
 
 
 @given(st.integers(0, 999), st.integers(-1, 200), st.floats(1, 300))
@@ -45,4 +45,4 @@ def test_the_loss_is_right_however_confident_and_wrong_the_model(seed, spare_fra
 @pytest.mark.parametrize(("spare_frames", "sharpness"), [(-1, 1), (9, 500), (9, torch.nan)])
 def test_it_declines_what_is_impossible_or_out_of_range(spare_frames, sharpness):
     logits, rest = draw(0, [40], spare_frames, sharpness)
-    assert loss_by_products(logits.log_softmax(-1), *rest) is None
+    assert scaled_ctc_loss(logits.log_softmax(-1), *rest) is None

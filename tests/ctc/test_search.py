@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deepspeech_app.config.decoding import DecoderType, LmConfig
-from deepspeech_app.ctc.accuracy import accuracy
-from deepspeech_app.ctc.alignment import align, best_path
+from deepspeech_app.ctc.alignment import align, greedy_decode
 from deepspeech_app.ctc.beam import BeamSearch
 from deepspeech_app.ctc.kneser_ney import arpa_lines
 from deepspeech_app.ctc.language_model import LanguageModel
+from deepspeech_app.ctc.metrics import basecall_accuracy
 from deepspeech_app.errors import UserError
 
 ARPA = """Anything may stand here.
@@ -96,7 +96,7 @@ def test_alignment_finds_the_likeliest_path(seed, frames, data):
     for label, start, end, _ in align(log_probs, labels, 0):
         path[start:end] = [label] * (end - start)
     assert tuple(path) == max(paths)[1]
-    greedy = best_path(log_probs, 0)
+    greedy = greedy_decode(log_probs, 0)
     assert align(log_probs, [token.label for token in greedy], 0) == greedy
 
 
@@ -152,4 +152,14 @@ REFERENCE = "ACGTTGCAAGCTTCGATCCGATAGGCTAACGTCAGTACCT"
     ],
 )
 def test_basecall_accuracy(call, expected):
-    assert accuracy(REFERENCE, call) == pytest.approx(expected)
+    assert basecall_accuracy(REFERENCE, call) == pytest.approx(expected)
+
+
+def test_a_word_in_an_old_code_page_is_known_and_does_not_spoil_the_others():
+    text = ARPA.replace("-0.4 A ", "-0.4 ŋa ").replace("-0.1 A ", "-0.1 ŋa ")
+    Path("mixed.arpa").write_bytes(text.encode().replace(b"AB", b"caf\xe9"))
+    model = LanguageModel("mixed.arpa")
+    context, first = model.score(model.start(), "ŋa")
+    assert (first, model.score(context, "café")[1]) == pytest.approx(
+        (-0.4 * math.log(10), -0.1 * math.log(10))
+    )

@@ -98,14 +98,13 @@ def test_backslashes_and_either_form_of_an_accent_find_the_file():
         ("audio,sentence,transcript\na.wav,x,y", 'm:1: both "sentence" and "transcript"'),
         ("file,speaker\na.wav,ann", "m:1: cannot tell which columns"),
         ("a.wav,1.5,hello", "m:1: cannot tell which columns"),
-        ("audio,text\na.wav,привет".encode("cp1251"), "m:2: this is not UTF-8"),
-        ("audio,text\na.wav,é\n".encode() + b"b.wav,\xe9", "m:3: this is not UTF-8"),
+        ("audio,text\na.wav,あいうえお、かきくけこ".encode("shift_jis"), "m is not UTF-8"),
         (b"PK\x03\x04", "a workbook"),
         ("audio,text\na.wav," + "x" * 1_000_001, "m:2: the line is over 1,000,000"),
         ("[" * 100_000, "nested more than 100 deep"),
         ('{\n"samples": [\n{]', "m:3: this is not valid JSON"),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_what_cannot_be_read_is_refused_with_its_cause(content, message):
     with pytest.raises(UserError, match=message):
@@ -161,3 +160,30 @@ def test_a_damaged_manifest_gives_rows_or_a_located_error(form, position, remove
         assert re.match(r"m(:\d+:| is)", outcome)
     else:
         assert all(row.line > 0 and (row.problem or row.path) for row in outcome)
+
+
+@pytest.mark.parametrize(
+    ("content", "shown"),
+    [
+        (
+            "audio,text\nb.wav,x\na.wav,привет".encode("cp1251"),
+            "m:3 is read as Windows-1252: 'a.wav,ïð",
+        ),
+        (
+            "audio,text\na.wav,é\n".encode() + b"b.wav,\xe9",
+            "m:2 is read as Windows-1252: 'a.wav,Ã©'",
+        ),
+    ],
+)
+def test_a_file_that_is_not_utf8_gets_a_warning_that_shows_how_it_was_read(content, shown, caplog):
+    read(content)
+    assert shown in caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32", "utf-16-le"])
+@pytest.mark.parametrize("text", ["", "ŋ.wav,世界\n"])
+def test_unicode_files_are_read_without_a_warning(encoding, text, caplog):
+    assert [(r.path, r.text) for r in read(text.encode(encoding))] == [("ŋ.wav", "世界")] * bool(
+        text
+    )
+    assert not caplog.text

@@ -6,17 +6,23 @@ import pytest
 import soundfile
 
 from deepspeech_app.config.data import AugmentationConfig, DataConfig
-from deepspeech_app.config.train import TrainConfig
+from deepspeech_app.config.model import BidirectionalConfig, SpectConfig
+from deepspeech_app.corpora import DEMO
 from deepspeech_app.data.loader import Loader
 from deepspeech_app.data.plan import Position
-from deepspeech_app.data.speech import DEMO, load_speech
 from deepspeech_app.errors import UserError
+from deepspeech_app.models import build_model
+from deepspeech_app.tasks import TASKS
+from deepspeech_app.tasks.task import Inherited
 from tests.support.runs import assert_identical, read_lines, write_lines
+
+MODEL = build_model(BidirectionalConfig(hidden_size=2), SpectConfig(), 2)
 
 
 def load(folder, **options):
     paths = {f"{split}_manifest": f"{folder}/{split}.jsonl" for split in ("train", "val")}
-    return load_speech(TrainConfig(data=DataConfig(**paths | options)), None, None)
+    _, screen = TASKS["speech"].read_data(DataConfig(**paths | options), 0, Inherited())
+    return screen(MODEL.output_frames)
 
 
 def add_row(folder, text, seconds=1.0, split="train", **more):
@@ -55,8 +61,8 @@ def test_case_is_matched_and_other_unknown_characters_are_reported(own_corpus):
     add_row(folder, "café", split="val")
     data = load(folder, labels_path="labels.json")
     assert data.skipped == [f"{folder}/train.jsonl:25: the labels lack '6'."]
-    assert "val.jsonl:6: the labels lack 'É'" in data.notes[0]
-    batches = Loader(data, DataConfig(), 0).validation_batches(data.validation["val"])
+    assert "val.jsonl:6: the labels lack 'É'" in data.warnings[0]
+    batches = Loader(data, DataConfig(), MODEL, 0).validation_batches(data.validation["val"])
     assert "CAFÉ" in [text for batch in batches for text in batch.texts]
 
 
@@ -64,7 +70,7 @@ def test_a_wrong_duration_is_noticed_and_corrected(own_corpus):
     folder, _ = own_corpus
     add_row(folder, "one", 1.5, duration=9)
     data = load(folder)
-    assert "new.wav lasts 1.50 s, not 9 s" in data.notes[0]
+    assert "new.wav lasts 1.50 s, not 9 s" in data.warnings[0]
     assert data.train.durations[-1] == 1.5
 
 
@@ -85,8 +91,8 @@ def test_without_a_validation_manifest_a_seeded_part_is_held_out(corpus):
 
 def test_batches_do_not_depend_on_workers_or_on_where_loading_began(corpus):
     data = load(corpus, augmentation=AugmentationConfig(noise_dir=corpus / "noise"))
-    whole = list(islice(Loader(data, DataConfig(num_workers=0), 0).steps(Position()), 7))
-    late = Loader(data, DataConfig(num_workers=3), 0).steps(whole[3].position)
+    whole = list(islice(Loader(data, DataConfig(num_workers=0), MODEL, 0).steps(Position()), 7))
+    late = Loader(data, DataConfig(num_workers=3), MODEL, 0).steps(whole[3].position)
     for expected, step in zip(whole[3:], late, strict=False):
         assert step.position == expected.position
         assert_identical(step.batches[0].signals, expected.batches[0].signals)
@@ -94,7 +100,7 @@ def test_batches_do_not_depend_on_workers_or_on_where_loading_began(corpus):
 
 
 def test_no_audio_is_read_for_finished_steps(corpus, monkeypatch):
-    loader, read = Loader(load(corpus), DataConfig(batch_size=2, num_workers=0), 0), []
+    loader, read = Loader(load(corpus), DataConfig(batch_size=2, num_workers=0), MODEL, 0), []
     original = loader.data.train.signal
     monkeypatch.setattr(loader.data.train, "signal", lambda i: read.append(i) or original(i))
     step = next(loader.steps(Position(step=11, epoch=0, index=11)))

@@ -7,10 +7,12 @@ import urllib.request
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
-from PIL import Image
+from matplotlib.image import imread
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from deepspeech_app.tracking.plots import smooth
 from tests.support import faults, runs
 from tests.support.gcs import BUCKET
 from tests.support.loopback import free_port, is_listening, wait_until
@@ -20,9 +22,9 @@ KILL = {"hooks": [partial(faults.signal_at, faults.STEP, 17)], "code": -9}
 
 
 def read_events(folder):
-    """Every point as it stands in the files, with none purged."""
+    """What TensorBoard shows: it hides the points that a later launch has purged."""
     everything = dict.fromkeys(["scalars", "images", "audio", "histograms", "tensors"], 0)
-    return EventAccumulator(str(folder), everything, purge_orphaned_data=False).Reload()
+    return EventAccumulator(str(folder), everything).Reload()
 
 
 def assert_unbroken(events, folder):
@@ -49,11 +51,15 @@ def test_tensorboard_shows_one_curve_and_all_its_panels_after_a_kill(tiny, unint
     for tag in ("weights/output.weight", "gradients/output.weight"):
         assert [point.step for point in events.Histograms(tag)] == validated
     assert [point.step for point in events.Tensors("sample_1/transcript/text_summary")] == validated
-    assert [clip.sample_rate for clip in events.Audio("sample_1/audio")] == [16_000]
-    assert [image.height for image in events.Images("sample_1/spectrogram")] == [64]
+    assert {clip.sample_rate for clip in events.Audio("sample_1/audio")} == {16_000}
+    assert {image.height for image in events.Images("sample_1/spectrogram")} == {64}
+    settings = read_events("run/tensorboard/hparams")
     assert (
-        b"model.hidden_size" in events.PluginTagToContent("hparams")["_hparams_/session_start_info"]
+        b"model.hidden_size"
+        in settings.PluginTagToContent("hparams")["_hparams_/session_start_info"]
     )
+    last = runs.events("run", "validation")[-1]
+    assert settings.Scalars("hparams/loss")[-1].value == pytest.approx(last["loss"])
 
 
 def test_tensorboard_is_whole_on_a_new_machine(tiny, cloud):
@@ -67,9 +73,38 @@ def test_tensorboard_is_whole_on_a_new_machine(tiny, cloud):
     assert_unbroken(read_events("logs/mine"), "run")
 
 
-def test_a_run_leaves_a_picture_of_its_curves(uninterrupted):
-    colours = {colour for _, colour in Image.open(uninterrupted() / "curves.png").getcolors(9999)}
-    assert {(0x2A, 0x6F, 0xB0), (0xD9, 0x71, 0x1A)} <= colours
+def test_tensorboard_fills_in_the_steps_that_ran_without_it(tiny):
+    def stop_after(steps):
+        return {"hooks": [partial(faults.signal_at, faults.STEP, steps, 15)], "code": 143}
+
+    run(*tiny, "visualization.tensorboard=true", **stop_after(4))
+    run(*tiny, **stop_after(9))
+    run(*tiny, "visualization.tensorboard=true")
+    assert_unbroken(read_events("run/tensorboard"), "run")
+
+
+def test_a_run_leaves_a_picture_with_its_curves(uninterrupted):
+    pixels = (255 * imread(uninterrupted() / "curves.png")[..., :3]).round()
+    loss, scores, rate = np.array_split(pixels[60:], 3, axis=1)  # below the legends
+    blue, orange = (0x1F, 0x77, 0xB4), (0xFF, 0x7F, 0x0E)
+    for panel, colour in ((loss, blue), (loss, orange), (scores, orange), (rate, blue)):
+        assert (panel == colour).all(axis=2).sum() > 20
+
+
+def test_the_loss_is_smoothed_without_a_lag():
+    assert smooth([n + (-1) ** n for n in range(200)])[50:53] == pytest.approx(
+        [50, 51, 52], abs=0.1
+    )
+
+
+def test_a_checkpoint_does_not_wait_for_a_plot(tiny, tmp_path):
+    hang = partial(
+        faults.hang_at, "deepspeech_app.tracking.plots:draw_curves", 1, tmp_path / "hung"
+    )
+    stop = partial(faults.signal_at, faults.STEP, 25, signal.SIGTERM)
+    run(*tiny, hooks=[faults.plot_at_every_validation, hang, stop], code=143)
+    assert (tmp_path / "hung").exists()
+    assert runs.newest("run")["position"]["step"] == 25
 
 
 @pytest.fixture
@@ -114,5 +149,7 @@ def test_visdom_shows_one_curve_after_a_kill(tiny, visdom):
 def test_a_dead_or_frozen_visdom_costs_one_warning(tiny, visdom, number):
     visdom.send_signal(number)
     done = run(*tiny, *plotting(visdom.url), hooks=[partial(faults.slow_steps, 0.1)])
-    said = done.err.replace("Warning: It writes nothing yet", "")  # true of so short a run
+    said = done.err.replace(
+        "Warning: Its transcripts are still empty", ""
+    )  # true of so short a run
     assert said.count("Warning") == said.count("Visdom") == 1

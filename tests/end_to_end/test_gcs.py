@@ -83,7 +83,7 @@ def test_a_download_that_stays_corrupt_falls_back_to_the_older_one(command, clou
     [
         ((403, ""), "training.seed=0", "permission denied"),
         ((403, "upload"), "training.seed=0", "permission denied"),
-        ((503, "list"), "training.seed=0", "no good answer"),
+        ((503, "list"), "training.seed=0", "no successful reply"),
         (None, "checkpointing.gcs_bucket=elsewhere", "no such bucket"),
     ],
 )

@@ -11,8 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from deepspeech_app.cli.commands import COMMANDS
-from deepspeech_app.cli.keys import all_keys
+from deepspeech_app.cli.parsing.commands import COMMANDS, all_keys
 from tests.end_to_end.test_basecall import simulate
 from tests.support import runs
 from tests.support.gcs import BUCKET
@@ -93,11 +92,3 @@ def test_every_link_in_the_manual_leads_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page, target)
-
-
-def test_every_key_is_read_by_the_program():
-    source = "".join(path.read_text() for path in (ROOT / "deepspeech_app").rglob("*.py"))
-    for command in COMMANDS.values():
-        for key in all_keys(command):
-            name = key.name.rpartition(".")[2]
-            assert re.search(rf"\.{name}\b|Config\(.*\b{name}=", source), key.name

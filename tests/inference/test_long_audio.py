@@ -5,11 +5,10 @@ from hypothesis import strategies as st
 
 from deepspeech_app.config.decoding import DecoderType, LmConfig
 from deepspeech_app.config.model import BidirectionalConfig
-from deepspeech_app.ctc.alignment import best_path
-from deepspeech_app.inference.decoder import Decoding, make_decoder
-from deepspeech_app.inference.pauses import SecondLook
-from deepspeech_app.inference.subtitles import subtitles
-from deepspeech_app.inference.windows import windowed
+from deepspeech_app.ctc.alignment import greedy_decode
+from deepspeech_app.inference.decoder import IncrementalDecoder, build_decoder
+from deepspeech_app.inference.long_audio import SecondPass, windowed
+from deepspeech_app.inference.transcript import subtitles
 from deepspeech_app.text.alphabet import Alphabet
 from tests.support.models import ALPHABET, random_recogniser
 
@@ -31,24 +30,24 @@ def test_no_label_is_lost_or_doubled_though_windows_place_them_differently(seed,
 
     joined = np.concatenate(list(windowed(run, np.array_split(truth, 7), 1, 128, 0)))
     assert len(joined) == length
-    assert [token.label for token in best_path(joined, 0)] == truth[truth > 0].tolist()
+    assert [token.label for token in greedy_decode(joined, 0)] == truth[truth > 0].tolist()
 
 
-def second_look(path, pieces):
-    """The first look hears `path`. The second hears no spaces, and takes each "a" for a "b"."""
-    look = SecondLook(
+def second_pass(path, pieces):
+    """The first pass gives `path`. The second gives no spaces, and takes each "a" for a "b"."""
+    look = SecondPass(
         lambda clips: [frames_of(np.array([0, 2, 2, 0])[clips[0].astype(int)])],
         ALPHABET,
         frame_samples=1,
         pause_frames=8,
-        most_frames=30,
+        max_frames=30,
     )
     blocks = np.array_split(np.array(path, np.float32), pieces)
     frames = np.concatenate(
         list(look(lambda audio: (frames_of(b.astype(int)) for b in audio), blocks))
     )
     assert len(frames) == len(path)
-    return make_decoder(ALPHABET, 0.1, LmConfig()).decode(frames).text
+    return build_decoder(ALPHABET, 0.1, LmConfig()).decode(frames).text
 
 
 @given(st.lists(st.tuples(st.integers(1, 5), st.integers(0, 9)), min_size=1), st.integers(1, 9))
@@ -56,12 +55,12 @@ def test_each_utterance_is_heard_again_and_stays_a_word_of_its_own(words, pieces
     path = []
     for letters, space_at in words:
         path += [1, 0] * letters + [0] * space_at + [3] + [0] * (9 - space_at)
-    assert second_look(path, pieces).split() == ["b" * letters for letters, _ in words]
+    assert second_pass(path, pieces).split() == ["b" * letters for letters, _ in words]
 
 
 @pytest.mark.parametrize("pieces", [1, 40])
-def test_speech_with_no_pause_keeps_its_first_look(pieces):
-    assert second_look([1, 0] * 100 + [3] + [0] * 10 + [1, 0], pieces) == "a" * 100 + " b"
+def test_speech_with_no_pause_keeps_its_first_pass(pieces):
+    assert second_pass([1, 0] * 100 + [3] + [0] * 10 + [1, 0], pieces) == "a" * 100 + " b"
 
 
 def test_a_long_recording_has_as_many_frames_as_if_run_whole():
@@ -74,8 +73,8 @@ def test_a_long_recording_has_as_many_frames_as_if_run_whole():
 )
 def test_segments_and_chunks_do_not_show_in_the_transcript(config):
     frames = frames_of([1, 0, 0, 0, 0, 2, 2, 3, 0, 1, 3] * 400)
-    decoder = make_decoder(ALPHABET, 0.5, config)
-    decoding = Decoding(decoder)
+    decoder = build_decoder(ALPHABET, 0.5, config)
+    decoding = IncrementalDecoder(decoder)
     for chunk in np.array_split(frames, 13):
         decoding.feed(chunk)
     transcript = decoding.finish()
@@ -87,7 +86,7 @@ def test_segments_and_chunks_do_not_show_in_the_transcript(config):
 
 
 def test_subtitles_break_at_pauses_and_keep_text_as_text():
-    decoder = make_decoder(Alphabet(("", "<", "b", " ")), 0.1, LmConfig())
+    decoder = build_decoder(Alphabet(("", "<", "b", " ")), 0.1, LmConfig())
     transcript = decoder.decode(frames_of([0, 1, 2, 3, 2] + [0] * 36_000 + [3, 2]))
     assert subtitles(transcript, vtt=True) == (
         "WEBVTT\n\n00:00:00.100 --> 00:00:01.000\n&lt;b b\n\n01:00:00.600 --> 01:00:01.200\nb\n"

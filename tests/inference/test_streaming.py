@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from deepspeech_app.config.model import BidirectionalConfig, RnnType, UnidirectionalConfig
 from deepspeech_app.errors import UserError
-from deepspeech_app.inference.streaming import FrameStream
 from tests.support.models import random_recogniser
 
 SIGNAL = np.random.default_rng(0).normal(0, 0.1, 80_000) * np.sin(np.arange(80_000) / 3000)
@@ -20,13 +19,13 @@ OTHER |= {"conv_kernels": [[3, 11], [3, 1]], "conv_strides": [[2, 2], [2, 2]]}
 @given(st.sampled_from([0, 1, 480, 5000, 79_999]), st.lists(st.integers(0, 80_000), max_size=30))
 def test_any_chunking_gives_the_offline_output(options, length, cuts):
     recogniser = random_recogniser(UnidirectionalConfig, **options)
-    stream, chunks = FrameStream(recogniser.model), np.split(SIGNAL[:length], sorted(cuts))
+    stream, chunks = recogniser.model.frame_stream(), np.split(SIGNAL[:length], sorted(cuts))
     streamed = np.concatenate([*map(stream.feed, chunks), stream.feed(SIGNAL[:0], last=True)])
     np.testing.assert_allclose(streamed, recogniser.run([SIGNAL[:length]])[0], atol=1e-4, rtol=0)
 
 
 def test_frames_come_out_after_the_stated_delay():
-    stream = FrameStream(random_recogniser(UnidirectionalConfig).model)
+    stream = random_recogniser(UnidirectionalConfig).model.frame_stream()
     delay = round(stream.delay_seconds * 16_000)
     assert [len(stream.feed(part)) for part in (SIGNAL[: delay - 1], SIGNAL[:1])] == [0, 1]
 

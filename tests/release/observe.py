@@ -11,10 +11,9 @@ import requests
 from websockets.sync.client import connect
 
 import deepspeech_app
-from deepspeech_app.cli.commands import COMMANDS
-from deepspeech_app.cli.keys import all_keys
-from deepspeech_app.data.plan import Budget, plan
-from deepspeech_app.data.speech import DEMO
+from deepspeech_app.cli.parsing.commands import COMMANDS, all_keys
+from deepspeech_app.corpora import DEMO
+from deepspeech_app.data.plan import BatchBudget, plan
 from tests.support import runs
 from tests.support.loopback import wait_until
 from tests.support.processes import Process, run
@@ -53,7 +52,11 @@ SMALL_RUNS = {
 
 def plans():
     durations = np.linspace(0.5, 9, 23)
-    cases = [(0, Budget(16), True), (0, Budget(16), False), (3, Budget(16, 3, 2), True)]
+    cases = [
+        (0, BatchBudget(16), True),
+        (0, BatchBudget(16), False),
+        (3, BatchBudget(16, 3, 2), True),
+    ]
     return [
         [[batch.tolist() for batch in step] for step in plan(durations, 7, *case)] for case in cases
     ]

@@ -67,6 +67,6 @@ class Requeue(Callback):
 
 
 def _has_signal():
-    from deepspeech_app.training import preemption
+    from deepspeech_app.training.launch import signals
 
-    return preemption.received()
+    return signals.received()

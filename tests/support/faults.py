@@ -9,8 +9,8 @@ import signal
 import time
 
 STEP = "deepspeech_app.training.loop:train_step"
-VALIDATION_BATCH = "deepspeech_app.training.validation:_score"
-START_UP = "deepspeech_app.training.launch:adopt_settings"
+VALIDATION_BATCH = "deepspeech_app.training.validation:_score_batch"
+START_UP = "deepspeech_app.training.launch.starting_point:launch_config"
 MID_WRITE = "deepspeech_app.checkpoint.format:_checksum"
 BEFORE_BEST_MODEL = "deepspeech_app.checkpoint.run_folder:RunFolder.put_model"
 BEFORE_RESULT = "deepspeech_app.checkpoint.run_folder:RunFolder.put_result"
@@ -96,9 +96,7 @@ def fill_disk_at(call):
 def run_out_of_memory():
     import torch
 
-    before(
-        "deepspeech_app.training.step:batch_loss", lambda *_: torch.empty(2**60, dtype=torch.int8)
-    )
+    before("deepspeech_app.training.step:forward", lambda *_: torch.empty(2**60, dtype=torch.int8))
 
 
 def log_validated(path):
@@ -107,3 +105,7 @@ def log_validated(path):
             file.write(json.dumps(batch.indices) + "\n")
 
     before(VALIDATION_BATCH, log)
+
+
+def plot_at_every_validation():
+    importlib.import_module("deepspeech_app.tracking.plots")._REDRAW_SECONDS = 0

@@ -138,7 +138,10 @@ class _Handler(BaseHTTPRequestHandler):
         create_only = action == "upload" and name and query.get("ifGenerationMatch") == "0"
         if create_only and ask("GET", f"/storage/v1/b/{BUCKET}/o/{quote(name, safe='')}")[0] == 200:
             return 412, {}, b'{"error": {"message": "conditionNotMet"}}'
-        status, headers, answer = ask(self.command, self.path, body, dict(self.headers))
+        whole = {key: value for key, value in self.headers.items() if key.lower() != "range"}
+        status, headers, answer = ask(self.command, self.path, body, whole)
+        if action == "download" and status == 200 and (wanted := self.headers.get("Range")):
+            return _byte_range(wanted, headers, answer)
         if action == "list" and status == 200:
             answer = _page(json.loads(answer), query.get("pageToken", ""))
         if "Location" in headers:
@@ -172,3 +175,13 @@ def _page(listing, token):
     if len(items) > PAGE_SIZE:
         listing["nextPageToken"] = items[PAGE_SIZE - 1]["name"]
     return json.dumps(listing).encode()
+
+
+def _byte_range(wanted, headers, data):
+    """The emulator does not answer a range past the end as the service does."""
+    first, _, last = wanted.removeprefix("bytes=").partition("-")
+    part = data[int(first) : int(last or len(data)) + 1]
+    if not part:
+        return 416, {}, b""
+    described = f"bytes {first}-{int(first) + len(part) - 1}/{len(data)}"
+    return 206, headers | {"Content-Range": described}, part

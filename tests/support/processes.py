@@ -12,7 +12,13 @@ ROOT = Path(__file__).parents[2]
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    ["deepspeech_app.training.launch", "deepspeech_app.cli.hydra_app", "torch._dynamo"]
+    [
+        "deepspeech_app.training.train",
+        "deepspeech_app.cli.parsing.hydra_app",
+        "torch._dynamo",
+        "matplotlib.figure",
+        "matplotlib.backends.backend_agg",
+    ]
 )
 running = []
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from deepspeech_app.config.text import Case, Punctuation, TextConfig, Tokens, UnicodeForm
 from deepspeech_app.errors import UserError
-from deepspeech_app.text.building import adapt_alphabet, build_alphabet, read_labels
-from deepspeech_app.text.rules import apply_rules, is_unspaced
+from deepspeech_app.text.alphabet import is_unspaced, normalise_text
+from deepspeech_app.text.vocabulary import adapt_alphabet, build_alphabet, read_labels
 
 PLAIN = TextConfig(case=Case.lowercase, punctuation=Punctuation.remove, unicode=UnicodeForm.NFKC)
 
@@ -35,7 +35,7 @@ def test_text_takes_the_case_of_the_labels_and_keeps_unknown_characters():
     ],
 )
 def test_the_rules(text, expected):
-    assert apply_rules(text, PLAIN) == expected
+    assert normalise_text(text, PLAIN) == expected
 
 
 @pytest.mark.parametrize("tokens", [Tokens.character, Tokens.word, Tokens.bpe])

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from deepspeech_app.training.muon import Muon, orthogonalise
+from deepspeech_app.training.optimizers import Muon, orthogonalise
 
 
 @pytest.mark.parametrize("shape", [(8, 40), (40, 8)])

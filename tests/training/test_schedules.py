@@ -10,7 +10,7 @@ from deepspeech_app.config.optim import (
     PiecewiseConfig,
     PlateauConfig,
 )
-from deepspeech_app.config.train import TrainConfig, TrainingConfig
+from deepspeech_app.config.train import TrainingConfig
 from deepspeech_app.data.plan import Position
 from deepspeech_app.training.schedules import learning_rate
 
@@ -18,10 +18,10 @@ from deepspeech_app.training.schedules import learning_rate
 def rates(schedule, anneal=None, **length):
     """Two epochs of five steps, at a peak of 1."""
     optim = AdamConfig(learning_rate=1, learning_anneal=anneal)
-    config = TrainConfig(
-        optim, schedule=schedule, training=TrainingConfig(**{"epochs": 2} | length)
-    )
-    return [learning_rate(config, Position(n, *divmod(n, 5)), 5) for n in range(10)]
+    training = TrainingConfig(**{"epochs": 2} | length)
+    return [
+        learning_rate(schedule, optim, training, Position(n, *divmod(n, 5)), 5) for n in range(10)
+    ]
 
 
 @pytest.mark.parametrize("warm_up", [{"warmup": 0.5}, {"warmup_steps": 5}])
@@ -59,7 +59,7 @@ def test_the_other_schedules(schedule, expected):
 
 def test_a_plateau_cuts_the_rate_each_time_patience_runs_out():
     schedule = PlateauConfig(factor=0.5, patience=2, final_ratio=0.2)
-    config = TrainConfig(AdamConfig(1), schedule=schedule, training=TrainingConfig(min_delta=0.5))
+    config = schedule, AdamConfig(1), TrainingConfig(min_delta=0.5)
     scores = [9, 9, 8.8, 5, 6, 6, 6, 6]
-    actual = [learning_rate(config, Position(), 5, scores[: n + 1]) for n in range(len(scores))]
+    actual = [learning_rate(*config, Position(), 5, scores[: n + 1]) for n in range(len(scores))]
     assert actual == [1, 1, 0.5, 0.5, 0.5, 0.25, 0.25, 0.2]

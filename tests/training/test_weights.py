@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from deepspeech_app.checkpoint.model import describe_model
+from deepspeech_app.checkpoint.contents import describe_model
 from deepspeech_app.config.model import BidirectionalConfig, SpectConfig
 from deepspeech_app.config.train import Init, PartConfig
 from deepspeech_app.errors import SettingError
-from deepspeech_app.model.network import DeepSpeech
+from deepspeech_app.models.deepspeech.network import DeepSpeech
 from deepspeech_app.text.alphabet import Alphabet
 from deepspeech_app.training.optimizers import add_gradient_noise, update_moving_average
 from deepspeech_app.training.weights import freeze, initialise, load_part
@@ -18,7 +18,7 @@ def network(width=8):
 
 
 def load(ours, theirs, **part):
-    contents = describe_model(theirs, OLD, 1.0) | {"state_dict": theirs.state_dict()}
+    contents = describe_model(theirs, OLD, "speech", 1.0) | {"state_dict": theirs.state_dict()}
     load_part(ours, NEW, PartConfig("old.pth", **part), contents)
 
 
@@ -72,11 +72,11 @@ def test_initialisations_have_their_variance(init):
 
 def test_the_moving_average_follows_its_decay():
     average, model = torch.nn.BatchNorm1d(1), torch.nn.BatchNorm1d(1)
-    for layer in (average, model):
-        del layer.num_batches_tracked
+    model.num_batches_tracked += 7
     model.running_mean += 10
     update_moving_average(average, model, 0.9, step=1000)
     assert average.running_mean.item() == pytest.approx(1)
+    assert average.num_batches_tracked == 7
 
 
 def test_gradient_noise_fades():

@@ -1,1 +1,1 @@
-"""Manifests, in every form that people save them."""
+"""Reading manifests: JSON Lines, JSON documents and tables."""

@@ -1,4 +1,4 @@
-"""Reading a manifest of any form, and writing ours: JSON Lines with NeMo's keys."""
+"""Reading a manifest in any format, and writing one as JSON Lines with NeMo's keys."""
 
 import json
 import re
@@ -7,34 +7,39 @@ from itertools import count
 from pathlib import Path
 from typing import Any, TextIO
 
-from deepspeech_app.data.manifests.json_forms import read_json_document, read_json_lines
-from deepspeech_app.data.manifests.row import MOST_CHARACTERS, Row
+from deepspeech_app.data.manifests.row import (
+    MAX_CHARACTERS,
+    Row,
+    RowError,
+    make_row,
+    recognise_columns,
+)
 from deepspeech_app.data.manifests.table import read_table
 from deepspeech_app.errors import UserError
-from deepspeech_app.files import write_text
+from deepspeech_app.storage.local import write_text
 from deepspeech_app.text.encoding import open_text
 
-MOST_DOCUMENT_CHARACTERS = 1 << 30
+MAX_DOCUMENT_CHARACTERS = 1 << 30
 
 _OPENS_DOCUMENT = re.compile(r'\s*(\[\s*[\[{\]]|\{\s*"(root_path|samples)"|\{[ \t]*\n)')
 _OPENS_ROW = re.compile(r'^[ \t]*\{\s*"\w+"\s*:', re.MULTILINE)
 
 
 def read_manifest(path: str) -> Iterator[Row]:
-    """Every row. One that cannot be understood comes with its `problem`."""
+    """Every row. A row that cannot be parsed has its `problem` set."""
     if Path(path).is_dir():
         raise UserError(
             f"{path} is a folder. Name the manifest or table in it, "
             "or make manifests with `prepare corpus=folder`."
         )
     with open_text(path, "manifest") as file:
-        head = file.read(1 << 16)
-        file.seek(0)
+        start, head = file.tell(), file.read(1 << 16)
+        file.seek(start)
         if not head.strip() and len(head) < 1 << 16:
             return
         if _OPENS_DOCUMENT.match(head):
-            text = file.read(MOST_DOCUMENT_CHARACTERS + 1)
-            if len(text) > MOST_DOCUMENT_CHARACTERS:
+            text = file.read(MAX_DOCUMENT_CHARACTERS + 1)
+            if len(text) > MAX_DOCUMENT_CHARACTERS:
                 raise UserError(f"{path}:1: one JSON document may hold 1 GB. Use JSON Lines.")
             yield from read_json_document(text, path)
         elif head.lstrip().startswith("{") or _OPENS_ROW.search(head):
@@ -45,13 +50,92 @@ def read_manifest(path: str) -> Iterator[Row]:
 
 def _numbered_lines(file: TextIO, path: str) -> Iterator[tuple[int, str]]:
     for number in count(1):
-        line = file.readline(MOST_CHARACTERS + 2)
+        line = file.readline(MAX_CHARACTERS + 2)
         if not line:
             return
-        if len(line) > MOST_CHARACTERS + 1:
-            raise UserError(f"{path}:{number}: the line is over {MOST_CHARACTERS:,} characters.")
-        yield number, line.removeprefix("\ufeff")  # files that were joined keep their marks
+        if len(line) > MAX_CHARACTERS + 1:
+            raise UserError(f"{path}:{number}: the line is over {MAX_CHARACTERS:,} characters.")
+        yield number, line.removeprefix("\ufeff")  # concatenated files keep their BOMs
 
 
 def write_manifest(path: Path, entries: Iterable[dict[str, Any]]) -> None:
     write_text(path, "".join(json.dumps(entry, ensure_ascii=False) + "\n" for entry in entries))
+
+
+MAX_NESTING = 100
+
+_STRING_OR_BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}]')
+
+
+def read_json_lines(lines: Iterable[tuple[int, str]], manifest: str) -> Iterator[Row]:
+    for number, line in lines:
+        if not line.strip():
+            continue
+        try:
+            yield _row(number, _parse(line), manifest)
+        except json.JSONDecodeError as error:
+            yield Row(number, problem=f"this is not valid JSON (column {error.colno})")
+        except ValueError as error:
+            yield Row(number, problem=str(error))
+
+
+def read_json_document(text: str, manifest: str) -> Iterator[Row]:
+    try:
+        document = _parse(text)
+    except json.JSONDecodeError as error:
+        raise UserError(
+            f"{manifest}:{error.lineno}: this is not valid JSON: {error.msg}."
+        ) from None
+    except ValueError as error:
+        raise UserError(f"{manifest}:1: {error}.") from None
+    entries, root, depth = document, "", 2
+    if isinstance(document, dict):
+        entries, root, depth = document.get("samples"), document.get("root_path") or "", 3
+    if not isinstance(entries, list) or not isinstance(root, str):
+        raise UserError(
+            f'{manifest}:1: expected one JSON object on each line, or {{"root_path": FOLDER, '
+            '"samples": [...]}.'
+        )
+    lines = _object_line_numbers(text, depth)
+    is_located = len(lines) == len(entries) and len(set(lines)) == len(lines)
+    for index, entry in enumerate(entries):
+        number = lines[index] if is_located else index + 1  # without lines, count the samples
+        try:
+            yield _row(number, entry, manifest, root)
+        except RowError as error:
+            yield Row(number, problem=str(error))
+
+
+def _parse(text: str) -> Any:
+    if text.count("[") + text.count("{") > MAX_NESTING:
+        for depth, _ in _openings(text):
+            if depth > MAX_NESTING:
+                raise RowError(f"it is nested more than {MAX_NESTING} deep")
+    return json.loads(text)
+
+
+def _openings(text: str) -> Iterator[tuple[int, int]]:
+    """The depth and the position of each opening bracket."""
+    depth = 0
+    for match in _STRING_OR_BRACKET.finditer(text):
+        depth += (match[0] in "[{") - (match[0] in "]}")
+        if match[0] in "[{":
+            yield depth, match.start()
+
+
+def _object_line_numbers(text: str, wanted_depth: int) -> list[int]:
+    lines, line, counted = [], 1, 0
+    for depth, position in _openings(text):
+        if depth == wanted_depth:
+            line, counted = line + text.count("\n", counted, position), position
+            lines.append(line)
+    return lines
+
+
+def _row(number: int, entry: Any, manifest: str, root: str = "") -> Row:
+    if not isinstance(entry, dict):
+        raise RowError("this is not a JSON object")
+    columns = recognise_columns(tuple(entry))
+    if not columns:
+        raise RowError('it needs the keys "audio_filepath" and "text"')
+    return make_row(number, entry, columns, manifest, root)

@@ -1,4 +1,4 @@
-"""One row of a manifest, and the names that its fields go by."""
+"""One row of a manifest, and the column names that are recognised."""
 
 import os
 import re
@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from deepspeech_app.errors import UserError
 from deepspeech_app.text.encoding import open_text
 
-MOST_CHARACTERS = 1_000_000  # in a line, or in a transcript's file
+MAX_CHARACTERS = 1_000_000  # in a line, or in a transcript's file
 
-# Of each field's names, the first outranks the others. Two of the others are ambiguous.
+# A field's first name takes priority. Two of its other names in one file are ambiguous.
 _NAMES = {
     "audio": "audiofilepath audio audiopath audiofile audiofilename wav wavpath wavfile "
     "wavfilename path filepath file filename clip recording",
@@ -25,14 +25,14 @@ _NAMES = {
 }
 _TIMES = ("duration", "offset", "end")
 _UNITS = {"": 1.0, "s": 1.0, "sec": 1.0, "secs": 1.0, "seconds": 1.0, "ms": 0.001}
-_MEANINGS = {
+_FIELDS = {
     name + unit: (field, rank > 0, scale)
     for field, names in _NAMES.items()
     for rank, name in enumerate(names.split())
     for unit, scale in (_UNITS if field in _TIMES else {"": 1.0}).items()
 }
 _SECONDS = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_UNSAYABLE = re.compile("[\x00\ud800-\udfff]")
+_INVALID_CHARACTERS = re.compile("[\x00\ud800-\udfff]")
 
 
 class Row(NamedTuple):
@@ -46,15 +46,15 @@ class Row(NamedTuple):
 
 
 class RowError(ValueError):
-    """Why a row cannot be understood."""
+    """A row cannot be parsed."""
 
 
 Columns = dict[str, tuple[str, float]]  # field: the name it has here, and its unit in seconds
 
 
-def meaning_of(name: str) -> tuple[str, bool, float] | None:
-    """The field that a column holds, whether another name would outrank it, and its unit."""
-    return _MEANINGS.get(re.sub(r"[\W_]", "", name.casefold()))
+def column_field(name: str) -> tuple[str, bool, float] | None:
+    """The field that a column holds, whether the name has low priority, and its unit."""
+    return _FIELDS.get(re.sub(r"[\W_]", "", name.casefold()))
 
 
 @lru_cache(maxsize=64)
@@ -62,21 +62,23 @@ def recognise_columns(names: tuple[str, ...]) -> Columns:
     """Empty, unless there are both an audio and a text column."""
     found: dict[str, list[tuple[bool, str, float]]] = {}
     for name in names:
-        if meaning := meaning_of(name):
+        if meaning := column_field(name):
             found.setdefault(meaning[0], []).append((meaning[1], name, meaning[2]))
     if "audio" not in found or not {"text", "text_file"} & found.keys():
         return {}
-    for field, rivals in found.items():
-        rivals.sort()
-        if field != "speaker" and len(rivals) > 1 and rivals[0][0] == rivals[1][0]:
-            raise RowError(f'both "{rivals[0][1]}" and "{rivals[1][1]}" could be the {field}')
-    return {field: rivals[0][1:] for field, rivals in found.items()}
+    for field, candidates in found.items():
+        candidates.sort()
+        if field != "speaker" and len(candidates) > 1 and candidates[0][0] == candidates[1][0]:
+            raise RowError(
+                f'both "{candidates[0][1]}" and "{candidates[1][1]}" could be the {field}'
+            )
+    return {field: candidates[0][1:] for field, candidates in found.items()}
 
 
 def make_row(
     line: int, entry: Mapping[str, Any], columns: Columns, manifest: str, root: str = ""
 ) -> Row:
-    """`root` goes before relative paths."""
+    """`root` is prepended to relative paths."""
     path = os.path.join(root, _string(entry, columns["audio"][0]).strip())
     if not path:
         raise RowError("it names no audio file")
@@ -101,7 +103,7 @@ def _string(entry: Mapping[str, Any], name: str) -> str:
     value = entry.get(name)
     if not isinstance(value, str):
         raise RowError(f'"{name}" is missing, or is not text')
-    if ("\x00" in value or not value.isascii()) and _UNSAYABLE.search(value):
+    if ("\x00" in value or not value.isascii()) and _INVALID_CHARACTERS.search(value):
         raise RowError(f'"{name}" holds a broken character')
     return value
 
@@ -125,11 +127,11 @@ def _read_transcript(path: str, manifest: str) -> str:
         raise RowError(f"the transcript {path} does not exist")
     try:
         with open_text(found[0], "transcript") as file:
-            text = file.read(MOST_CHARACTERS + 1)
+            text = file.read(MAX_CHARACTERS + 1)
     except UserError as error:
         raise RowError(str(error).rstrip(".")) from error
-    if len(text) > MOST_CHARACTERS:
-        raise RowError(f"{path} is longer than {MOST_CHARACTERS:,} characters")
+    if len(text) > MAX_CHARACTERS:
+        raise RowError(f"{path} is longer than {MAX_CHARACTERS:,} characters")
     return " ".join(text.split())
 
 
@@ -146,7 +148,7 @@ def locate(path: str, manifest: str) -> tuple[str, int] | None:
 
 def _spellings(path: str) -> Iterable[str]:
     yield path
-    # As written on Windows, or on a Mac, which stores accents apart from their letters.
+    # Allow for Windows' backslashes, and for macOS, which stores file names in NFD.
     path = os.path.expanduser(path.replace("\\", "/"))
     yield from (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path))
 

@@ -1,20 +1,13 @@
-"""Tables with an audio column and a text column, and the predecessor's V2 list."""
+"""Tables with an audio column and a text column, including deepspeech.pytorch's V2 manifest."""
 
 import csv
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from deepspeech_app.audio.formats import SUFFIXES
-from deepspeech_app.data.manifests.row import (
-    MOST_CHARACTERS,
-    Columns,
-    Row,
-    RowError,
-    make_row,
-    meaning_of,
-    recognise_columns,
-)
+from deepspeech_app.audio.source import SUFFIXES
+from deepspeech_app.data.manifests import row
+from deepspeech_app.data.manifests.row import MAX_CHARACTERS, Columns, Row, RowError
 from deepspeech_app.errors import UserError
 
 _DELIMITERS = "\t;|,"
@@ -22,10 +15,10 @@ _TITLE_LINES = 50  # searched for the header
 _CELL_LINES = 50  # that one quoted cell may span
 _AUDIO = rf"(?:{'|'.join(map(re.escape, SUFFIXES))})"
 _AUDIO_CELL = re.compile(rf".+{_AUDIO}", re.IGNORECASE)
-_NAMES_AUDIO = re.compile(rf"{_AUDIO}\"?\s*(?:[{_DELIMITERS}]|$)", re.IGNORECASE)
+_HAS_AUDIO_CELL = re.compile(rf"{_AUDIO}\"?\s*(?:[{_DELIMITERS}]|$)", re.IGNORECASE)
 _ENDS_AUDIO = re.compile(rf"{_AUDIO}\s*,", re.IGNORECASE)
 
-csv.field_size_limit(max(csv.field_size_limit(), MOST_CHARACTERS))
+csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
 
 
 @dataclass(frozen=True)
@@ -49,30 +42,30 @@ def read_table(lines: list[str], manifest: str) -> Iterator[Row]:
             continue
         index += used
         if not any(cells) or cells[: len(layout.names)] == layout.names:
-            continue  # an empty row, or the header again in tables that were joined
+            continue  # an empty row, or a repeated header in concatenated tables
         try:
-            yield make_row(number, _named(cells, layout), layout.columns, manifest)
+            yield row.make_row(number, _cells_by_name(cells, layout), layout.columns, manifest)
         except RowError as error:
             yield Row(number, problem=str(error))
 
 
 def _find_layout(lines: list[str], manifest: str) -> _Layout:
     first_lines = [(index, line) for index, line in enumerate(lines) if line.strip()]
-    has_other_header = False  # one that names columns, but not both of ours
+    has_other_header = False  # a header that lacks the audio or the text column
     for index, line in first_lines[:_TITLE_LINES]:
         for delimiter in _DELIMITERS:
             cells = _cells(line, delimiter) or _plain_cells(line, delimiter)
             try:
-                if columns := recognise_columns(tuple(cells)):
+                if columns := row.recognise_columns(tuple(cells)):
                     return _Layout(delimiter, cells, columns, index + 1)
             except RowError as error:
                 raise UserError(f"{manifest}:{index + 1}: {error}. Rename one.") from None
-        if _NAMES_AUDIO.search(line):
+        if _HAS_AUDIO_CELL.search(line):
             if not has_other_header and (layout := _headerless_layout(line, index)):
                 return layout
             break
         cells = re.split(f"[{_DELIMITERS}]", line)
-        has_other_header |= len(cells) > 1 and any(map(meaning_of, cells))
+        has_other_header |= len(cells) > 1 and any(map(row.column_field, cells))
     raise UserError(
         f"{manifest}:{first_lines[0][0] + 1}: cannot tell which columns hold the audio and the "
         'text. Give the table a header that names them "audio" and "text".'
@@ -80,7 +73,7 @@ def _find_layout(lines: list[str], manifest: str) -> _Layout:
 
 
 def _headerless_layout(line: str, index: int) -> _Layout | None:
-    """Only two columns can be told apart without a header."""
+    """Without a header, only a table of two columns is unambiguous."""
     for delimiter in _DELIMITERS:
         cells = _cells(line, delimiter) or _plain_cells(line, delimiter)
         cells = _v2_cells(line) or cells if delimiter == "," and len(cells) > 2 else cells
@@ -93,7 +86,7 @@ def _headerless_layout(line: str, index: int) -> _Layout | None:
                 return None  # a duration
             text = "transcript_path" if other.lower().endswith(".txt") else "text"
             names = ["audio" if audio else text for audio in is_audio]
-            return _Layout(delimiter, names, recognise_columns(tuple(names)), index)
+            return _Layout(delimiter, names, row.recognise_columns(tuple(names)), index)
     return None
 
 
@@ -126,10 +119,10 @@ def _take_cells(lines: list[str], index: int, layout: _Layout) -> tuple[list[str
     if (cells := _cells(line, layout.delimiter)) is not None:
         is_v2 = len(cells) > width and layout.names == ["audio", "transcript_path"]
         return (is_v2 and _v2_cells(line)) or cells, 1
-    # A quoted cell may go on in the next lines, unless they are rows of their own.
-    audio_is_behind = bool(_NAMES_AUDIO.search(line))
+    # A quoted cell may continue on the next lines, unless those are rows themselves.
+    has_audio_cell = bool(_HAS_AUDIO_CELL.search(line))
     for end in range(index + 1, min(index + _CELL_LINES, len(lines))):
-        if audio_is_behind and _NAMES_AUDIO.search(lines[end]):
+        if has_audio_cell and _HAS_AUDIO_CELL.search(lines[end]):
             break
         cells = _cells("".join(lines[index : end + 1]), layout.delimiter)
         if cells is not None and len(cells) == width:
@@ -140,7 +133,7 @@ def _take_cells(lines: list[str], index: int, layout: _Layout) -> tuple[list[str
     return cells, 1
 
 
-def _named(cells: list[str], layout: _Layout) -> dict[str, str]:
+def _cells_by_name(cells: list[str], layout: _Layout) -> dict[str, str]:
     width = len(layout.names)
     while width and not layout.names[width - 1]:
         width -= 1

@@ -1,0 +1,44 @@
+"""The part of a checkpoint that a recogniser needs: task, network, features, labels and weights."""
+
+from typing import Any
+
+from deepspeech_app.config.fields import from_flat, to_plain
+from deepspeech_app.config.model import ModelConfig, SpectConfig
+from deepspeech_app.config.text import TextConfig
+from deepspeech_app.models import build_model
+from deepspeech_app.models.base import AcousticModel
+from deepspeech_app.text.alphabet import Alphabet
+
+Contents = dict[str, Any]  # of a checkpoint
+
+
+def describe_model(
+    model: AcousticModel, alphabet: Alphabet, task: str, clip_seconds: float
+) -> Contents:
+    """All but the `state_dict`. `clip_seconds` is the length of the longer training clips."""
+    return {
+        "task": str(task),
+        "model": to_plain(model.config),
+        "spect": to_plain(model.spect),
+        "clip_seconds": clip_seconds,
+        "labels": list(alphabet.labels),
+        "text": to_plain(alphabet.config),
+        "bpe_model": alphabet.bpe_model,
+        "lexicon": "\n".join(map("\t".join, alphabet.lexicon.items())),  # one string loads quickly
+    }
+
+
+def stored_alphabet(contents: Contents) -> Alphabet:
+    lexicon = dict(line.split("\t") for line in contents["lexicon"].split("\n") if line)
+    config = from_flat(TextConfig, contents["text"])
+    return Alphabet(tuple(contents["labels"]), config, contents["bpe_model"], lexicon)
+
+
+def restore_model(contents: Contents) -> AcousticModel:
+    config, spect = (
+        from_flat(ModelConfig, contents["model"]),
+        from_flat(SpectConfig, contents["spect"]),
+    )
+    model = build_model(config, spect, len(contents["labels"]))
+    model.load_state_dict(contents["state_dict"])
+    return model

@@ -1,0 +1,45 @@
+"""Loading a checkpoint from what a user typed: a file or a run folder, on disk or in a bucket."""
+
+import os
+from pathlib import Path
+
+import yaml
+
+from deepspeech_app.checkpoint.contents import Contents
+from deepspeech_app.checkpoint.run_folder import CONFIG, CheckpointSeries, read_from
+from deepspeech_app.config.checkpointing import BEST_MODEL_NAME
+from deepspeech_app.errors import UserError
+from deepspeech_app.storage.store import Store, get_bytes, open_store
+
+
+def load_checkpoint(address: str, newest: bool = False) -> Contents:
+    """A folder stands for its best model, or with `newest` for its newest checkpoint."""
+    parent, name = os.path.split(address)
+    if name.endswith(".onnx"):
+        raise UserError(f"{address} is for onnxruntime. Give the checkpoint that it was made from.")
+    if name and not parent.endswith(":") and not os.path.isdir(address):
+        try:
+            return read_from(open_store(parent), name)
+        except (FileNotFoundError, NotADirectoryError):
+            pass  # in a bucket, the address may still be a folder
+    store = open_store(address)
+    names = store.list()
+    has_model = any(name.endswith(".pth") for name in names)
+    if not has_model and (inner := sorted(Path(address).glob(f"*/{CONFIG}"))):
+        raise UserError(f"{address} holds runs. Name one, such as {inner[0].parent}.")
+    if not names:
+        raise UserError(f"There is no model at {address}.")
+    best = _best_model_name(store) if CONFIG in names else BEST_MODEL_NAME
+    if (newest or best not in names) and (found := CheckpointSeries(store).newest()):
+        return found[1]
+    if best not in names:
+        raise UserError(f"{address} holds neither {best} nor a checkpoint. Name the model's file.")
+    return read_from(store, best)
+
+
+def _best_model_name(store: Store) -> str:
+    try:
+        config = yaml.safe_load(get_bytes(store, CONFIG))
+        return str(config["checkpointing"]["best_val_model_name"])
+    except (yaml.YAMLError, KeyError, TypeError):
+        return BEST_MODEL_NAME

@@ -1,0 +1,68 @@
+"""Listing the runs below a folder, without opening their checkpoints."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from deepspeech_app.checkpoint.run_folder import CONFIG, METRICS, RESULT
+from deepspeech_app.config.fields import Role, Settings, flatten_plain, iter_settings
+from deepspeech_app.config.train import Monitor, TrainConfig
+from deepspeech_app.storage.store import Store, get_bytes, open_store
+
+_NO_EFFECT = {key for key, _, role in iter_settings(TrainConfig()) if role is Role.FREE}
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    name: str
+    status: str
+    steps: int | None = None
+    monitor: Monitor | None = None
+    score: float | None = None
+    settings: Settings | None = None
+
+
+def list_runs(address: str) -> list[RunSummary]:
+    """Best first."""
+    folders = open_store(address).folders_with(CONFIG)
+    found = [_summarise(name, open_store(f"{address}/{name}")) for name in folders]
+    return sorted(found, key=_sort_key)
+
+
+def _sort_key(run: RunSummary) -> tuple[bool, str, float, str]:
+    if run.score is None or run.monitor is None:
+        return True, "", 0, run.name
+    return False, run.monitor, run.monitor.sign * run.score, run.name
+
+
+def _summarise(name: str, store: Store) -> RunSummary:
+    try:
+        settings = flatten_plain(yaml.safe_load(get_bytes(store, CONFIG)))
+        monitor, files = Monitor(settings["training.monitor"]), store.list()
+        if RESULT in files:
+            result = json.loads(get_bytes(store, RESULT))
+            score = None if result["status"] == "diverged" else result[f"best_{monitor}"]
+            return RunSummary(name, result["status"], result["steps"], monitor, score, settings)
+        # The last line may be incomplete.
+        lines = get_bytes(store, METRICS).split(b"\n")[:-1] if METRICS in files else []
+        events = [json.loads(line) for line in lines]
+        scores = [event[monitor] for event in events if event["event"] == "validation"]
+        valid = [score for score in scores if score is not None]
+        score = min(valid, key=lambda score: monitor.sign * score, default=None)
+        steps = events[-1]["step"] if events else 0
+        return RunSummary(name, "unfinished", steps, monitor, score, settings)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError):
+        return RunSummary(name, "unreadable")
+
+
+def differing_keys(runs: list[RunSummary]) -> list[str]:
+    """The settings that affect the weights, and differ among the runs that have them."""
+    values: dict[str, list[Any]] = {}
+    for run in runs:
+        for key, value in (run.settings or {}).items():
+            is_store_key = key.startswith("checkpointing.") and not key.endswith("continue_from")
+            if key not in _NO_EFFECT and not is_store_key:
+                values.setdefault(key, []).append(value)
+    return [key for key, seen in values.items() if any(value != seen[0] for value in seen)]

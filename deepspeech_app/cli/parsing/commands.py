@@ -1,0 +1,147 @@
+"""The table of commands, the keys that each one takes, and --help, which is written from them."""
+
+import dataclasses
+import json
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+from itertools import groupby
+from pathlib import Path
+from typing import Any, get_args
+
+from deepspeech_app.config import commands
+from deepspeech_app.config.fields import GROUPS, REQUIRED, Section
+from deepspeech_app.config.train import TrainConfig
+
+
+@dataclass(frozen=True)
+class Command:
+    """Its code is `run` in the module of the same name, which is imported only when used."""
+
+    name: str
+    schema: type[Section]  # its docstring is the command's summary
+    example: str
+
+    @property
+    def module(self) -> str:
+        return f"deepspeech_app.cli.{self.name.replace('-', '_')}"
+
+    @property
+    def groups(self) -> dict[str, dict[str, type[Section]]]:
+        names = ("optim", "model", "schedule", "checkpointing")
+        return {name: GROUPS[name] for name in names if self.schema is TrainConfig}
+
+
+_MODEL = "model.model_path=runs/an4"
+_ALL = [
+    Command("train", TrainConfig, "optim=adam model=bidirectional data.train_manifest=train.jsonl"),
+    Command("prepare", commands.PrepareConfig, "corpus=an4 target=data/an4"),
+    Command("check", commands.CheckConfig, "manifest=train.csv"),
+    Command("evaluate", commands.EvaluateConfig, f"{_MODEL} test_manifest=data/an4/test.jsonl"),
+    Command("transcribe", commands.TranscribeConfig, f"{_MODEL} audio_path=clip.wav"),
+    Command("build-lm", commands.BuildLmConfig, "manifest=train.jsonl output=lm.arpa"),
+    Command("tune-lm", commands.TuneLmConfig, f"{_MODEL} val_manifest=val.csv lm.lm_path=lm.arpa"),
+    Command("serve", commands.ServeConfig, _MODEL),
+    Command("export", commands.ExportConfig, f"{_MODEL} output=an4.onnx"),
+    Command("runs", commands.RunsConfig, "folder=runs format=csv"),
+]
+COMMANDS = {command.name: command for command in _ALL}
+
+
+_PACKAGE = Path(__file__).resolve().parents[2]
+# Inside the package in a wheel, and beside it in a checkout.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+
+@dataclass(frozen=True)
+class Key:
+    name: str
+    type: Any
+    default: Any
+    help: str
+    option: str | None  # as in "optim=adam"
+
+    @property
+    def types(self) -> tuple[Any, ...]:
+        is_optional = type(None) in get_args(self.type)
+        return get_args(self.type) if is_optional else (self.type,)
+
+    @property
+    def choices(self) -> list[str]:
+        enums = [kind for kind in self.types if isinstance(kind, type) and issubclass(kind, Enum)]
+        return [member.name for kind in enums for member in kind]
+
+
+def all_keys(command: Command) -> list[Key]:
+    return list(_keys(command, command.schema, "", None))
+
+
+def _keys(command: Command, cls: type[Section], prefix: str, option: str | None) -> Iterator[Key]:
+    for field in dataclasses.fields(cls):
+        name = prefix + field.name
+        if name in command.groups:
+            for kind, section in command.groups[name].items():
+                yield from _keys(command, section, f"{name}.", f"{name}={kind}")
+        elif isinstance(field.type, type) and issubclass(field.type, Section):
+            yield from _keys(command, field.type, f"{name}.", option)
+        else:
+            factory = field.default_factory
+            default = field.default if factory is dataclasses.MISSING else factory()
+            yield Key(name, field.type, default, field.metadata["help"], option)
+
+
+def presets() -> dict[str, list[str]]:
+    """The YAML files that `train` takes as +folder=name."""
+    folders = ("experiment", "debug", "search")
+    found = {name: sorted(path.stem for path in (CONF / name).glob("*.yaml")) for name in folders}
+    return {name: files for name, files in found.items() if files}
+
+
+def program_help() -> str:
+    rows = [f"  {command.name:<12}{command.schema.__doc__}" for command in COMMANDS.values()]
+    usage = "Usage: deepspeech-app COMMAND [key=value ...]"
+    return "\n".join([usage, "", *rows, "", "COMMAND --help explains each key."])
+
+
+def command_help(command: Command) -> str:
+    lines = [
+        f"{command.schema.__doc__}\n\nExample: deepspeech-app {command.name} {command.example}"
+    ]
+    if command.groups:
+        lines += ["", "Choices (the first is the default):"]
+        lines += [f"  {name}={'|'.join(options)}" for name, options in command.groups.items()]
+        lines += ["", "Presets:"]
+        lines += [f"  +{name}={'|'.join(files)}" for name, files in presets().items()]
+    variants: dict[str, list[Key]] = {}
+    for key in all_keys(command):
+        variants.setdefault(key.name, []).append(key)
+    for _, names in groupby(variants, key=lambda name: name.rpartition(".")[0]):
+        lines.append("")
+        for name in names:
+            options = command.groups.get(name.partition(".")[0], {})
+            lines += _explain(variants[name], is_shared=len(variants[name]) >= len(options))
+    lines += ["", "Hydra's flags work too: -m sweeps, --cfg job prints the config, --hydra-help."]
+    return "\n".join(lines)
+
+
+def _explain(variants: list[Key], is_shared: bool) -> list[str]:
+    first = variants[0]
+    text = first.help
+    if first.choices:
+        text += f" One of: {', '.join(first.choices)}."
+    if not is_shared:
+        text += f" Only with {' or '.join(str(key.option) for key in variants)}."
+    others: dict[str, list[str]] = {}
+    for key in variants[1:]:
+        if (key.default, key.help) != (first.default, first.help):
+            sentence = f"default {_typed(key)}." + f" {key.help}" * (key.help != first.help)
+            others.setdefault(sentence, []).append(str(key.option))
+    paragraphs = [text, *(f"With {', '.join(options)}: {it}" for it, options in others.items())]
+    heading = f"  {first.name}{' (required)' if first.default == REQUIRED else f'={_typed(first)}'}"
+    return [heading, *(textwrap.indent(textwrap.fill(each, 94), " " * 6) for each in paragraphs)]
+
+
+def _typed(key: Key) -> str:
+    """The default, as it would be typed."""
+    return json.dumps(key.default, separators=(",", ":")).strip('"')

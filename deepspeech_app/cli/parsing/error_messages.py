@@ -1,0 +1,151 @@
+"""Messages for bad settings. They name the key, and suggest the nearest valid one."""
+
+import difflib
+import re
+from typing import Any, get_origin
+
+from hydra.errors import MissingConfigException, OverrideParseException
+from omegaconf import MissingMandatoryValue
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
+
+from deepspeech_app.cli.parsing.commands import Command, Key, all_keys, presets
+from deepspeech_app.errors import SettingError, missing_extra, nearest
+
+_TYPE_NAMES = {
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    str: "text",
+    list: "a list, as in [1,2]",
+    dict: "a mapping, as in {a:1}",
+}
+_SHORT_NAMES = {"lr": "learning_rate", "wd": "weight_decay", "bs": "batch_size"}
+_IN_SWEEPS_EXTRA = ("optuna", "joblib", "submitit_local", "submitit_slurm")
+
+
+def unknown_key(command: Command, name: str) -> SettingError:
+    keys = all_keys(command)
+    if (advice := _advice_for_old_key(name)) and name not in {key.name for key in keys}:
+        return SettingError(f"{name} is deepspeech.pytorch's key. Here, {advice}.")
+    if owners := [key.option for key in keys if key.name == name and key.option]:
+        return SettingError(f"{name} is a setting only with {' or '.join(owners)}.")
+    if command.groups and name in presets():
+        return SettingError(f"A preset needs a plus sign: +{name}={'|'.join(presets()[name])}.")
+    names = [key.name for key in keys] + list(command.groups)
+    if command.groups:
+        names += [f"+{preset}" for preset in presets()]
+    ending = _SHORT_NAMES.get(name.split(".")[-1], name.split(".")[-1])
+
+    def similarity(other: str) -> float:
+        """People often get the last word nearly right, and its group wrong."""
+        whole = difflib.SequenceMatcher(None, name, other).ratio()
+        last = difflib.SequenceMatcher(None, ending, other.split(".")[-1]).ratio()
+        return whole + 2 * last
+
+    return SettingError(f"There is no setting {name}. Did you mean {max(names, key=similarity)}?")
+
+
+def refuse_flags(command: Command, arguments: list[str]) -> None:
+    """Refuse a setting typed as a flag, as in `--epochs 3`. No key has the name of a Hydra flag."""
+    names = {key.name: key.name for key in all_keys(command)}
+    names |= {name.rpartition(".")[2]: name for name in reversed(names)}
+    for argument in arguments:
+        flag = argument.partition("=")[0]
+        word = flag.removeprefix("--").replace("-", "_")
+        if flag.startswith("--") and (name := names.get(_SHORT_NAMES.get(word, word))):
+            raise SettingError(f"There is no flag {flag}. Write {name}=VALUE.")
+
+
+def explain(command: Command, error: Exception, overrides: dict[str, str]) -> SettingError:
+    """`overrides` are the typed values, by key."""
+    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
+        group, _, option = error.missing_cfg_file.rpartition("/")
+        if group.startswith("hydra/") and option in _IN_SWEEPS_EXTRA:
+            return missing_extra("sweeps", f"{group}={option}")
+        return SettingError(
+            f"There is no {group}={option}. Did you mean {nearest(option, error.options)}? "
+            f"The choices are {', '.join(error.options)}."
+        )
+    if isinstance(error, OverrideParseException):
+        return SettingError(f"Cannot read `{error.override}`. Settings are typed as key=value.")
+    if listed := re.match(r"Ambiguous value for argument '(.*)'", str(error)):
+        return SettingError(
+            f"{listed[1]} has a comma. Write a decimal with a dot and a list in [brackets], "
+            "or add -m to run each value."
+        )
+    keys = {key.name: key for key in all_keys(command)}
+    cause = _omegaconf_cause(error)
+    named = re.search(r"(?:Could not override|Error merging override) '?\+*([\w./]+)", str(error))
+    name = named[1] if named else re.sub(r"\[.*", "", str((cause and cause.full_key) or ""))
+    if isinstance(cause, MissingMandatoryValue) and name in keys:
+        return SettingError(f"{name} is required. {keys[name].help}")
+    if name and (name not in keys or isinstance(cause, ConfigAttributeError | ConfigKeyError)):
+        return unknown_key(command, name)
+    if name in overrides and "${" not in overrides[name]:
+        return _wrong_type(keys[name], overrides[name])
+    return SettingError(f"{name}: " * bool(name) + str(cause or error).strip().splitlines()[0])
+
+
+def _omegaconf_cause(error: BaseException | None) -> OmegaConfBaseException | None:
+    while error is not None and not isinstance(error, OmegaConfBaseException):
+        error = error.__cause__ or error.__context__
+    return error
+
+
+def _wrong_type(key: Key, value: str) -> SettingError:
+    if key.choices:
+        return SettingError(
+            f"{key.name}={value} is not one of {', '.join(key.choices)}. "
+            f"Did you mean {nearest(value.lower(), key.choices)}?"
+        )
+    kind: Any = get_origin(key.types[0]) or key.types[0]
+    expected = _TYPE_NAMES.get(kind, "of another type")
+    if kind is list and key.default:
+        expected = f"a list like {str(key.default).replace(' ', '')}"
+    return SettingError(f"{key.name}={value} is not possible: it must be {expected}.")
+
+
+# deepspeech.pytorch's keys that have another name here.
+_RENAMED = {
+    "data.train_path": "data.train_manifest",
+    "data.val_path": "data.val_manifest",
+    "test_path": "test_manifest",
+    "seed": "training.seed",
+    "load_auto_checkpoint": "checkpointing.load_auto_checkpoint",
+    "trainer.max_epochs": "training.epochs",
+    "trainer.max_steps": "training.max_steps",
+    "trainer.precision": "training.precision",
+    "trainer.gradient_clip_val": "optim.max_norm",
+    "trainer.accumulate_grad_batches": "training.micro_batches",
+    "trainer.deterministic": "training.deterministic",
+    "trainer.val_check_interval": "training.validate_every",
+    "trainer.log_every_n_steps": "visualization.log_every",
+    "trainer.resume_from_checkpoint": "checkpointing.continue_from",
+    "trainer.default_root_dir": "checkpointing.save_folder",
+    "trainer.enable_checkpointing": "checkpointing.checkpoint",
+    "trainer.fast_dev_run": "+debug=dry_run",
+    "trainer.overfit_batches": "+debug=overfit",
+    "checkpoint.dirpath": "checkpointing.save_folder",
+    "checkpoint.filepath": "checkpointing.save_folder",
+    "checkpoint.filename": "checkpointing.best_val_model_name",
+    "checkpoint.monitor": "training.monitor",
+    "checkpoint.save_top_k": "training.keep_best",
+    "checkpoint.every_n_train_steps": "checkpointing.checkpoint_per_iteration",
+    "checkpoint.gcs_bucket": "checkpointing.gcs_bucket",
+    "checkpoint.gcs_save_folder": "checkpointing.gcs_save_folder",
+    "checkpoint": "checkpointing",
+    "model.precision": "model.use_half",
+}
+_TORCHRUN_KEYS = ("gpus", "devices", "num_nodes", "accelerator", "strategy")
+
+
+def _advice_for_old_key(key: str) -> str | None:
+    if new_key := _RENAMED.get(key):
+        return f"use {new_key}"
+    if key.startswith("augmentation."):
+        return f"use data.{key}"
+    if key.startswith("trainer.") and key.removeprefix("trainer.") in _TORCHRUN_KEYS:
+        return "the device is found automatically, and torchrun starts one process for each GPU"
+    if key.startswith(("trainer.", "checkpoint.")):
+        return "see the training.* and checkpointing.* keys in --help"
+    return None

@@ -1,0 +1,164 @@
+"""Composing a command's config with Hydra, and handing it on as plain dataclasses."""
+
+import dataclasses
+import importlib
+import logging
+import os
+import sys
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import MISSING, DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from deepspeech_app.cli.parsing.commands import COMMANDS, CONF, Command
+from deepspeech_app.cli.parsing.error_messages import explain, refuse_flags, unknown_key
+from deepspeech_app.cli.parsing.overrides import by_key, quote_text
+from deepspeech_app.config.fields import GROUPS, Section, flatten, flatten_plain
+from deepspeech_app.config.resolve import Request, resolve
+from deepspeech_app.config.train import TrainConfig
+from deepspeech_app.errors import UserError
+from deepspeech_app.tracking.terminal import configure_logging, main_rank_level
+from deepspeech_app.training.launch import signals
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    overrides: list[str]
+    in_sweep: bool
+
+
+class _JobError(BaseException):
+    """Carries an error past Hydra, which would otherwise print its own line above the message."""
+
+
+def register(command: Command) -> None:
+    store = ConfigStore.instance()
+    open_groups: dict[str, Any] = dict.fromkeys(command.groups, MISSING)
+    store.store(
+        f"{command.name}_schema", command.schema(**open_groups) if open_groups else command.schema
+    )
+    if not (CONF / f"{command.name}.yaml").exists():
+        store.store(command.name, {"defaults": [f"{command.name}_schema", "quiet", "_self_"]})
+    for group, options in command.groups.items():
+        for name, option in options.items():
+            store.store(name, option, group=group)
+
+
+def to_dataclass(command: Command, config: DictConfig) -> Any:
+    _refuse_unknown_keys(command, config, command.schema, "")
+    return OmegaConf.to_object(config)
+
+
+def training_request(config: TrainConfig, overrides: list[str]) -> Request:
+    """Work out which keys were typed and which came from recipes. Hydra must be initialised."""
+    keys, typed = flatten(config), set()
+    for name, value in by_key(overrides).items():
+        typed.add(f"{name}.kind" if name in GROUPS else name)
+        typed |= {key for key in keys if name.startswith(f"{key}.")}  # an entry of a mapping
+        typed |= {key for key in keys if key.startswith(f"{name}.") and _is_in(key, value)}
+    loader, recipes = GlobalHydra.instance().config_loader(), {}
+    files = [source for source in loader.get_sources() if source.scheme() == "file"]
+    config_name = HydraConfig.get().job.config_name if HydraConfig.initialized() else "train"
+    for entry in loader.compute_defaults_list(config_name, overrides, RunMode.RUN).defaults:
+        path = entry.config_path
+        for source in [source for source in files if source.is_config(path)][:1]:
+            recipe: Any = OmegaConf.to_container(source.load_config(path).config)
+            choices = [
+                group for d in recipe.pop("defaults", []) if isinstance(d, dict) for group in d
+            ]
+            names = {f"{group.split()[-1].strip('/')}.kind" for group in choices}
+            names |= set(flatten_plain(recipe, f"{entry.package}." if entry.package else ""))
+            if path != "train" and (known := names & keys.keys()):
+                recipes[path] = known
+    return resolve(config, frozenset(typed & keys.keys()), recipes)
+
+
+def _is_in(key: str, mapping: str) -> bool:
+    """Whether a typed section, as in `data.spect={mel_bands:8}`, sets this key."""
+    return mapping.startswith("{") and f"{key.rpartition('.')[2]}:" in mapping
+
+
+def compose_request(overrides: list[str]) -> Request:
+    """`train`'s settings for these overrides, without running it."""
+    register(COMMANDS["train"])
+    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        config = to_dataclass(COMMANDS["train"], hydra.compose("train", overrides))
+        return training_request(config, overrides)
+
+
+def _refuse_unknown_keys(command: Command, node: DictConfig, cls: Any, prefix: str) -> None:
+    """A plus sign makes Hydra accept any key."""
+    fields = {field.name: field.type for field in dataclasses.fields(cls)}
+    for name in map(str, node.keys()):
+        if name not in fields:
+            while isinstance(child := OmegaConf.select(node, name), DictConfig) and child:
+                name += f".{next(iter(child))!s}"
+            raise unknown_key(command, prefix + name)
+        kind = fields[name]
+        if isinstance(kind, type) and issubclass(kind, Section):
+            section = OmegaConf.get_type(node, name)
+            _refuse_unknown_keys(command, node[name], section, f"{prefix}{name}.")
+
+
+def run_with_hydra(command: Command, arguments: list[str]) -> None:
+    refuse_flags(command, arguments)
+    register(command)
+    name, launcher = command.name, os.getpid()
+
+    def job(config: DictConfig) -> Any:  # launchers pickle this, so it holds only plain values
+        return (_run_job if os.getpid() == launcher else _run_job_in_worker)(name, config)
+
+    sys.argv[1:] = quote_text(command, arguments)
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors instead of printing them
+    configure_logging("hydra_plugins", main_rank_level())
+    with ExitStack() as stack:
+        if main_rank_level() > logging.INFO:  # only rank 0 writes a sweep's own files
+            scratch = stack.enter_context(tempfile.TemporaryDirectory())
+            last = max((n for n, word in enumerate(sys.argv) if "=" in word), default=0)
+            sys.argv.insert(last + 1, f"hydra.sweep.dir='{scratch}'")
+        try:
+            hydra.main(str(CONF), name, version_base="1.3")(job)()
+        except (HydraException, OmegaConfBaseException) as error:
+            raise explain(command, error, by_key(arguments)) from error
+        except _JobError as wrapped:
+            [cause] = wrapped.args
+            is_typo = isinstance(cause, OmegaConfBaseException)
+            raise explain(command, cause, by_key(arguments)) if is_typo else cause from None
+
+
+def _run_job(name: str, config: DictConfig) -> Any:
+    command, hydra_config = COMMANDS[name], HydraConfig.get()
+    job = Job(list(hydra_config.overrides.task), hydra_config.mode is RunMode.MULTIRUN)
+    configure_logging(level=main_rank_level())
+    if job.in_sweep:
+        log.info("\nJob %d: %s", hydra_config.job.num + 1, " ".join(hydra_config.overrides.task))
+    try:
+        settings = to_dataclass(command, config)
+        return importlib.import_module(command.module).run(settings, job)
+    except (UserError, OSError, OmegaConfBaseException) as error:
+        if not job.in_sweep:
+            raise _JobError(error) from None
+        log.error("%s", error)  # Hydra would say nothing until the last job ends
+        if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+            sys.exit(1)  # the other ranks may still be in this job
+        raise
+
+
+def _run_job_in_worker(name: str, config: DictConfig) -> Any:
+    signals.listen_as_worker()
+    try:
+        return _run_job(name, config)
+    except signals.Preempted as stop:
+        signals.requeue_if_asked()
+        raise signals.JobPreemptedError(stop.number) from None

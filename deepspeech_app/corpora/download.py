@@ -1,0 +1,102 @@
+"""Downloading and unpacking a corpus."""
+
+import hashlib
+import logging
+import shutil
+import tarfile
+import time
+import zipfile
+import zlib
+from contextlib import nullcontext
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import requests
+from rich.console import Console
+from rich.progress import Progress
+
+from deepspeech_app.errors import UserError
+
+log = logging.getLogger(__name__)
+
+_ATTEMPTS = 4  # failures in a row without a new byte
+_TIMEOUT_SECONDS = 60
+_PAUSE_SECONDS = 1.0
+
+
+def download(url: str, folder: Path) -> Path:
+    """Resumes a partial download, also one from an earlier command."""
+    path = folder / f"{zlib.crc32(url.encode()):08x}-{Path(urlsplit(url).path).name}"
+    if path.is_file():
+        return path
+    folder.mkdir(parents=True, exist_ok=True)
+    partial, failures = path.with_name(f"{path.name}.part"), 0
+    partial.touch()
+    log.info("Downloading %s", url)
+    while True:
+        size = partial.stat().st_size
+        try:
+            _fetch_rest(url, partial, size)
+            return partial.rename(path)
+        except requests.RequestException as error:
+            failures = 1 if partial.stat().st_size > size else failures + 1
+            status = error.response.status_code if error.response is not None else None
+            if failures >= _ATTEMPTS or status in (401, 403, 404):
+                raise UserError(
+                    f"Cannot download {url} ({status or type(error).__name__}). Repeat the command "
+                    "to resume, or fetch it yourself and give it as source=FILE."
+                ) from error
+            time.sleep(_PAUSE_SECONDS * (failures - 1))
+
+
+def _fetch_rest(url: str, partial: Path, size: int) -> None:
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={size}-"} if size else {})
+    with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as reply:
+        if reply.status_code == 416:  # the file is already complete
+            return
+        reply.raise_for_status()
+        size = size if reply.status_code == 206 else 0  # some servers ignore the range
+        total = size + int(reply.headers.get("Content-Length", 0)) or None
+        console = Console(stderr=True)
+        bar = Progress(console=console, transient=True)
+        with (
+            partial.open("ab" if size else "wb") as file,
+            bar if console.is_terminal else nullcontext(),
+        ):
+            task = bar.add_task(partial.stem, total=total, completed=size)
+            for chunk in reply.iter_content(1 << 16):
+                bar.advance(task, file.write(chunk))
+
+
+def is_archive(path: Path) -> bool:
+    return path.name.lower().endswith((".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz"))
+
+
+def unpack(archive: Path, folder: Path) -> Path:
+    """Unpack once into a subfolder. No member can be written outside it."""
+    with archive.open("rb") as file:  # distinguishes archives with the same name
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    target = folder / f"{archive.name.partition('.')[0]}-{digest[:8]}"
+    if target.exists():
+        return target
+    partial = target.with_name(f".{target.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    try:
+        if archive.suffix.lower() == ".zip":
+            with zipfile.ZipFile(archive) as zipped:
+                zipped.extractall(partial)  # strips .. and leading slashes, and makes no links
+        else:
+            with tarfile.open(archive) as tar:
+                tar.extractall(partial, filter=_files_only)
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+        shutil.rmtree(partial, ignore_errors=True)
+        reason = str(error).splitlines()[0].rstrip(":")
+        raise UserError(f"Cannot unpack {archive}: {reason}.") from error
+    return partial.rename(target)
+
+
+def _files_only(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
+    """Links are left out: chains of them have got past the standard filter before."""
+    checked = tarfile.data_filter(member, folder)
+    return None if member.issym() or member.islnk() else checked

@@ -1,0 +1,220 @@
+"""A reader for each corpus layout. `prepare corpus=NAME` calls `read_NAME`."""
+
+import logging
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from deepspeech_app.audio.source import find_audio
+from deepspeech_app.data.manifests import files as manifests
+from deepspeech_app.data.manifests.row import locate
+from deepspeech_app.errors import UserError
+from deepspeech_app.text.encoding import open_text
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Utterance:
+    path: Path
+    text: str
+    speaker: str | None = None
+    split: str = "train"  # or val or test, where the corpus says so
+    offset: float | None = None
+    duration: float | None = None
+
+
+def find_files(source: Path, pattern: str, corpus: str) -> list[Path]:
+    """The matches at any depth, since archives unpack into folders of their own."""
+    found = sorted(path for path in source.rglob(pattern) if not path.name.startswith("."))
+    if not found:
+        raise UserError(f"source: {source} does not look like {corpus}: it has no {pattern}.")
+    return found
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
+    """The location (path:line) and the text of each line that is not blank."""
+    with open_text(path, "file") as file:
+        for number, line in enumerate(file, 1):
+            if line.strip():
+                yield f"{path}:{number}", line.strip("\n")
+
+
+def keyed_lines(path: Path) -> Iterator[tuple[str, str, str]]:
+    """The location, the first word and the rest of each line."""
+    for where, line in numbered_lines(path):
+        key, *rest = line.split(maxsplit=1)
+        yield where, key, "".join(rest).strip()
+
+
+def split_from_name(name: str) -> str:
+    """train, val or test, from a name such as dev-clean."""
+    if name.startswith(("dev", "val")):
+        return "val"
+    return "test" if name.startswith(("test", "eval")) else "train"
+
+
+def parse_segment(start: str, end: str, where: str) -> tuple[float, float | None]:
+    """The offset and the duration. An end of -1 is the end of the file."""
+    try:
+        offset, stop = float(start), float(end)
+    except ValueError:
+        raise UserError(f"{where}: `{start} {end}` are not two times in seconds.") from None
+    if not 0 <= offset < math.inf or not (stop == -1 or offset < stop < math.inf):
+        raise UserError(f"{where}: the segment must start at 0 or later, and end after that.")
+    return offset, None if stop == -1 else round(stop - offset, 6)
+
+
+_AN4_LINE = re.compile(r"(?:<s>)?(?P<text>.*?)(?:</s>)?\s*\((?P<name>[^()]+)\)")
+_TED_MARKUP = re.compile(r"<[^>]*>|\{[^}]*\}|\([^)]*\)")  # silences, noises, pronunciations
+
+
+def read_an4(source: Path) -> Iterator[Utterance]:
+    root = find_files(source, "an4_train.fileids", "AN4")[0].parents[1]
+    for split in ("train", "test"):
+        listed = [line.strip() for _, line in numbered_lines(root / f"etc/an4_{split}.fileids")]
+        files = {Path(name).name: root / "wav" / name for name in listed}
+        for where, line in numbered_lines(root / f"etc/an4_{split}.transcription"):
+            match = _AN4_LINE.fullmatch(line.strip())
+            if not match or match["name"] not in files:
+                raise UserError(f"{where}: expected `TEXT (a listed file's name)`.")
+            stem = files[match["name"]]
+            path = _first_existing(stem.with_suffix(".sph"), stem.with_suffix(".wav"))
+            yield Utterance(path, match["text"].strip(), stem.parent.name, split)
+
+
+def read_librispeech(source: Path) -> Iterator[Utterance]:
+    for transcripts in find_files(source, "*.trans.txt", "LibriSpeech"):
+        split = split_from_name(transcripts.absolute().parents[2].name)
+        for _, name, text in keyed_lines(transcripts):
+            path = _first_existing(
+                *(transcripts.with_name(name + end) for end in (".wav", ".flac"))
+            )
+            yield Utterance(path, text, name.partition("-")[0], split)
+
+
+def read_common_voice(source: Path) -> Iterator[Utterance]:
+    root, *others = (clips.parent for clips in find_files(source, "clips", "Common Voice"))
+    if others:
+        raise UserError(f"source: {source} holds several languages. Name one, such as {root}.")
+    parts = ["train", "dev", "test"] if (root / "train.tsv").exists() else ["validated"]
+    for part in parts:
+        table = root / f"{part}.tsv"
+        for row in (
+            manifests.read_manifest(str(table)) if table.exists() or part == "validated" else []
+        ):
+            if row.problem:
+                raise UserError(f"{table}:{row.line}: {row.problem}.")
+            name = row.path if "." in row.path else f"{row.path}.mp3"
+            split = "train" if part == "validated" else split_from_name(part)
+            yield Utterance(root / "clips" / name, row.text, row.speaker, split)
+
+
+def read_tedlium(source: Path) -> Iterator[Utterance]:
+    files = find_files(source, "*.stm", "TED-LIUM")
+    # Release 3 holds its talks more than once; `legacy` is the usual split.
+    files = [file for file in files if "legacy" in file.relative_to(source).parts] or files
+    for root in {file.parents[2] for file in files if file.parents[2].name == "legacy"}:
+        files += sorted((root / "train/stm").glob("*.stm"))  # a link, which rglob does not follow
+    for file in dict.fromkeys(files):
+        for where, line in numbered_lines(file):
+            if line.startswith(";;") or "ignore_time_segment_in_scoring" in line:
+                continue
+            if len(fields := line.split(maxsplit=5)) < 6:
+                raise UserError(
+                    f"{where}: expected `talk channel speaker start end <labels> text`."
+                )
+            talk, _, speaker, start, end, words = fields
+            text = " ".join(_TED_MARKUP.sub("", words).split()).replace(" '", "'")
+            path, split = file.parents[1] / f"sph/{talk}.sph", split_from_name(file.parents[1].name)
+            yield Utterance(path, text, speaker, split, *parse_segment(start, end, where))
+
+
+def read_voxforge(source: Path) -> Iterator[Utterance]:
+    for prompts in find_files(source, "etc/PROMPTS", "VoxForge"):
+        session = prompts.parents[1]
+        user = session.name.partition("-")[0]
+        for _, key, text in keyed_lines(prompts):
+            name = key.rpartition("/")[2]
+            path = _first_existing(session / f"flac/{name}.flac", session / f"wav/{name}.wav")
+            yield Utterance(path, text, session.name if user == "anonymous" else user)
+
+
+def read_ljspeech(source: Path) -> Iterator[Utterance]:
+    table = find_files(source, "metadata.csv", "LJSpeech")[0]
+    for where, line in numbered_lines(table):
+        name, *texts = line.split("|")
+        if not texts:
+            raise UserError(f"{where}: expected `name|text|text with numbers spelled out`.")
+        yield Utterance(table.parent / f"wavs/{name}.wav", texts[-1] or texts[0])
+
+
+def _first_existing(first: Path, otherwise: Path) -> Path:
+    return first if first.exists() else otherwise
+
+
+_SPLIT_NAMES = ("train", "training", "val", "valid", "validation", "dev", "test", "testing", "eval")
+
+
+def read_kaldi(source: Path) -> Iterator[Utterance]:
+    folders = [scp.parent for scp in find_files(source, "wav.scp", "a Kaldi data folder")]
+    for folder in folders:
+        if not set(folder.parents) & set(folders):  # Kaldi's split4/1/ and the like are copies
+            yield from _read_kaldi_folder(folder)
+
+
+def _read_kaldi_folder(folder: Path) -> Iterator[Utterance]:
+    audio = {}
+    for where, key, location in keyed_lines(folder / "wav.scp"):
+        if location.endswith("|") or location.startswith("|") or location == "-":
+            raise UserError(
+                f"{where}: this is a command, and commands are never run. "
+                "Convert the audio, and list the files instead."
+            )
+        # Kaldi's paths are relative to the recipe's folder, which is somewhere above.
+        tried = [base / location for base in (folder, *folder.absolute().parents[:3], Path())]
+        audio[key] = next((path for path in tried if path.exists()), tried[0])
+    segments = {key: (key, (None, None)) for key in audio} | _segments(folder / "segments")
+    speakers = {}
+    if (folder / "utt2spk").exists():
+        speakers = {key: speaker for _, key, speaker in keyed_lines(folder / "utt2spk")}
+    for where, key, text in keyed_lines(folder / "text"):
+        if key not in segments or segments[key][0] not in audio:
+            raise UserError(f"{where}: {key} has no audio in wav.scp or segments.")
+        name, times = segments[key]
+        yield Utterance(audio[name], text, speakers.get(key), split_from_name(folder.name), *times)
+
+
+def _segments(path: Path) -> dict[str, tuple[str, tuple[float | None, float | None]]]:
+    segments: dict[str, tuple[str, tuple[float | None, float | None]]] = {}
+    for where, key, rest in keyed_lines(path) if path.exists() else []:
+        if len(fields := rest.split()) != 3:
+            raise UserError(f"{where}: expected `utterance recording start end`.")
+        segments[key] = fields[0], parse_segment(fields[1], fields[2], where)
+    return segments
+
+
+def read_folder(source: Path) -> Iterator[Utterance]:
+    """Audio files with a text file beside each. Subfolders name splits, and then speakers."""
+    for path in find_audio(source):
+        names = [path.with_suffix(end) for end in (".txt", ".TXT", ".lab", f"{path.suffix}.txt")]
+        if transcript := next((name for name in names if name.exists()), None):
+            text = " ".join(line.strip() for _, line in numbered_lines(transcript))
+            folders = list(path.relative_to(source).parts[:-1])
+            has_split = folders and folders[0].lower() in _SPLIT_NAMES
+            part = folders.pop(0).lower() if has_split else "train"
+            yield Utterance(path, text, folders[0] if folders else None, split_from_name(part))
+        else:
+            log.warning("%s has no %s beside it. Left out.", path, names[0].name)
+
+
+def read_manifest(source: Path) -> Iterator[Utterance]:
+    for row in manifests.read_manifest(str(source)):
+        if row.problem:
+            log.warning("%s:%d: %s. Left out.", source, row.line, row.problem)
+            continue
+        path = (locate(row.path, str(source)) or (row.path, 0))[0]
+        duration = None if row.offset is None else row.duration
+        yield Utterance(Path(path), row.text, row.speaker, "train", row.offset, duration)

@@ -1,1 +1,0 @@
-"""Turning published corpora into manifests."""

@@ -1,0 +1,26 @@
+"""Keyed randomness: the same key always gives the same draws, so no generator state is saved."""
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class RandomStream(IntEnum):
+    """The numbers are part of every run's results, so they never change."""
+
+    WEIGHTS = 1
+    HOLD_OUT = 2
+    ORDER = 3
+    SPEED = 4
+    AUGMENT = 5
+    DROPOUT = 6
+    GRADIENT_NOISE = 7
+    VALIDATION = 8
+
+
+def generator(seed: int, stream: RandomStream, *key: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, *key)))
+
+
+def keyed_seed(seed: int, stream: RandomStream, *key: int) -> int:
+    return int(generator(seed, stream, *key).integers(2**63))

@@ -1,0 +1,35 @@
+"""`save_output`, in the predecessor's form: a list of (probabilities, lengths, references)."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from deepspeech_app.ctc.alignment import LogProbs
+from deepspeech_app.storage.local import atomic_write
+
+
+@contextmanager
+def saving_output(path: str | None) -> Iterator[Callable[[LogProbs, str], None]]:
+    """Each utterance is a batch of one. They are spooled to disk to bound memory."""
+    entries: list[tuple[tuple[int, ...], str]] = []
+    with tempfile.NamedTemporaryFile() as spool:
+
+        def save(log_probs: LogProbs, reference: str) -> None:
+            spool.write(np.exp(log_probs).tobytes())
+            entries.append((log_probs.shape, reference))
+
+        yield save
+        if path:
+            spool.flush()
+            sizes = [frames * labels for (frames, labels), _ in entries]
+            parts = torch.from_file(spool.name, size=sum(sizes), dtype=torch.float32).split(sizes)
+            batches = [
+                (part.view(1, *shape), torch.tensor(shape[:1]), [reference])
+                for part, (shape, reference) in zip(parts, entries, strict=True)
+            ]
+            with atomic_write(Path(path)) as file:
+                torch.save(batches, file)

@@ -1,1 +1,0 @@
-"""The network: signal in, logits out."""

@@ -1,0 +1,75 @@
+"""What training and inference need from a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from deepspeech_app.audio.samples import Samples
+from deepspeech_app.config.model import ModelConfig, SpectConfig
+from deepspeech_app.ctc.alignment import LogProbs
+from deepspeech_app.models.features import Count, Masks, feature_frames
+
+OutputFrames = Callable[[NDArray[np.int64]], NDArray[np.int64]]  # from numbers of samples
+
+
+class ParameterGroup(NamedTuple):
+    parameters: list[nn.Parameter]
+    rate_scale: float = 1.0  # multiplies the scheduled learning rate
+
+
+class FrameStream(Protocol):
+    def feed(self, samples: Samples, last: bool = False) -> LogProbs:
+        """Return the frames that no later sample can change."""
+
+
+class AcousticModel(nn.Module, ABC):
+    """A subclass is built from its config, the `data.spect` settings and the number of labels."""
+
+    output: nn.Linear  # one row for each label, which fine-tuning maps to a new alphabet
+
+    def __init__(self, config: ModelConfig, spect: SpectConfig, frame_samples: int) -> None:
+        """`frame_samples` is the number of samples from one output frame to the next."""
+        super().__init__()
+        self.config, self.spect, self.frame_samples = config, spect, frame_samples
+
+    @abstractmethod
+    def forward(
+        self, waveforms: Tensor, lengths: Tensor, masks: Masks | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """[batch, samples] to logits [batch, frames, labels]. Both lengths are on the CPU."""
+
+    @abstractmethod
+    def output_frames(self, samples: Count) -> Count:
+        """The number of frames that `forward` gives for a clip of this length."""
+
+    def mask_shape(self, samples: int) -> tuple[int, int, float]:
+        """The bands and frames that SpecAugment masks in a clip, and the seconds per frame."""
+        spect = self.spect
+        return spect.bands, feature_frames(spect, samples), spect.hop_samples / spect.sample_rate
+
+    def parameter_groups(self) -> list[ParameterGroup]:
+        return [ParameterGroup(list(self.parameters()))]
+
+    def hidden_matrices(self) -> list[nn.Parameter]:
+        """The weights that Muon updates: all matrices but the input and output layers'."""
+        matrices = [p for p in self.parameters() if p.dim() > 1 and p is not self.output.weight]
+        return matrices[1:]
+
+    def why_no_streaming(self) -> str | None:
+        """None if `frame_stream` works."""
+        return "it needs the whole recording. Train with model=unidirectional"
+
+    def frame_stream(self) -> FrameStream:
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        return str(self.config.kind)
+
+    @property
+    def device(self) -> torch.device:
+        return self.output.weight.device

@@ -1,0 +1,98 @@
+"""BatchNorm that ignores padding, and running statistics that are updated once per step.
+
+The step pools the statistics of all its micro-batches. So the running statistics are the same on
+any number of ranks, and a skipped step leaves them unchanged.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from deepspeech_app.models.padding import Padding
+
+MOMENTUM = 0.1
+
+
+class MaskedBatchNorm(nn.Module):
+    """Normalises the last dimension of [batch, frames, ..., channels]; padding comes out zero."""
+
+    running_mean: Tensor
+    running_var: Tensor
+    batch_stats: Tensor  # the last training batch's count, means and unbiased variances
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(channels))
+        self.bias = nn.Parameter(torch.zeros(channels))
+        self.register_buffer("running_mean", torch.zeros(channels))
+        self.register_buffer("running_var", torch.ones(channels))
+        self.register_buffer("batch_stats", torch.zeros(1 + 2 * channels), persistent=False)
+
+    def forward(self, x: Tensor, padding: Padding) -> Tensor:
+        # A frozen layer keeps its statistics, and a single frame has no variance.
+        if not (self.training and self.weight.requires_grad and len(padding.real_rows) > 1):
+            return padding.zero(self._normalise(x, self.running_mean, self.running_var, False))
+        rows = x.flatten(0, 1)
+        is_padded = len(padding.real_rows) < len(rows)
+        real = rows.index_select(0, padding.real_rows) if is_padded else rows
+        mean, variance = torch.zeros_like(self.running_mean), torch.zeros_like(self.running_var)
+        real = self._normalise(real, mean, variance, True)
+        self.batch_stats = torch.cat(
+            [mean.new_full([1], real.numel() // len(mean)), mean, variance]
+        )
+        if is_padded:
+            real = real.new_zeros(rows.shape).index_copy_(0, padding.real_rows, real)
+        return real.view_as(x)
+
+    def _normalise(self, x: Tensor, mean: Tensor, variance: Tensor, training: bool) -> Tensor:
+        """With `training`, use the batch's statistics and write them to `mean` and `variance`."""
+        flat = x.reshape(-1, x.shape[-1])
+        flat = functional.batch_norm(flat, mean, variance, self.weight, self.bias, training, 1.0)
+        return flat.view(x.shape)
+
+    def update_running_stats(self, stats: Tensor) -> None:
+        """Move towards the pooled statistics of [micro-batches, batch_stats]."""
+        channels = len(self.running_mean)
+        counts, means, variances = stats.split([1, channels, channels], dim=1)
+        total = counts.sum()
+        mean = (counts * means).sum(0) / total.clamp(min=1)
+        squares = (counts - 1).clamp(min=0) * variances + counts * (means - mean).square()
+        momentum = MOMENTUM * (total > 1).to(mean.dtype)
+        self.running_mean.lerp_(mean, momentum)
+        self.running_var.lerp_(squares.sum(0) / (total - 1).clamp(min=1), momentum)
+
+
+class BatchStatistics:
+    """Collects what the BatchNorm layers of a model measure during one step.
+
+    torch's own layers update their buffers in `forward`. Those updates are undone after each
+    micro-batch, and their mean is applied at the end of the step.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        self._masked = [layer for layer in model.modules() if isinstance(layer, MaskedBatchNorm)]
+        stock = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
+        self._buffers = [(b, b.clone(), layer) for layer in stock for b in layer.buffers()]
+        self._sizes = [len(layer.batch_stats) for layer in self._masked]
+        self._sizes += [buffer.numel() for buffer, _, _ in self._buffers]
+        self.size = sum(self._sizes)
+
+    def take(self) -> list[Tensor]:
+        """The statistics of the last forward pass, as vectors with `size` entries in all."""
+        parts = [layer.batch_stats.clone() for layer in self._masked]
+        for layer in self._masked:
+            layer.batch_stats.zero_()
+        for buffer, saved, _ in self._buffers:
+            parts.append((buffer - saved).flatten().float())
+            buffer.copy_(saved)
+        return parts
+
+    def apply(self, rows: Tensor) -> None:
+        """`rows` has the result of `take` for each micro-batch of the step."""
+        parts = iter(rows.split(self._sizes, dim=1) if self._sizes else [])
+        for masked in self._masked:
+            masked.update_running_stats(next(parts))
+        for (buffer, _, layer), changes in zip(self._buffers, parts, strict=True):
+            if layer.weight is None or layer.weight.requires_grad:
+                buffer += changes.mean(0).view_as(buffer).to(buffer.dtype)

@@ -1,0 +1,1 @@
+"""DeepSpeech2, with its CPU kernels."""

@@ -1,0 +1,160 @@
+"""DeepSpeech2: a spectrogram, convolutions, recurrent layers, and a label for each frame."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from deepspeech_app.config.model import DeepSpeechConfig, SpectConfig, UnidirectionalConfig
+from deepspeech_app.models.base import AcousticModel
+from deepspeech_app.models.batch_norm import MaskedBatchNorm
+from deepspeech_app.models.deepspeech.convolution import convolve
+from deepspeech_app.models.deepspeech.recurrent import Recurrent
+from deepspeech_app.models.deepspeech.streaming import DeepSpeechStream
+from deepspeech_app.models.features import Count, Masks, Spectrogram, feature_frames
+from deepspeech_app.models.padding import Padding
+
+_RELU_CLIP = 20.0
+
+
+def strided(size: Count, stride: int) -> Count:
+    """The size after a convolution with an odd kernel, padded by half of it."""
+    return (size + stride - 1) // stride
+
+
+def deepspeech_frames(spect: SpectConfig, time_stride: int, samples: Count) -> Count:
+    return strided(feature_frames(spect, samples), time_stride)
+
+
+class FrameNorm(nn.Module):
+    """LayerNorm, with the arguments of MaskedBatchNorm. It does not depend on the batch."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
+
+    def forward(self, x: Tensor, padding: Padding) -> Tensor:
+        return functional.layer_norm(x, self.weight.shape, self.weight, self.bias)
+
+
+def _norm(config: DeepSpeechConfig, width: int) -> nn.Module:
+    return FrameNorm(width) if config.layer_norm else MaskedBatchNorm(width)
+
+
+class ConvBlock(nn.Module):
+    """Works on [batch, frames, bands, channels], which is the fast, channels-last order."""
+
+    def __init__(self, inputs: int, channels: int, kernel: list[int], stride: list[int]) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, channels, (kernel[0], kernel[1]), (stride[0], stride[1]))
+        self.norm = MaskedBatchNorm(channels)
+
+    def forward(self, x: Tensor, padding: Padding) -> tuple[Tensor, Padding]:
+        assert self.conv.bias is not None
+        stride = self.conv.stride[1], self.conv.stride[0]  # stored as (frequency, time)
+        x = convolve(x, self.conv.weight.transpose(2, 3), self.conv.bias, stride)
+        padding = Padding(strided(padding.lengths, stride[0]), x.shape[1], x.device)
+        return functional.hardtanh(self.norm(x, padding), 0, _RELU_CLIP), padding
+
+
+class RecurrentBlock(nn.Module):
+    def __init__(self, inputs: int, config: DeepSpeechConfig, first: bool) -> None:
+        super().__init__()
+        bidirectional = not isinstance(config, UnidirectionalConfig)
+        self.norm = None if first else _norm(config, inputs)
+        self.rnn = Recurrent(config.rnn_type, inputs, config.hidden_size, bidirectional)
+        self.dropout = nn.Dropout(config.dropout)
+        self.residual = config.residual and not first
+
+    def forward(self, x: Tensor, padding: Padding) -> Tensor:
+        inputs = x if self.norm is None else self.norm(x, padding)
+        output: Tensor = self.dropout(self.rnn(inputs, padding))
+        return x + output if self.residual else output
+
+    def stream(self, x: Tensor, padding: Padding, state: Any) -> tuple[Tensor, Any]:
+        """Continue a unidirectional layer from the `state` that the last call returned, or None."""
+        output, state = self.rnn.cell(x if self.norm is None else self.norm(x, padding), state)
+        return x + output if self.residual else output, state
+
+
+class Lookahead(nn.Module):
+    """Mixes each frame with the next few, one channel at a time."""
+
+    def __init__(self, width: int, context: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv1d(width, width, context, groups=width, bias=False)
+
+    def forward(self, x: Tensor, padding: Padding) -> Tensor:
+        x = functional.pad(padding.zero(x).transpose(1, 2), (0, self.conv.kernel_size[0] - 1))
+        return functional.hardtanh(self.conv(x).transpose(1, 2), 0, _RELU_CLIP)
+
+
+class DeepSpeech(AcousticModel):
+    config: DeepSpeechConfig
+
+    def __init__(self, config: DeepSpeechConfig, spect: SpectConfig, labels: int) -> None:
+        super().__init__(config, spect, spect.hop_samples * config.time_stride)
+        self.features = Spectrogram(spect, config.normalization)
+        self.convs = nn.ModuleList()
+        bands, channels = spect.bands, 1
+        for outputs, kernel, stride in zip(
+            config.conv_channels, config.conv_kernels, config.conv_strides, strict=True
+        ):
+            self.convs.append(ConvBlock(channels, outputs, kernel, stride))
+            bands, channels = strided(bands, stride[0]), outputs
+        width = config.hidden_size
+        self.rnns = nn.ModuleList(
+            RecurrentBlock(width if layer else bands * channels, config, first=layer == 0)
+            for layer in range(config.hidden_layers)
+        )
+        self.lookahead: Lookahead | None = None
+        if isinstance(config, UnidirectionalConfig):
+            self.lookahead = Lookahead(width, config.lookahead_context)
+        self.output_norm = _norm(config, width)
+        self.output = nn.Linear(width, labels, bias=False)
+
+    def forward(
+        self, waveforms: Tensor, lengths: Tensor, masks: Masks | None = None
+    ) -> tuple[Tensor, Tensor]:
+        x, padding = self.convolve(waveforms, lengths, masks)
+        for block in self.rnns:
+            x = block(x, padding)
+        return self.head(x, padding), padding.lengths
+
+    def convolve(
+        self, waveforms: Tensor, lengths: Tensor, masks: Masks | None = None
+    ) -> tuple[Tensor, Padding]:
+        """The features and the convolutions."""
+        x, padding = self.features(waveforms, lengths, masks)
+        x = x[..., None]  # [batch, frames, bands, 1]
+        for block in self.convs:
+            x, padding = block(x, padding)
+        return x.transpose(2, 3).flatten(2), padding  # [batch, frames, channels * bands]
+
+    def head(self, x: Tensor, padding: Padding) -> Tensor:
+        """The lookahead and the output layer."""
+        if self.lookahead is not None:
+            x = self.lookahead(x, padding)
+        logits: Tensor = self.output(self.output_norm(x, padding))
+        return logits
+
+    def output_frames(self, samples: Count) -> Count:
+        return deepspeech_frames(self.spect, self.config.time_stride, samples)
+
+    def hidden_matrices(self) -> list[nn.Parameter]:
+        return [p for p in (*self.convs[1:].parameters(), *self.rnns.parameters()) if p.dim() > 1]
+
+    def why_no_streaming(self) -> str | None:
+        if self.lookahead is None:
+            return "it is bidirectional, so it needs the end first. Train with model=unidirectional"
+        if self.config.normalization not in ("causal", "none"):
+            return "it normalises by the whole utterance. Train with model.normalization=causal"
+        return None
+
+    def frame_stream(self) -> DeepSpeechStream:
+        return DeepSpeechStream(self)
+
+    def describe(self) -> str:
+        config = self.config
+        return f"{config.kind} {config.rnn_type}, {config.hidden_layers} x {config.hidden_size}"

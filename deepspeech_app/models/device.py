@@ -1,0 +1,68 @@
+"""Where the network runs, and in which precision."""
+
+import ctypes
+import os
+import platform
+import random
+
+import numpy as np
+import torch
+
+from deepspeech_app.config.train import Precision
+
+_HALF_TYPES = {Precision.bf16: torch.bfloat16, Precision.fp16: torch.float16}
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+def choose_device(cpu_only: bool = False, local_rank: int = 0) -> torch.device:
+    """This rank's accelerator, of any kind that torch supports, or else the CPU."""
+    accelerator = None if cpu_only else torch.accelerator.current_accelerator(check_available=True)
+    if accelerator is None:
+        return torch.device("cpu")
+    index = local_rank % torch.accelerator.device_count()
+    if index:
+        torch.accelerator.set_device_index(index)
+    return torch.device(accelerator.type, index)
+
+
+def choose_precision(precision: Precision, device: torch.device) -> Precision:
+    if precision is not Precision.auto:
+        return precision
+    # Not bf16: every GPU with tensor cores has fp16, and cuDNN's recurrent kernels are made for it.
+    return Precision.fp16 if device.type == "cuda" else Precision.fp32
+
+
+def autocast(device: torch.device, precision: Precision) -> torch.autocast:
+    dtype = _HALF_TYPES.get(precision)
+    return torch.autocast(device.type, dtype, enabled=dtype is not None)
+
+
+def seed_generators(device: torch.device, seed: int) -> None:
+    """Seed every generator that a model may draw from. `torch.manual_seed` would be slower."""
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
+
+
+def set_deterministic(device: torch.device, wanted: bool) -> None:
+    """CPU kernels are deterministic already."""
+    torch.backends.cudnn.deterministic = wanted
+    torch.backends.cudnn.benchmark = False  # it would search again for every batch's shape
+    if device.type != "cpu":
+        if wanted:
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(wanted)
+
+
+def tune_cpu(threads: int | None) -> None:
+    """Call this before any tensor work, so that torch's threads inherit the settings."""
+    if threads:
+        torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)  # vanishing gradients become denormal, which is slow
+    if platform.libc_ver()[0] == "glibc":
+        # Keep freed memory, to avoid page faults on the same large buffers at every step.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, -1)

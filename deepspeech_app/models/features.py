@@ -1,0 +1,130 @@
+"""The network's first module: waveforms in, normalised spectrograms out."""
+
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from deepspeech_app.config.model import Features, Normalization, SpectConfig
+from deepspeech_app.models.padding import Padding
+
+Count = TypeVar("Count", int, Tensor, NDArray[np.int64])
+
+_POWER_FLOOR = 1e-7  # just above the quantisation noise of 16-bit audio, in one band
+_MIN_DEVIATION = 1e-3  # digital silence has none
+CAUSAL_FRAMES = 300
+_CAUSAL_VARIANCE_FLOOR = 0.1
+
+
+class Masks(NamedTuple):
+    """SpecAugment's masks. True means masked."""
+
+    bands: Tensor  # [batch, bands]
+    frames: Tensor  # [batch, frames]
+
+
+def feature_frames(spect: SpectConfig, samples: Count) -> Count:
+    """Frames in a clip. They are centred on the hops, so even an empty clip has one."""
+    frames: Count = (samples - (samples > 0) * (spect.window_samples % 2)) // spect.hop_samples + 1
+    return frames
+
+
+class Spectrogram(nn.Module):
+    window: Tensor
+    mel: Tensor | None
+
+    def __init__(self, spect: SpectConfig, normalization: Normalization) -> None:
+        super().__init__()
+        self.spect = spect
+        self.normalization = normalization
+        window = getattr(torch, f"{spect.window}_window")(spect.window_samples, periodic=True)
+        mel = mel_filters(spect) if spect.features is Features.log_mel else None
+        self.register_buffer("window", window, persistent=False)
+        self.register_buffer("mel", mel, persistent=False)
+
+    def forward(
+        self, waveforms: Tensor, lengths: Tensor, masks: Masks | None = None
+    ) -> tuple[Tensor, Padding]:
+        """[batch, samples] to [batch, frames, bands], with zeros in the padding."""
+        frames = feature_frames(self.spect, waveforms.shape[1])
+        padding = Padding(feature_frames(self.spect, lengths), frames, waveforms.device)
+        with torch.autocast(waveforms.device.type, enabled=False):  # powers overflow 16 bits
+            is_raw = self.spect.features is Features.raw
+            x = waveforms[..., None] if is_raw else self._log_spectra(waveforms, lengths)
+            if self.normalization is Normalization.none:
+                x = padding.zero(x)
+            elif self.normalization is Normalization.causal:
+                x = padding.zero(_normalise_causally(x))
+            else:
+                x = _normalise(x, padding, self.normalization is Normalization.per_band)
+        if masks is not None:
+            x = x * ~(masks.bands[:, None, :] | masks.frames[:, :, None])
+        return x, padding
+
+    def _log_spectra(self, waveforms: Tensor, lengths: Tensor) -> Tensor:
+        size, hop = self.spect.window_samples, self.spect.hop_samples
+        padded = _reflect(waveforms, lengths, size // 2)
+        if torch.onnx.is_in_onnx_export():  # which has no complex numbers
+            parts = functional.conv1d(padded[:, None], self._kernels(), stride=hop)
+            real, imaginary = parts.transpose(1, 2).split(size // 2 + 1, dim=2)
+        else:
+            spectra = torch.fft.rfft(padded.unfold(1, size, hop) * self.window)
+            real, imaginary = spectra.real, spectra.imag
+        power: Tensor = real.square() + imaginary.square()
+        if self.mel is None:
+            return power.sqrt().log1p()
+        return (power @ self.mel + _POWER_FLOOR).log()
+
+    def _kernels(self) -> Tensor:
+        """[real parts then imaginary parts, 1, window]."""
+        basis = np.fft.rfft(np.eye(self.spect.window_samples)).T
+        kernels = torch.from_numpy(np.vstack([basis.real, basis.imag])) * self.window
+        return kernels.float()[:, None]
+
+
+def _reflect(waveforms: Tensor, lengths: Tensor, margin: int) -> Tensor:
+    """Mirror `margin` samples at both ends of each clip: at its own end, not the batch's."""
+    last = (lengths[:, None] - 1).clamp(min=0)
+    steps = torch.arange(1, margin + 1)
+    sources = torch.cat([steps.flip(0).minimum(last), (last - steps).clamp(min=0)], 1)
+    targets = torch.cat([torch.zeros_like(last) + steps - 1, last + margin + steps], 1)
+    sources, targets = (x.to(waveforms.device, non_blocking=True) for x in (sources, targets))
+    padded = functional.pad(waveforms, (margin, margin))
+    return padded.scatter_(1, targets, waveforms.gather(1, sources))
+
+
+def _normalise(x: Tensor, padding: Padding, per_band: bool) -> Tensor:
+    over = (1,) if per_band else (1, 2)
+    count = padding.real.sum(1)[:, None, None] * (1 if per_band else x.shape[2])
+    x = x - x[:, :1, :1]  # silence becomes exact zeros, rather than magnified rounding errors
+    centred = padding.zero(x - padding.zero(x).sum(over, keepdim=True) / count)
+    variance = centred.square().sum(over, keepdim=True) / (count - 1).clamp(min=1)
+    return centred / variance.sqrt().clamp(min=_MIN_DEVIATION)
+
+
+def _normalise_causally(x: Tensor) -> Tensor:
+    """Normalise each frame by the mean and standard deviation of the last CAUSAL_FRAMES."""
+    moments = torch.stack([torch.ones_like(x[:, :, 0]), x.mean(2), x.square().mean(2)], dim=1)
+    recent = functional.avg_pool1d(
+        functional.pad(moments, (CAUSAL_FRAMES - 1, 0)), CAUSAL_FRAMES, 1
+    )
+    mean, square = recent[:, 1] / recent[:, 0], recent[:, 2] / recent[:, 0]
+    variance = (square - mean.square()).clamp(min=0) + _CAUSAL_VARIANCE_FLOOR
+    return (x - mean[..., None]) / variance.sqrt()[..., None]
+
+
+def mel_filters(spect: SpectConfig) -> Tensor:
+    """[frequency bins, bands]: triangles spaced evenly on the mel scale, up to half the rate."""
+    bins = torch.fft.rfftfreq(spect.window_samples, 1 / spect.sample_rate, dtype=torch.float64)
+    top = np.log1p(spect.sample_rate / 2 / 700)
+    edges = 700 * torch.linspace(0, top, spect.mel_bands + 2, dtype=torch.float64).expm1()
+    centres = edges[1:-1]
+    # No slope is narrower than a bin, or the lowest bands would fall between bins and be empty.
+    rise = (centres - edges[:-2]).clamp(min=float(bins[1]))
+    fall = (edges[2:] - centres).clamp(min=float(bins[1]))
+    distance = bins[:, None] - centres
+    filters: Tensor = 1 - torch.maximum(-distance / rise, distance / fall)
+    return filters.clamp(min=0).float()

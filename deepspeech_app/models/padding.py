@@ -1,0 +1,51 @@
+"""Which frames of a padded batch are real.
+
+Lengths stay on the CPU, so nothing here waits for the device.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+
+@dataclass
+class Padding:
+    lengths: Tensor  # [batch]
+    frames: int
+    device: torch.device
+
+    def _to_device(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.device, non_blocking=True)
+
+    @cached_property
+    def _real(self) -> Tensor:
+        return torch.arange(self.frames) < self.lengths[:, None]
+
+    @cached_property
+    def real(self) -> Tensor:
+        """[batch, frames]: true where a frame holds signal."""
+        return self._to_device(self._real)
+
+    @cached_property
+    def real_rows(self) -> Tensor:
+        """The real frames' positions in the flattened [batch * frames]."""
+        return self._to_device(self._real.flatten().nonzero().squeeze(1))
+
+    @cached_property
+    def reversed_rows(self) -> Tensor:
+        """A permutation of [batch * frames] that reverses each sequence inside its own length."""
+        time = torch.arange(self.frames)
+        source = torch.where(self._real, self.lengths[:, None] - 1 - time, time)
+        return self._to_device(
+            (source + self.frames * torch.arange(source.shape[0])[:, None]).flatten()
+        )
+
+    def zero(self, x: Tensor) -> Tensor:
+        """Clear the padded frames of [batch, frames, ...]."""
+        return x * self.real[(..., *[None] * (x.dim() - 2))]
+
+    def reverse(self, x: Tensor) -> Tensor:
+        """Reverse each sequence of [batch, frames, features], leaving its padding last."""
+        return x.flatten(0, 1).index_select(0, self.reversed_rows).view_as(x)

@@ -1,0 +1,1 @@
+"""Reading and writing bytes by address: a local path, or a bucket."""

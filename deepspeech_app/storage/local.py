@@ -1,0 +1,81 @@
+"""Files on a local disk. Writes are atomic: a crash leaves either the old file or the new one."""
+
+import builtins
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from deepspeech_app.errors import StoreError
+
+PARTIAL_SUFFIX = ".partial"
+
+Write = Callable[[IO[bytes]], object]
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """Yield a temporary file, which is synced and renamed to `path` when the block ends."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    try:
+        with partial.open("w+b") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    _sync_folder(path.parent)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode())
+
+
+def _sync_folder(folder: Path) -> None:
+    """A rename survives a power cut only once its folder is synced."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class FileStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.address = folder, str(folder)
+
+    def put(self, name: str, write: Write, replace: bool = False) -> None:
+        path = self.folder / name
+        if not replace and path.exists():  # the folder's lock keeps other writers out
+            raise FileExistsError(path)
+        try:
+            with atomic_write(path) as file:
+                write(file)
+        except OSError as error:
+            raise StoreError(
+                f"Cannot write {path}: {error.strerror}. Earlier checkpoints are intact. "
+                "Fix that, then repeat the command."
+            ) from error
+
+    def get(self, name: str) -> IO[bytes]:
+        return (self.folder / name).open("rb")
+
+    def get_range(self, name: str, start: int, size: int) -> bytes:
+        with self.get(name) as file:
+            file.seek(start)
+            return file.read(size)
+
+    def list(self) -> builtins.list[str]:
+        paths = self.folder.iterdir() if self.folder.exists() else []
+        return sorted(p.name for p in paths if not p.name.startswith(".") and not p.is_dir())
+
+    def folders_with(self, name: str) -> builtins.list[str]:
+        return [str(path.parent.relative_to(self.folder)) for path in self.folder.rglob(name)]
+
+    def delete(self, name: str) -> None:
+        (self.folder / name).unlink(missing_ok=True)

@@ -1,0 +1,101 @@
+"""Nanopore basecalling: raw signal in, bases out."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from deepspeech_app.config.commands import TranscriptFormat
+from deepspeech_app.config.data import DataConfig
+from deepspeech_app.config.train import Monitor
+from deepspeech_app.ctc.metrics import basecall_accuracy, score_calls
+from deepspeech_app.data.chunks import BASES, Chunks, as_signal, load_array, open_chunks
+from deepspeech_app.data.dataset import TrainingData
+from deepspeech_app.data.plan import hold_out
+from deepspeech_app.data.utterances import DATA_CHANGED_ADVICE, digest
+from deepspeech_app.errors import AudioError, UserError
+from deepspeech_app.models.base import OutputFrames
+from deepspeech_app.tasks.task import Inherited, Recording, Screen, Task
+from deepspeech_app.text.alphabet import Alphabet
+
+
+class Basecalling(Task):
+    is_speech, main_score, transcript_format = False, Monitor.accuracy, TranscriptFormat.fasta
+    score_format = (
+        "Accuracy: median {accuracy:.2f}%, mean {mean_accuracy:.2f}%, of {utterances} chunks"
+    )
+
+    def read_data(self, config: DataConfig, seed: int, old: Inherited) -> tuple[Alphabet, Screen]:
+        basecall_accuracy("", "")  # reports a missing library now, and not after the first epoch
+        return BASES, partial(_load_chunks, config, seed, old)
+
+    def score(self, pairs: Iterable[tuple[str, str]]) -> dict[str, float]:
+        return score_calls(pairs)
+
+    def find_files(self, folder: Path) -> list[Path]:
+        labels = ("references.npy", "reference_lengths.npy")
+        return [path for path in sorted(folder.rglob("*.npy")) if path.name not in labels]
+
+    def recordings_in(self, path: str, rate: int) -> Iterator[Recording]:
+        try:
+            array = load_array(Path(path), 1, 2)
+        except UserError as error:
+            raise AudioError(str(error).rstrip(".")) from error
+        for number, row in enumerate(np.atleast_2d(array)):
+            name = path if array.ndim == 1 else f"{path}[{number}]"
+            yield Recording(name, len(row) / rate, partial(map, as_signal, [row], [name]))
+
+    def open_test_set(self, manifest: str, rate: int, alphabet: Alphabet) -> Chunks:
+        return open_chunks(Path(manifest), rate)
+
+
+def _load_chunks(
+    config: DataConfig, seed: int, old: Inherited, output_frames: OutputFrames
+) -> TrainingData:
+    def first_rows(path: Path) -> Chunks:
+        chunks = open_chunks(path, config.spect.sample_rate)
+        return replace(chunks, rows=chunks.rows[: config.max_clips])
+
+    folder = Path(config.train_manifests[0])
+    train, notices = first_rows(folder), []
+    if config.validate_on_train:
+        validation = {"val": train}
+    elif config.val_manifests or (folder / "validation").is_dir():
+        paths = config.val_manifests or {"val": str(folder / "validation")}
+        validation = {name: first_rows(Path(path)) for name, path in paths.items()}
+    else:
+        kept, held = hold_out(len(train.rows), config.held_out_share, seed)
+        train, validation = replace(train, rows=kept), {"val": replace(train, rows=held)}
+        notices.append(f"{folder} has no validation folder, so some of its chunks are held out.")
+
+    sources = {"train": train} | {f"val {name}": chunks for name, chunks in validation.items()}
+    fingerprints = {name: chunks.fingerprint() for name, chunks in sources.items()}
+    if old.fingerprints and digest(old.fingerprints) != digest(fingerprints):
+        raise UserError(
+            f"The arrays in {folder} changed since the checkpoint. {DATA_CHANGED_ADVICE}"
+        )
+    train, skipped = _screen(train, config, output_frames)
+    example = str(next(iter(validation.values())).folder / "chunks.npy")
+    return TrainingData(
+        train, validation, BASES, fingerprints, Monitor.accuracy, example, skipped, notices
+    )
+
+
+def _screen(
+    chunks: Chunks, config: DataConfig, output_frames: OutputFrames
+) -> tuple[Chunks, list[str]]:
+    samples = int(chunks.signals.shape[1] / config.augmentation.fastest_speed)
+    [frames], needed = output_frames(np.array([samples])), chunks.frames_needed()[chunks.rows]
+    is_usable = (needed > 0) & (needed <= frames)
+    skipped = [
+        f"{chunks.where(index)}: its reference needs {needed[index]} frames, not 1 to {frames}."
+        for index in (~is_usable).nonzero()[0].tolist()
+    ]
+    if len(skipped) > config.max_bad_share * len(needed) or not is_usable.any():
+        raise UserError(
+            f"{len(skipped)} of {len(needed)} training chunks in {chunks.folder} cannot be used. "
+            f"{''.join(skipped[:1])} Lower the time strides in model.conv_strides, or add chunks."
+        )
+    return replace(chunks, rows=chunks.rows[is_usable]), skipped

@@ -1,0 +1,93 @@
+"""What training and inference need from a task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from torch import Tensor
+
+from deepspeech_app.audio.samples import Samples
+from deepspeech_app.config.commands import TranscriptFormat
+from deepspeech_app.config.data import DataConfig
+from deepspeech_app.config.train import Monitor, TrainingConfig
+from deepspeech_app.ctc.loss import ctc_loss, smoothing_loss
+from deepspeech_app.data.batch import Batch
+from deepspeech_app.data.dataset import Dataset, Fingerprint, TrainingData
+from deepspeech_app.errors import AudioError, UserError
+from deepspeech_app.models.base import OutputFrames
+from deepspeech_app.text.alphabet import Alphabet
+
+# Named loss terms. Each takes log-probabilities, their lengths and the batch, and returns a sum
+# over the batch. Training minimises their total, and validation reports the first.
+Objective = dict[str, Callable[[Tensor, Tensor, Batch], Tensor]]
+Screen = Callable[[OutputFrames], TrainingData]  # leaves out the rows that a model cannot align
+
+
+class Inherited(NamedTuple):
+    """What the checkpoint that a launch starts from says about the data."""
+
+    alphabet: Alphabet | None = None
+    fingerprints: dict[str, Fingerprint] | None = None  # only when a run is resumed
+    finetune: bool = False  # new labels may be added to the alphabet
+
+
+@dataclass(frozen=True)
+class Recording:
+    """One input to transcribe."""
+
+    name: str
+    seconds: float
+    read: Callable[[], Iterable[Samples]]  # in blocks, at the model's rate
+    reference: str = ""
+
+
+class Task(ABC):
+    is_speech: bool  # audio in and words out, which the server and the HTML report need
+    main_score: Monitor  # what `evaluate` returns to a sweeper
+    score_format: str  # how `evaluate` prints the scores
+    transcript_format: TranscriptFormat  # `transcribe`'s default
+
+    @abstractmethod
+    def read_data(self, config: DataConfig, seed: int, old: Inherited) -> tuple[Alphabet, Screen]:
+        """In two stages, because the model needs the alphabet and screening needs the model."""
+
+    def objective(self, config: TrainingConfig, blank: int) -> Objective:
+        weights = config.blank_smoothing, config.label_smoothing
+
+        def ctc(log_probs: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
+            return ctc_loss(log_probs, lengths, batch.targets, batch.target_lengths, blank)
+
+        def smoothing(log_probs: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
+            return smoothing_loss(log_probs, lengths, batch.target_lengths, blank, weights)
+
+        return {"ctc_loss": ctc, "smoothing_loss": smoothing} if any(weights) else {"ctc_loss": ctc}
+
+    @abstractmethod
+    def score(self, pairs: Iterable[tuple[str, str]]) -> dict[str, float]:
+        """Named scores over (reference, hypothesis) pairs."""
+
+    @abstractmethod
+    def find_files(self, folder: Path) -> list[Path]: ...
+
+    @abstractmethod
+    def recordings_in(self, path: str, rate: int) -> Iterator[Recording]: ...
+
+    @abstractmethod
+    def open_test_set(self, manifest: str, rate: int, alphabet: Alphabet) -> Dataset: ...
+
+    def test_recordings(self, manifest: str, rate: int, alphabet: Alphabet) -> Iterator[Recording]:
+        """An unreadable row is an error, because a score without it would mislead."""
+        dataset = self.open_test_set(manifest, rate, alphabet)
+
+        def read(index: int) -> list[Samples]:
+            try:
+                return [dataset.signal(index)]
+            except AudioError as error:
+                raise UserError(f"{dataset.where(index)}: {error}.") from error
+
+        for index, seconds in enumerate(dataset.durations):
+            reference = alphabet.normalise(dataset.text(index))
+            yield Recording(dataset.name(index), seconds, partial(read, index), reference)

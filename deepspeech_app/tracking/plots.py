@@ -1,0 +1,66 @@
+"""curves.png: the loss, the validation scores and the learning rate."""
+
+import io
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from deepspeech_app.errors import StoreError
+from deepspeech_app.tracking.history import Tracker, ValidationReport, curves
+
+log = logging.getLogger(__name__)
+
+_PANELS = {
+    "Loss": ("train/loss", "validation/loss"),
+    "Validation (%)": ("validation/wer", "validation/cer", "validation/accuracy"),
+    "Learning rate": ("train/lr",),
+}
+_REDRAW_SECONDS = 60
+
+
+class CurvesPlot(Tracker):
+    """Redraws in a thread of its own, so that neither training nor a checkpoint waits for it."""
+
+    def __init__(self, history: list[str], save: Callable[[bytes], None]) -> None:
+        self._history, self._save, self._drawn_at = history, save, time.monotonic()
+        self._drawing = threading.Lock()
+
+    def validation(self, report: ValidationReport) -> None:
+        if time.monotonic() - self._drawn_at > _REDRAW_SECONDS and not self._drawing.locked():
+            self._drawn_at = time.monotonic()
+            threading.Thread(target=self.finish, name="plots", daemon=True).start()
+
+    def finish(self) -> None:
+        try:
+            with self._drawing:
+                self._save(draw_curves(list(self._history)))
+        except StoreError as error:
+            log.warning("curves.png was not updated. %s", error)
+
+
+def smooth(values: Sequence[float]) -> list[float]:
+    """A centred moving average over about 5% of the values."""
+    half = len(values) // 40
+    return [float(np.mean(values[max(0, n - half) : n + half + 1])) for n in range(len(values))]
+
+
+def draw_curves(history: Sequence[str]) -> bytes:
+    from matplotlib.figure import Figure  # slow to import
+
+    figure, found = Figure(figsize=(12, 3.4)), curves(history)
+    margins = {"left": 0.05, "right": 0.98, "bottom": 0.14}
+    for axes, title in zip(figure.subplots(1, 3, gridspec_kw=margins), _PANELS, strict=True):
+        for number, name in enumerate(name for name in _PANELS[title] if name in found):
+            steps, values = zip(*found[name], strict=True)
+            if name == "train/loss":
+                axes.plot(steps, values, color=f"C{number}", alpha=0.2, linewidth=0.7)
+                name, values = "train/loss, smoothed", tuple(smooth(values))
+            axes.plot(steps, values, "o-", color=f"C{number}", markevery=[-1], label=name)
+            axes.legend(frameon=False, loc="upper right")
+        axes.set(title=title, xlabel="step", yscale="log" if title == "Loss" else "linear")
+        axes.grid(alpha=0.3)
+    figure.savefig(png := io.BytesIO(), format="png")
+    return png.getvalue()

@@ -1,0 +1,136 @@
+"""Signals that ask a run to stop. This module imports no torch, so it can listen from the start.
+
+While there is progress to save, or there are other ranks to agree with, a signal is only recorded.
+At any other time the process exits at once, which is safe because every write is atomic.
+"""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from types import FrameType
+
+SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
+_REQUEUE_WAIT_SECONDS = 10
+
+
+class Preempted(BaseException):
+    """All ranks have agreed to stop. Not an Exception, so that a sweep ends with it."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
+        self.number = number
+
+
+class JobPreemptedError(Exception):
+    """How a launcher's worker reports Preempted. Any other exit would kill the other jobs."""
+
+
+@dataclass
+class _Listener:
+    received: int = 0
+    deferring: bool = False
+    watching: bool = False
+    is_worker: bool = False  # a process that a sweep's launcher started
+    requeue: Callable[[int, None], object] | None = None  # submitit's handler
+    requeue_asked: bool = False
+
+
+_listener = _Listener()
+
+
+def received() -> int:
+    """The number of the first signal that this process got, or 0."""
+    return _listener.received
+
+
+def listen() -> None:
+    if threading.current_thread() is not threading.main_thread():
+        return
+    for number in SIGNALS:
+        signal.signal(number, _record)
+    if not _listener.watching:
+        _listener.watching = True
+        reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer)
+        threading.Thread(target=_watch, args=[reader], name="signals", daemon=True).start()
+
+
+def listen_as_worker() -> None:
+    """In a process that joblib or submitit started."""
+    if _listener.is_worker:
+        return
+    _listener.is_worker = True
+    listen()
+    if callable(handler := signal.getsignal(signal.SIGUSR2)):
+        _listener.requeue = handler
+        signal.signal(signal.SIGUSR2, _record)
+    if multiprocessing.parent_process():
+        threading.Thread(target=_exit_with_parent, args=[os.getppid()], daemon=True).start()
+
+
+def requeue_if_asked() -> None:
+    """Let submitit requeue the job, now that it is saved. Slurm may send SIGTERM first."""
+    give_up = time.monotonic() + _REQUEUE_WAIT_SECONDS
+    while _listener.requeue and not _listener.requeue_asked and time.monotonic() < give_up:
+        time.sleep(0.1)
+    if _listener.requeue and _listener.requeue_asked:
+        _listener.requeue(signal.SIGUSR2, None)
+
+
+def _exit_with_parent(parent: int) -> None:
+    """An orphan would keep its run's lock, and block the repeated sweep."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+@contextmanager
+def deferred() -> Iterator[None]:
+    """Signals do not exit the process inside this block. The caller polls `received()`."""
+    _listener.deferring = True
+    try:
+        yield
+    finally:
+        _listener.deferring = False
+
+
+def _record(number: int, frame: FrameType | None) -> None:
+    _listener.received = _listener.received or number
+    _listener.requeue_asked |= number == signal.SIGUSR2
+
+
+def _watch(reader: int) -> None:
+    """Runs in a thread, because handlers cannot run while the main thread waits for a hung peer."""
+    interrupts = 0
+    while True:
+        number = os.read(reader, 1)[0]
+        if number not in SIGNALS:
+            continue
+        _record(number, None)
+        interrupts += number == signal.SIGINT
+        children = multiprocessing.active_children()
+        for child in children:
+            if child.pid:
+                with suppress(ProcessLookupError):
+                    os.kill(child.pid, signal.SIGTERM)
+        workers = any(child.name.startswith("Loky") for child in children)  # joblib's workers
+        has_peers = int(os.environ.get("WORLD_SIZE", "1")) > 1 or workers or _listener.is_worker
+        if interrupts > 1 or not (_listener.deferring or has_peers):
+            cursor = "\x1b[?25h" if os.isatty(2) else ""  # the progress bar hides it
+            _write_stderr(f"{cursor}\nStopped at once by {signal.Signals(number).name}.\n")
+            os._exit(128 + number)
+        if number == signal.SIGINT:
+            _write_stderr(
+                "\nStopping after this step. Press Ctrl-C again to stop without saving.\n"
+            )
+
+
+def _write_stderr(message: str) -> None:
+    with suppress(OSError):  # stderr may be closed, and stopping matters more
+        os.write(2, message.encode())

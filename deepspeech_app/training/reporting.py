@@ -1,0 +1,148 @@
+"""What a run reports: its first and last messages, result.json, and its trackers."""
+
+import logging
+import re
+import shlex
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from deepspeech_app.checkpoint.run_folder import CURVES, METRICS, SKIPPED, RunFolder
+from deepspeech_app.config.fields import flatten
+from deepspeech_app.config.train import TrainConfig
+from deepspeech_app.data.dataset import Dataset
+from deepspeech_app.data.screening import first_few
+from deepspeech_app.tracking.history import MetricsFile, Tracker
+from deepspeech_app.tracking.plots import CurvesPlot
+from deepspeech_app.tracking.profiler import StepProfiler
+from deepspeech_app.tracking.progress import ProgressDisplay, describe_scores
+from deepspeech_app.tracking.visdom import VisdomPlots
+from deepspeech_app.training.launch.starting_point import StartingPoint
+from deepspeech_app.training.state import Run
+
+log = logging.getLogger(__name__)
+
+
+def log_start(
+    run: Run, config: TrainConfig, folder: RunFolder, start: StartingPoint | None
+) -> None:
+    data = run.data
+    size = sum(parameter.numel() for parameter in run.state.model.parameters())
+    batch = config.data.batch_size
+    budget = f"{batch} utterances" if batch else f"{config.data.batch_seconds:g} s"
+    length = f"{config.training.epochs} epochs"
+    if config.training.max_steps:
+        length += f" or {config.training.max_steps} steps"
+    lines = {
+        "Run": folder.store.address,
+        "Data": f"{_describe_size(data.train)} to train on, "
+        f"{_describe_size(*data.validation.values())} to validate on",
+        "Model": f"{run.state.model.describe()}, "
+        f"{size / 1e6:.2f} M parameters, {len(data.alphabet)} labels",
+        "Training": f"{length} of {config.optim.kind} at {config.optim.learning_rate:g} "
+        f"({config.schedule.kind}), {run.loader.micro_batches} x {budget} a step, "
+        f"best by {config.training.monitor}",
+        "Device": f"{run.ranks.size} x {run.ranks.device.type}, {run.training.precision}, "
+        f"threads: {torch.get_num_threads()}",
+    }
+    if frozen := sum(p.numel() for p in run.state.model.parameters() if not p.requires_grad):
+        lines["Model"] += f", {frozen / size:.0%} frozen"
+    if start:
+        lines["Resuming" if start.is_resume else "From"] = (
+            f"step {run.state.position.step}, {start.address}"
+        )
+    for label, text in lines.items():
+        log.info("%-9s %s", label, text)
+    for notice in data.notices:
+        log.info("%s", notice)
+    if data.warnings:
+        log.warning("%s", first_few(data.warnings))
+    if data.skipped:
+        used = (data.train, *data.validation.values())
+        total = len(data.skipped) + sum(len(dataset.durations) for dataset in used)
+        listing = f"{folder.store.address}/{SKIPPED}"
+        count = f"{len(data.skipped)} of {total}"
+        log.warning(
+            "%s\nSkipped (%s); all are listed in %s", first_few(data.skipped), count, listing
+        )
+
+
+def _describe_size(*datasets: Dataset) -> str:
+    minutes = sum(dataset.durations.sum() for dataset in datasets) / 60
+    length = f"{minutes / 60:.1f} h" if minutes > 120 else f"{minutes:.1f} min"
+    return f"{sum(len(dataset.durations) for dataset in datasets)} clips ({length})"
+
+
+def result_of(run: Run, status: str) -> dict[str, Any]:
+    state = run.state
+    best = state.results.final_model
+    return {
+        "status": status,
+        "steps": state.position.step,
+        "epochs": state.position.epoch,
+        "stopped_early": run.has_stopped_early,
+        "monitor": str(run.training.monitor),
+        "skipped_steps": state.results.skipped_steps,
+        "best_step": best.position["step"] if best else None,
+        **dict.fromkeys(f"best_{name}" for name in (run.data.monitor, run.training.monitor)),
+        **{f"best_{name}": value for name, value in (best.metrics if best else {}).items()},
+    }
+
+
+def log_end(run: Run, folder: RunFolder, program: str) -> None:
+    best = run.state.results.final_model
+    if not best:
+        log.warning("No validation gave a usable model in this run.")
+        return
+    model = f"{folder.store.address}/{folder.config.best_val_model_name}"
+    if run.has_stopped_early:
+        log.info("Stopping early: no improvement in %d validations.", run.training.patience)
+    source = "an average" if best is run.state.results.average else f"step {best.position['step']}"
+    score = describe_scores({run.data.monitor: best.metrics[run.data.monitor]})
+    log.info("Finished. The best model (%s, %s) is %s", source, score, model)
+    if best.metrics["empty"] == 100:
+        log.warning(
+            "Its transcripts are still empty, as CTC's are at first. Train longer, or add data."
+        )
+    arguments = [f"model.model_path={folder.store.address}", f"audio_path={run.data.example_path}"]
+    log.info("Try it:\n  %s transcribe %s", program, shlex.join(arguments))
+
+
+def describe_divergence(run: Run) -> str:
+    results = run.state.results
+    advice = "Lower optim.learning_rate or optim.max_norm"
+    if run.training.precision != "fp32":
+        advice += ", or try training.precision=fp32"
+    return (
+        f"Training diverged: the loss or gradient was not finite for {results.skipped_in_a_row} "
+        f"steps in a row, up to step {run.state.position.step}. {advice}."
+    )
+
+
+def open_trackers(
+    whole: TrainConfig, run: Run, folder: RunFolder, in_sweep: bool
+) -> Iterator[Tracker]:
+    config, settings = whole.visualization, flatten(whole)
+    step, history, name = run.state.position.step, run.state.results.history, folder.name
+    # Each job of a sweep needs a name of its own.
+    parts = [re.sub(r"[^\w-]+", "-", config.id)] if config.id else []
+    parts += [name] * in_sweep
+    yield MetricsFile(folder.local / METRICS, history)
+    yield CurvesPlot(history, partial(folder.put_file, CURVES))
+    if config.tensorboard:
+        from deepspeech_app.tracking.tensorboard import TensorBoard  # slow to import
+
+        log_dir = Path(config.log_dir) if config.log_dir else folder.local / "tensorboard"
+        run_id = str(folder.local.resolve()) if config.log_dir else ""  # runs may share a log_dir
+        next_step = step + (not run.validation_is_due)
+        model, sets, log_dir = run.state.model, run.data.validation, log_dir.joinpath(*parts)
+        yield TensorBoard(log_dir, run_id, history, next_step, settings, model, sets)
+    if config.visdom:
+        yield VisdomPlots(config.visdom_server, "-".join(parts) or name, history)
+    if config.profile_steps:
+        first, last = config.profile_steps
+        yield StepProfiler(range(first, last + 1), step, folder.put_file)
+    yield ProgressDisplay(run.training.epochs)

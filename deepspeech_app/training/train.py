@@ -1,0 +1,143 @@
+"""One launch of a run, from its settings to its result."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+import yaml
+
+from deepspeech_app.callback import Callback
+from deepspeech_app.checkpoint.contents import Contents, describe_model
+from deepspeech_app.checkpoint.run_folder import CONFIG, RESULT, SKIPPED, RunFolder, open_run_folder
+from deepspeech_app.config.data import DataConfig
+from deepspeech_app.config.fields import flatten, to_plain
+from deepspeech_app.config.identity import run_names
+from deepspeech_app.config.resolve import Request
+from deepspeech_app.config.train import TrainConfig
+from deepspeech_app.errors import DivergedError, StoreError, UserError
+from deepspeech_app.models.device import tune_cpu
+from deepspeech_app.training import reporting
+from deepspeech_app.training.build import build_run
+from deepspeech_app.training.launch import signals, starting_point
+from deepspeech_app.training.launch.ranks import join_ranks
+from deepspeech_app.training.loop import fit
+from deepspeech_app.training.saving import Checkpoints
+from deepspeech_app.training.state import Run
+
+log = logging.getLogger(__name__)
+
+
+def train(
+    request: Request, callbacks: dict[str, Callback], in_sweep: bool, program: str
+) -> dict[str, Any]:
+    """Train or resume, and return the contents of result.json. Raises Preempted on a signal."""
+    tune_cpu(request.config.training.threads)
+    ranks = join_ranks(request.config.training)
+    ranks.stop_if_signalled()  # a signal may have come at the end of a sweep's previous job
+    with ExitStack() as stack:
+        folder: RunFolder | None = None
+
+        def open_folder() -> starting_point.StartingPoint | None:
+            nonlocal folder
+            # Under torchrun, the previous rank 0 has 30 s to save, and may still hold the lock.
+            wait = 30 if "TORCHELASTIC_RUN_ID" in os.environ else 0.5
+            where = request.config.checkpointing
+            folder = stack.enter_context(open_run_folder(where, run_names(request), in_sweep, wait))
+            return starting_point.find_starting_point(folder, request)
+
+        start = ranks.from_main(open_folder)
+        config = starting_point.launch_config(request, start)
+        ranks.stop_if_signalled()
+        stack.enter_context(_explain_out_of_memory(config.data))
+        run, config = build_run(config, start, ranks, callbacks)
+        is_saved, recipes = bool(start and start.is_resume), {*request.recipes}
+        if start and start.is_resume:
+            recipes.update(start.contents["recipes"] or [])
+        if folder:
+            _prepare_folder(run, config, folder, is_saved)
+            reporting.log_start(run, config, folder, start)
+        del start  # frees a whole checkpoint
+
+        stack.enter_context(signals.deferred())
+        info = checkpoint_info(run, config, sorted(recipes))
+        checkpoints = Checkpoints(run, config.checkpointing, folder, info, is_saved)
+        stack.enter_context(closing(checkpoints))
+        for callback in run.state.callbacks.values():
+            callback.on_start(run.state)
+        with ExitStack() as open_ones:
+            if folder:
+                trackers = reporting.open_trackers(config, run, folder, in_sweep)
+                run.trackers = [open_ones.enter_context(closing(tracker)) for tracker in trackers]
+            result = _fit_and_save(run, folder, checkpoints)
+            for tracker in run.trackers:
+                tracker.finish()
+        if result["status"] == "finished":
+            for callback in run.state.callbacks.values():
+                callback.on_end(run.state)
+            if folder:
+                reporting.log_end(run, folder, program)
+        return result
+
+
+def checkpoint_info(run: Run, config: TrainConfig, recipes: list[str]) -> tuple[Contents, Contents]:
+    """The parts of a checkpoint that never change: the model's description, and the run's."""
+    clip_seconds = float(np.percentile(run.data.train.durations, 99))
+    model = describe_model(run.state.model, run.data.alphabet, config.data.task, clip_seconds)
+    return model, {"settings": flatten(config), "recipes": recipes, "data": run.data.fingerprints}
+
+
+def _prepare_folder(run: Run, config: TrainConfig, folder: RunFolder, is_resumed: bool) -> None:
+    folder.claim()
+    settings = yaml.safe_dump(to_plain(config), sort_keys=False, allow_unicode=True)
+    folder.put_file(CONFIG, settings.encode())
+    if run.data.skipped and not is_resumed:  # a resumed run reads only headers, so it finds less
+        folder.put_file(SKIPPED, "\n".join([*run.data.skipped, ""]).encode())
+    if not (run.is_finished or run.has_diverged):
+        folder.store.delete(RESULT)
+
+
+def _fit_and_save(run: Run, folder: RunFolder | None, checkpoints: Checkpoints) -> dict[str, Any]:
+    try:
+        with _explain_out_of_memory(run.loader.config):
+            fit(run, checkpoints)
+        result = reporting.result_of(run, "diverged" if run.has_diverged else "finished")
+        checkpoints.finish(result)
+        if run.has_diverged:
+            result["reason"] = reporting.describe_divergence(run)
+    except signals.Preempted:
+        checkpoints.finish(reporting.result_of(run, "preempted"))
+        log.info("Saved at step %d. Repeat the command to resume.", run.state.position.step)
+        raise
+    except DivergedError as error:  # the weights are not finite, so there is nothing to save
+        result = reporting.result_of(run, "diverged") | {"reason": str(error)}
+        if folder:
+            folder.put_result(result)
+        if run.ranks.size > 1:
+            raise  # only this rank knows
+    except StoreError:
+        raise
+    except UserError:  # after a lost peer or lost audio, the steps so far are still good
+        if run.state.position.step:
+            checkpoints.finish(None)
+        raise
+    return result
+
+
+@contextmanager
+def _explain_out_of_memory(config: DataConfig) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        ran_out = isinstance(error, torch.OutOfMemoryError | MemoryError)
+        if not ran_out and "allocate memory" not in str(error):
+            raise
+        name = "batch_size" if config.batch_size else "batch_seconds"
+        raise UserError(
+            f"Out of memory. Lower data.{name} (now {getattr(config, name):g}), and raise "
+            "training.micro_batches to keep the size of a step; or lower model.hidden_size. "
+            "That makes a new run: checkpointing.continue_from keeps this one's checkpoints."
+        ) from error

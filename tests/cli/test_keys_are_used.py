@@ -1,0 +1,110 @@
+"""Every key of every command must be read while the command runs."""
+
+import dataclasses
+import signal
+from functools import partial
+from pathlib import Path
+
+import pytest
+import requests
+
+from deepspeech_app.cli.parsing.commands import COMMANDS
+from deepspeech_app.config.fields import GROUPS, Section
+from deepspeech_app.corpora import DEMO
+from tests.support import key_reads
+from tests.support.gcs import BUCKET
+from tests.support.loopback import free_port, wait_until
+from tests.support.processes import Process, run, start_ranks
+from tests.support.runs import write_lines
+
+LOG = [partial(key_reads.log_reads, "reads")]
+# These come with a section that is shared with other commands, and were released that way.
+WITHOUT_EFFECT = {
+    "check": {"data.spect.window", "data.spect.mel_bands"},
+    "serve": {"lm.lm_workers"},
+}
+
+
+def unread_keys(cls, prefix=""):
+    """A key that several options share must be read under at least one of them."""
+    reads, unread = set(Path("reads").read_text().split()), set()
+    options = GROUPS.get(cls.prefix, {}).values() if prefix.count(".") == 1 else ()
+    options = [option for option in options if issubclass(option, cls)] or [cls]
+    for name, field in {
+        f.name: f for option in options for f in dataclasses.fields(option)
+    }.items():
+        if isinstance(field.type, type) and issubclass(field.type, Section):
+            unread |= unread_keys(field.type, f"{prefix}{name}.")
+        elif not any(f"{option.__name__}.{name}" in reads for option in options):
+            unread.add(prefix + name)
+    return unread
+
+
+def accents():
+    """The Unicode form is looked at only for text that is not ASCII."""
+    rows = [{"audio_filepath": str(path), "text": "é"} for path in DEMO.glob("clips/adam*")]
+    return write_lines("accents.jsonl", rows)
+
+
+def test_a_key_that_is_only_checked_and_stored_counts_as_unread(tiny):
+    run(*tiny, "training.max_steps=1", hooks=LOG)
+    unread = unread_keys(COMMANDS["train"].schema)
+    assert {"optim.momentum", "schedule.milestones", "visualization.visdom_server"} <= unread
+    assert not {"optim.betas", "data.spect.window", "training.seed"} & unread
+
+
+def test_every_key_of_train_is_read(tiny, cloud, own_corpus):
+    short = [*tiny, "training.max_steps=2"]
+    accents()
+    Path("lexicon").write_text(
+        "".join(f"{w} X\n" for w in Path("own/train.jsonl").read_text().replace('"', " ").split())
+    )
+    bucket = f"checkpointing.gcs_bucket={BUCKET} checkpointing.gcs_save_folder={cloud.folder}"
+    variants = [
+        "optim=sgd model=unidirectional schedule=anneal data.val_manifest=null",
+        "data.text.tokens=bpe data.train_manifest=accents.jsonl",
+        f"schedule=piecewise checkpointing=gcs {bucket} visualization.tensorboard=true",
+        "schedule=plateau training.patience=5 training.validate_every=1 visualization.visdom=true "
+        f"visualization.visdom_server=http://127.0.0.1:{free_port()}",
+        "data.text.tokens=phoneme data.text.lexicon_path=lexicon data.augmentation.noise_prob=1",
+    ]
+    for number, variant in enumerate(variants):
+        run(*short, *variant.split(), f"checkpointing.save_folder={number}", hooks=LOG)
+    for rank in start_ranks(2, *short, hooks={0: LOG}):
+        rank.wait()
+    # It is only an alias of training.precision, which tests/config checks.
+    assert unread_keys(COMMANDS["train"].schema) == {"apex.opt_level"}
+
+
+@pytest.mark.parametrize("name", [name for name in COMMANDS if name != "train"])
+def test_every_key_of_a_command_is_read(name, uninterrupted, corpus):
+    barely_trained = "training.max_steps=1", "optim.learning_rate=1e-6", "model=unidirectional"
+    model = f"model.model_path={uninterrupted(*barely_trained)}"
+    val, clip = corpus / "val.jsonl", corpus / "val0.wav"
+    run("build-lm", f"manifest={val}", "output=lm.arpa")
+    decode = f"{model} lm.lm_path=lm.arpa lm.beam_width=2 lm.lm_workers=1"
+    variants = {
+        "prepare": [f"corpus=manifest source={val} target=out"],
+        "check": [
+            f"manifest={accents()} data.text.tokens=bpe",
+            f"manifest={val} data.text.tokens=phoneme data.text.lexicon_path=x",
+        ],
+        "evaluate": [f"{decode} test_manifest={val}"],
+        "transcribe": [f"{decode} audio_path={clip}", f"{decode} audio_path=- format=srt"],
+        "build-lm": [f"manifest={val} output=other.arpa"],
+        "tune-lm": [f"{decode} val_manifest={val} alphas=[1] betas=[1]"],
+        "export": [f"{model} output=model.onnx"],
+        "runs": [f"folder={uninterrupted()}"],
+        "serve": [],
+    }[name]
+    for variant in variants:
+        run(name, *variant.split(), hooks=LOG, code=None)
+    if name == "serve":
+        server = Process("serve", *decode.split(), f"port={(port := free_port())}", hooks=LOG)
+        wait_until(lambda: "Listening" in server.err or server.code)
+        assert requests.post(
+            f"http://127.0.0.1:{port}/transcribe", files={"file": clip.read_bytes()}
+        )
+        server.send(signal.SIGTERM)
+        server.wait(143)
+    assert unread_keys(COMMANDS[name].schema) == WITHOUT_EFFECT.get(name, set())

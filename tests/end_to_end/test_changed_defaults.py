@@ -1,0 +1,173 @@
+"""A later release may change defaults and recipes without restarting or altering anyone's run."""
+
+import dataclasses
+import shutil
+import signal
+from functools import partial
+from pathlib import Path
+
+import pytest
+import yaml
+
+from deepspeech_app.cli.parsing import hydra_app
+from deepspeech_app.cli.parsing.commands import CONF
+from deepspeech_app.config import data, optim, train
+from deepspeech_app.config.fields import setting
+from tests.support import faults, runs
+from tests.support.gcs import BUCKET
+from tests.support.processes import run
+
+STOP = {"hooks": [partial(faults.signal_at, faults.STEP, 5, signal.SIGTERM)], "code": 143}
+UNTYPED = ("training.epochs", "checkpointing.save_folder")
+
+
+def set_default(cls, name, value):
+    """As if the class had been written with this default."""
+    cls.__dataclass_fields__[name].default = value
+    names = [field.name for field in dataclasses.fields(cls)]
+    defaults = list(cls.__init__.__defaults__)
+    defaults[names.index(name)] = value
+    cls.__init__.__defaults__ = tuple(defaults)
+    setattr(cls, name, value)
+
+
+def upgrade():
+    set_default(optim.AdamConfig, "learning_rate", 0.02)
+    set_default(data.AugmentationConfig, "gain_db", 1.0)
+    set_default(train.TrainingConfig, "label_smoothing", 0.1)  # it was off
+    set_default(train.TrainingConfig, "epochs", 7)
+
+
+def use_recipes(folder):
+    hydra_app.CONF = Path(folder).resolve()
+
+
+def edit_recipes(*edits):
+    shutil.copytree(CONF, "later_conf")
+    for name, old, new in edits:
+        path = Path("later_conf", name)
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new))
+    return partial(use_recipes, "later_conf")
+
+
+@pytest.fixture
+def command(tiny):
+    return [*(word for word in tiny if not word.startswith(UNTYPED)), "training.max_steps=12"]
+
+
+def test_an_upgraded_command_finds_its_default_folder_and_ends_on_the_same_bits(command):
+    run(*command, "checkpointing.save_folder=whole")
+    run(*command, **STOP)
+    [folder] = Path("runs").iterdir()
+    later = [upgrade, edit_recipes(("train.yaml", "schedule: cosine", "schedule: linear"))]
+    said = run(*command, hooks=later).err
+    assert "Resuming  step 5," in said
+    assert "Keeping the run's stored settings: optim.learning_rate=0.003 schedule=cosine" in said
+    runs.assert_same_run(folder, "whole")
+
+    folder.rename("finished")
+    run(*command, hooks=later)
+    [new] = Path("runs").iterdir()
+    assert new.name != folder.name
+    assert runs.newest(new)["settings"]["optim.learning_rate"] == 0.02
+
+
+def test_a_sweeps_folders_in_a_bucket_are_found_after_an_upgrade(command, cloud):
+    bucket = [f"checkpointing.gcs_bucket={BUCKET}", f"checkpointing.gcs_save_folder={cloud.folder}"]
+    sweep = [command[0], "-m", *command[1:], "checkpointing=gcs", *bucket, "training.seed=3,4"]
+    run(*sweep, **STOP)
+    said = run(*sweep, hooks=[upgrade]).err
+    assert (said.count("Resuming  step 5,"), said.count("Finished.")) == (1, 2)
+
+
+def test_a_changed_recipe_is_found_and_keeps_its_stored_values(command):
+    command.append("+experiment=an4")
+    run(*command, "checkpointing.save_folder=whole")
+    run(*command, **STOP)
+    edits = [("keep_best: 5", "ema_decay: 0.9"), ("layer_norm: false", "dropout: 0.5")]
+    run(*command, hooks=[edit_recipes(*(("experiment/an4.yaml", *edit) for edit in edits))])
+    [folder] = Path("runs").iterdir()
+    runs.assert_same_run(folder, "whole")
+
+
+def test_a_users_own_recipe_is_found_even_if_a_default_becomes_its_value(command):
+    Path("mine/experiment").mkdir(parents=True)
+    recipe = "# @package _global_\ndefaults:\n  - override /schedule: noam\n"
+    Path("mine/experiment/own.yaml").write_text(recipe + "optim:\n  learning_rate: 0.02\n")
+    command += ["+experiment=own", "--config-dir", "mine"]
+    run(*command, **STOP)
+    assert "Resuming  step 5," in run(*command, hooks=[upgrade]).err
+
+
+def test_a_named_folder_alone_resumes_with_all_that_was_typed_before(tiny, uninterrupted):
+    settings = [
+        "optim=sgd",
+        "optim.momentum=0.5",
+        "model=unidirectional",
+        "data.spect={mel_bands:9}",
+    ]
+    run(*tiny, *settings, **STOP)
+    run("train", "checkpointing.save_folder=run", "visualization.log_every=1")
+    runs.assert_same_run("run", uninterrupted(*settings))
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ("optim.learning_rate=0.003", "optim.learning_rate: 0.01 there, 0.003 here"),
+        ("data.spect={mel_bands:9}", "data.spect.mel_bands: 64 there, 9 here"),
+        ("optim.learning_anneal=2", "schedule: cosine there, anneal here"),
+        ("data.batch_seconds=16", "data.batch_size: 3 there, None here"),
+        ("+experiment=classic", "model.hidden_size: 16 there, 1024 here"),
+    ],
+)
+def test_a_typed_key_or_another_recipe_is_never_overruled(tiny, uninterrupted, typed, message):
+    first = [word for word in tiny if "batch_seconds" not in word]
+    run(*first, "optim.learning_rate=0.01", "data.batch_size=3", "training.max_steps=1")
+    assert message in run("train", "checkpointing.save_folder=run", typed, code=1).err
+
+
+def test_dropping_max_steps_lifts_the_limit(tiny):
+    run(*tiny, "training.max_steps=2")
+    run(*tiny)
+    assert runs.result("run")["epochs"] == 3
+
+
+def test_a_real_run_does_not_inherit_a_debug_runs_limits(tiny):
+    run(*tiny, "+debug=dry_run")
+    assert "data.max_clips: 32 there, None here" in run(*tiny, code=1).err
+
+
+def test_a_checkpoint_never_chooses_a_callback(tiny):
+    run(*tiny, "+callbacks.say={_target_:tests.support.callbacks.Say,word:ran}", **STOP)
+    done = run(*tiny, code=1)
+    assert "callbacks: {" in done.err
+    assert "ran" not in done.out
+
+
+def use_fp16_for_auto():
+    from deepspeech_app.training import build
+
+    build.choose_precision = lambda asked, _: train.Precision.fp16 if asked == "auto" else asked
+
+
+def test_auto_values_are_decided_at_the_first_launch_and_stored(tiny, uninterrupted):
+    said = run(*tiny, **STOP).err
+    assert all(words in said for words in ("fp32", "1 x 3.5 s a step", "best by wer"))
+    stored = yaml.safe_load(Path("run/config.yaml").read_text())["training"]
+    assert (stored["precision"], stored["micro_batches"], stored["monitor"]) == ("fp32", 1, "wer")
+    run(*tiny, "training.precision=auto", hooks=[use_fp16_for_auto])
+    runs.assert_same_run("run", uninterrupted())
+
+
+def test_a_key_that_is_newer_than_a_checkpoint_is_off():
+    from deepspeech_app.config.fields import Section, from_flat
+
+    @dataclasses.dataclass
+    class Later(Section):
+        old: int = setting(1, "")
+        switch: bool = setting(True, "")
+        share: float = setting(0.3, "")
+
+    assert from_flat(Later, {"old": 5}) == Later(5, False, 0.0)
