@@ -14,6 +14,7 @@ import torch
 
 from benchmarks.measure import compose, timed
 from deepspeech_app.checkpoint.run_folder import open_run_folder
+from deepspeech_app.config.identity import RunNames
 from deepspeech_app.models.device import tune_cpu
 from deepspeech_app.training.build import build_run
 from deepspeech_app.training.launch.ranks import Ranks
@@ -40,7 +41,7 @@ def main(folder: str) -> None:
 
     ours, plain = [], []
     with (
-        open_run_folder(config.checkpointing, [""], False, 0) as run_folder,
+        open_run_folder(config.checkpointing, RunNames("", "", ""), False, 0) as run_folder,
         closing(
             Checkpoints(run, config.checkpointing, run_folder, info, is_saved=False)
         ) as checkpoints,

@@ -70,13 +70,9 @@ def _our_name(name: str) -> str:
 
 
 def _spect(stored: dict[str, Any]) -> configs.SpectConfig:
-    return configs.SpectConfig(
-        int(unwrap(stored["sample_rate"])),
-        float(unwrap(stored["window_size"])),
-        float(unwrap(stored["window_stride"])),
-        configs.Window[unwrap(stored["window"])],
-        configs.Features.linear,
-    )
+    size, stride = (float(unwrap(stored[name])) for name in ("window_size", "window_stride"))
+    rate, window = int(unwrap(stored["sample_rate"])), configs.Window[unwrap(stored["window"])]
+    return configs.SpectConfig(rate, size, stride, window, configs.Features.linear)
 
 
 def _network(weights: dict[str, Tensor]) -> configs.DeepSpeechConfig:

@@ -6,7 +6,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -15,6 +15,7 @@ from deepspeech_app.checkpoint.contents import Contents
 from deepspeech_app.checkpoint.format import read_checkpoint, write_checkpoint
 from deepspeech_app.checkpoint.locking import lock_folder, take_ownership
 from deepspeech_app.config.checkpointing import CheckpointingConfig
+from deepspeech_app.config.identity import RunNames
 from deepspeech_app.errors import DamagedCheckpointError, StoreError, UserError
 from deepspeech_app.storage.local import FileStore, Write, atomic_write
 from deepspeech_app.storage.store import Store, get_bytes, open_store, put_bytes
@@ -90,6 +91,7 @@ METRICS = "metrics.jsonl"
 RESULT = "result.json"
 CURVES = "curves.png"
 SKIPPED = "skipped.txt"
+_COMMAND = ".command"
 
 
 @dataclass
@@ -99,6 +101,7 @@ class RunFolder:
     store: Store
     local: Path  # for live logs; the store's own folder, unless that is remote
     series: CheckpointSeries
+    markers: tuple[str, ...] = ()  # hidden files by which the command finds this folder again
     check_ownership: Callable[[], None] = lambda: None
 
     @property
@@ -132,6 +135,8 @@ class RunFolder:
         """Take over a remote run. Check first that the settings are this run's."""
         if self.is_remote:
             self.check_ownership = take_ownership(self.store)
+        for marker in self.markers:
+            put_bytes(self.store, marker, self.name.encode())
 
     def add_checkpoint(self, contents: Contents) -> None:
         self.check_ownership()
@@ -161,31 +166,41 @@ class RunFolder:
         put_bytes(self.store, RESULT, f"{json.dumps(result, indent=2)}\n".encode())
 
 
-def _folder_name(given: str | None, run_name: str, in_sweep: bool) -> str:
-    if given is None:
-        return f"{RUNS}/{run_name}"
-    return f"{given.rstrip('/')}/{run_name}" if in_sweep else given
-
-
 def _locate(config: CheckpointingConfig, run_name: str, in_sweep: bool) -> RunFolder:
-    local = Path(_folder_name(config.save_folder, run_name, in_sweep)).expanduser()
+    def choose(given: str | None) -> str:
+        in_parent = f"{(given or RUNS).rstrip('/')}/{run_name}"
+        return in_parent if given is None or in_sweep else given
+
+    local = Path(choose(config.save_folder)).expanduser()
     store: Store = FileStore(local)
     if bucket := config.bucket:
-        folder = _folder_name(bucket.folder, run_name, in_sweep)
-        store = open_store(f"{bucket.address}/{folder}", **bucket.options)
+        store = open_store(f"{bucket.address}/{choose(bucket.folder)}", **bucket.options)
         if config.save_folder is None and bucket.folder is not None:
             local = Path(RUNS, store.address.replace("://", "/"))
     return RunFolder(config, run_name, store, local, CheckpointSeries(store))
 
 
+def _find(config: CheckpointingConfig, names: RunNames, in_sweep: bool) -> RunFolder:
+    """The default folder in which this command began a run, whatever the defaults were then."""
+    current, old = (_locate(config, name, in_sweep) for name in names[:2])
+    parent, _, last = current.store.address.rpartition("/")
+    if last != names.current:  # the user named it
+        return current
+    siblings = open_store(parent or ".", **(config.bucket.options if config.bucket else {}))
+    marker = f"{_COMMAND}_{names.command[:16]}"
+    found = (_locate(config, name, in_sweep) for name in sorted(siblings.folders_with(marker)))
+    # A marker holds its folder's name, so a folder that was renamed is left alone.
+    folder = next((f for f in found if get_bytes(f.store, marker) == f.name.encode()), None)
+    if not folder and old.series.names() and old.name not in siblings.folders_with(_COMMAND):
+        folder = old  # only format version 1 left no markers
+    return replace(folder or current, markers=(marker, _COMMAND))
+
+
 @contextmanager
 def open_run_folder(
-    config: CheckpointingConfig, run_names: list[str], in_sweep: bool, lock_wait_seconds: float
+    config: CheckpointingConfig, names: RunNames, in_sweep: bool, lock_wait_seconds: float
 ) -> Iterator[RunFolder]:
-    """Use the first of `run_names` whose folder has checkpoints, or else the last."""
-    *earlier, current = (_locate(config, name, in_sweep) for name in run_names)
-    moved = (old for old in earlier if old.store.address != current.store.address)
-    folder = next((old for old in moved if old.series.names()), current)
+    folder = _find(config, names, in_sweep)
     if folder.is_remote and CheckpointSeries(FileStore(folder.local)).names():
         raise UserError(
             f"{folder.local} holds a run that is kept on disk. To move it to the bucket, add "

@@ -31,7 +31,7 @@ class CheckpointingConfig(Section):
     save_n_recent_models: int = setting(3, "Checkpoints to keep.", at_least=1)
     best_val_model_name: str = setting(BEST_MODEL_NAME, "File name of the best model.")
     continue_from: str | None = setting(None, "A checkpoint or run to start from.", Role.LOCATION)
-    load_auto_checkpoint: bool = setting(True, "Resume; false refuses a folder with checkpoints.")
+    load_auto_checkpoint: bool = setting(True, "Resume from the folder's newest checkpoint.")
 
     @property
     def bucket(self) -> Bucket | None:
@@ -56,7 +56,7 @@ class FileCheckpointingConfig(CheckpointingConfig):
 class GcsCheckpointingConfig(CheckpointingConfig):
     kind: ClassVar[str] = "gcs"
 
-    save_folder: str | None = setting(None, "Log folder. Default: runs/NAME-HASH.", local=True)
+    save_folder: str | None = setting(None, "Local log folder. Default: in runs/.", local=True)
     gcs_bucket: str = setting(REQUIRED, "The bucket's name.")
     gcs_save_folder: str | None = setting(None, "Run folder. Default: runs/NAME-HASH.", local=True)
     local_save_file: str | None = setting(None, "Local copy of the newest checkpoint.", local=True)

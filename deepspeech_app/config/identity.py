@@ -1,7 +1,7 @@
 """A run's identity is its settings, so the same command finds the same folder.
 
-Defaults may change between releases. A resumed run keeps the values that it started with, and
-`released_defaults/` holds the defaults of each release, to find the folders that it named.
+Defaults may change. A resumed run keeps the values that it started with, and its default folder is
+found by a hash of the command alone, or by the name that format version 1 gave it.
 """
 
 import hashlib
@@ -10,6 +10,7 @@ import re
 from collections.abc import Collection
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 
@@ -17,19 +18,26 @@ from deepspeech_app.config.fields import GROUPS, Role, Settings, flatten, from_f
 from deepspeech_app.config.resolve import Request
 from deepspeech_app.config.train import AUTO, TrainConfig
 
-RELEASED_DEFAULTS = Path(__file__).with_name("released_defaults")
+
+class RunNames(NamedTuple):
+    current: str  # the default folder of a new run
+    version_1: str
+    command: str  # a hash of what the user gave, which no default affects
 
 
 def is_network_key(key: str) -> bool:
     return key.startswith(("model.", "data.spect.", "data.text.")) and not key.endswith("_path")
 
 
-def run_names(request: Request) -> list[str]:
-    """The default folder names that the releases gave this command, and last the current one."""
+def run_names(request: Request) -> RunNames:
     values = {key: v for key, v, role in iter_settings(request.config) if role is not Role.FREE}
-    earlier = [_name(*_as_released(request, values, release)) for release in _releases()]
-    current = _name(values, request.chosen)
-    return [*(name for name in earlier if name != current), current]
+    given = {key: values[key] for key in (request.typed | request.own_keys) & values.keys()}
+    command = _hash([given, sorted(request.recipes)])
+    return RunNames(_name(values, request.chosen), _version_1_name(request, given), command)
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def _name(settings: Settings, chosen: Collection[str]) -> str:
@@ -38,33 +46,25 @@ def _name(settings: Settings, chosen: Collection[str]) -> str:
     if "checkpointing.continue_from" in identity:  # that checkpoint supplies the other keys
         identity = {k: v for k, v in identity.items() if k in chosen or not is_network_key(k)}
         identity["network"] = sorted(filter(is_network_key, chosen))
-    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
     manifest = identity.get("data.train_manifest", "demo")
     path = Path(manifest[0] if isinstance(manifest, list) else manifest)
     corpus = path.parent.name if path.stem in ("train", "manifest") else path.stem
-    return (re.sub(r"\W+", "_", corpus).strip("_")[:40] or "run") + f"-{digest[:8]}"
+    return (re.sub(r"\W+", "_", corpus).strip("_")[:40] or "run") + f"-{_hash(identity)[:8]}"
 
 
 @cache
-def _releases() -> list[dict[str, Settings]]:
-    """Each release's settings, under `defaults`, an option (`optim=adam`) or a recipe's name."""
-    return [yaml.safe_load(path.read_text()) for path in sorted(RELEASED_DEFAULTS.glob("*.yaml"))]
+def _version_1() -> dict[str, Settings]:
+    """Its settings, under `defaults`, an option such as `optim=adam`, or a recipe's name."""
+    return dict(yaml.safe_load(Path(__file__).with_name("version_1_defaults.yaml").read_text()))
 
 
-def _as_released(
-    request: Request, values: Settings, release: dict[str, Settings]
-) -> tuple[Settings, set[str]]:
-    """The settings and the chosen keys that the same command had in an earlier release."""
-    given: Settings = {}
-    for name, keys in request.recipes.items():
-        given |= release.get(name) or {key: values[key] for key in keys & values.keys()}
-    given |= {key: values[key] for key in request.typed & values.keys()}
-    defaults = dict(release["defaults"])
+def _version_1_name(request: Request, given: Settings) -> str:
+    tables, defaults = _version_1(), dict(_version_1()["defaults"])
+    given = {k: v for name in request.recipes for k, v in tables.get(name, {}).items()} | given
     for group in sorted(GROUPS):
-        kind = (defaults | given).get(f"{group}.kind")
-        defaults |= release.get(f"{group}={kind}", {})
+        defaults |= tables.get(f"{group}={(defaults | given).get(f'{group}.kind')}", {})
     changed = {key for key, value in given.items() if value != defaults.get(key)}
-    return defaults | given, changed | request.typed
+    return _name(defaults | given, changed | request.typed)
 
 
 def conflicts(request: Request, stored: Settings, recipes: list[str] | None) -> list[str]:
@@ -97,7 +97,7 @@ def _binding_keys(request: Request, stored: Settings, recipes: list[str] | None)
 
 
 def _has_recipe(stored: Settings, name: str, typed: frozenset[str]) -> bool:
-    recipe = _releases()[0].get(name, {})
+    recipe = _version_1().get(name, {})
     return bool(recipe) and all(stored.get(key) == recipe[key] for key in recipe.keys() - typed)
 
 

@@ -114,4 +114,4 @@ class UnidirectionalConfig(DeepSpeechConfig):
     normalization: Normalization = setting(
         Normalization.causal, "Only causal and none allow streaming."
     )
-    lookahead_context: int = setting(20, "Frames that an output sees, from its own on.", at_least=1)
+    lookahead_context: int = setting(20, "Width of the lookahead, in output frames.", at_least=1)

@@ -100,7 +100,9 @@ class PiecewiseConfig(ScheduleConfig):
     kind: ClassVar[str] = "piecewise"
 
     milestones: list[float] = setting([10.0, 20.0], "Epochs at which the rate changes.", above=0)
-    ratios: list[float] = setting([0.1, 0.01], "Share of the peak rate at each.", at_least=0)
+    ratios: list[float] = setting(
+        [0.1, 0.01], "Rates at the milestones, over the peak.", at_least=0
+    )
     in_steps: bool = setting(False, "Count the milestones in steps.")
     interpolate: bool = setting(False, "Interpolate linearly between the milestones.")
 

@@ -49,6 +49,7 @@ class Request:
     config: TrainConfig
     typed: frozenset[str] = frozenset()  # the keys on the command line
     recipes: dict[str, frozenset[str]] = field(default_factory=dict)  # the keys that each one sets
+    own_keys: frozenset[str] = frozenset()  # those set by the user's recipes, and not by ours
 
     @property
     def chosen(self) -> frozenset[str]:

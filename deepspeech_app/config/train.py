@@ -72,13 +72,13 @@ class TrainingConfig(Section):
     freeze: list[str] = setting([], "Prefixes or globs of the weights that are not trained.")
     init: Init = setting(Init.torch, "How new weights are initialised.")
     blank_smoothing: float = setting(0.0, "Label smoothing weight of the blank.", at_least=0)
-    label_smoothing: float = setting(0.0, "Label smoothing weight of the rest.", at_least=0)
-    ema_decay: float = setting(0.0, "Decay of the weights' moving average.", at_least=0, below=1)
+    label_smoothing: float = setting(0.0, "Its weight for all other labels.", at_least=0)
+    ema_decay: float = setting(0.0, "Decay of a weight average; 0 for none.", at_least=0, below=1)
 
     validate_every: int = setting(0, "Also validate every N steps; 0 for never.", at_least=0)
     validate_each_epoch: bool = setting(True, "Validate at the end of every epoch.")
     monitor: Monitor | None = setting(
-        None, "The score for the best model, patience and sweeps. Default: suits the data."
+        None, "The score for the best model, patience and sweeps. Default: usually wer."
     )
     monitor_set: str | None = setting(None, "The validation set to monitor. Default: all, pooled.")
     min_delta: float = setting(0.0, "Smallest improvement that resets the patience.", at_least=0)
@@ -97,10 +97,10 @@ class TrainingConfig(Section):
     dist_backend: Backend | None = setting(
         None, "torch.distributed's backend. Default: the device's own, or gloo.", Role.FREE
     )
-    dist_timeout_seconds: float = setting(600.0, "Timeout of a collective.", Role.FREE, above=0)
-    ordered_sum: bool = setting(
-        True, "Sum gradients in a fixed order; false all-reduces.", Role.FREE
+    dist_timeout_seconds: float = setting(
+        600.0, "Longest wait for another rank.", Role.FREE, above=0
     )
+    ordered_sum: bool = setting(True, "Same gradient bits on any number of ranks.", Role.FREE)
 
 
 @dataclass
@@ -110,7 +110,7 @@ class ApexConfig(Section):
     prefix: ClassVar[str] = "apex"
 
     opt_level: OptLevel | None = setting(
-        None, "O0 means fp32, and the others mean fp16.", Role.FREE
+        None, "Legacy: O0 is fp32, the others are fp16.", Role.FREE
     )
     loss_scale: str | None = setting(None, "A fixed loss scale for fp16, or dynamic (the default).")
 

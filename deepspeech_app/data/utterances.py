@@ -44,11 +44,9 @@ def load_utterances(
         if problem := _set_duration(table, row, infos[table.paths[row]]):
             table.problems[row] = f"{table.paths[row]} {problem}"
     for row in np.flatnonzero(table.durations > MAX_SECONDS).tolist():
-        table.problems.setdefault(
-            row,
-            f"{table.paths[row]} lasts {table.durations[row] / 60:.0f} minutes, over the limit of "
-            f"{MAX_SECONDS // 60} for one row; cut it up with offset and duration",
-        )
+        length = f"{table.paths[row]} lasts {table.durations[row] / 60:.0f} minutes"
+        limit = f"over the limit of {MAX_SECONDS // 60} for one row"
+        table.problems.setdefault(row, f"{length}, {limit}; cut it up with offset and duration")
     return table
 
 

@@ -28,11 +28,8 @@ class Mistake(NamedTuple):
 
 def align_words(reference: str, hypothesis: str) -> list[Column]:
     ref, hyp = reference.split(), hypothesis.split()
-    return [
-        column
-        for _, start, end, hyp_start, hyp_end in Levenshtein.opcodes(ref, hyp).as_list()
-        for column in zip_longest(ref[start:end], hyp[hyp_start:hyp_end])
-    ]
+    spans = Levenshtein.opcodes(ref, hyp).as_list()
+    return [column for _, a, b, c, d in spans for column in zip_longest(ref[a:b], hyp[c:d])]
 
 
 def error_kind(ref: str | None, hyp: str | None) -> str:

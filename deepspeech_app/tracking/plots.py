@@ -51,16 +51,17 @@ def draw_curves(history: Sequence[str]) -> bytes:
     from matplotlib.figure import Figure  # slow to import
 
     figure, found = Figure(figsize=(12, 3.4)), curves(history)
-    margins = {"left": 0.05, "right": 0.98, "bottom": 0.14}
+    margins = {"left": 0.08, "right": 0.98, "bottom": 0.14, "wspace": 0.3}
     for axes, title in zip(figure.subplots(1, 3, gridspec_kw=margins), _PANELS, strict=True):
         for number, name in enumerate(name for name in _PANELS[title] if name in found):
             steps, values = zip(*found[name], strict=True)
             if name == "train/loss":
                 axes.plot(steps, values, color=f"C{number}", alpha=0.2, linewidth=0.7)
                 name, values = "train/loss, smoothed", tuple(smooth(values))
-            axes.plot(steps, values, "o-", color=f"C{number}", markevery=[-1], label=name)
-            axes.legend(frameon=False, loc="upper right")
-        axes.set(title=title, xlabel="step", yscale="log" if title == "Loss" else "linear")
+            style = ".-" if len(steps) < 50 else "-"
+            axes.plot(steps, values, style, color=f"C{number}", label=name.replace("/", " "))
+            axes.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 0.98))
+        axes.set(ylabel=title, xlabel="step", yscale="log" if title == "Loss" else "linear")
         axes.grid(alpha=0.3)
     figure.savefig(png := io.BytesIO(), format="png")
     return png.getvalue()

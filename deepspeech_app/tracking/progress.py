@@ -69,7 +69,7 @@ class ProgressDisplay(Tracker):
         if not self._recent or not self._first:
             return []
         speed = sum(r.audio_seconds for r in self._recent) / sum(r.seconds for r in self._recent)
-        parts = [f"loss {fmean(r.loss for r in self._recent):.2f}", f"{speed:.0f} audio s/s"]
+        parts = [f"train loss {fmean(r.loss for r in self._recent):.2f}", f"{speed:.0f} audio s/s"]
         (start, before), progress = self._first, self._recent[-1].progress
         if before < progress < 1:
             left = (time.monotonic() - start) * (1 - progress) / (progress - before)
@@ -78,7 +78,7 @@ class ProgressDisplay(Tracker):
 
     def validation(self, report: ValidationReport) -> None:
         self._last_line = time.monotonic()
-        scores = describe_scores(report.metrics) + " (best)" * report.is_best
+        scores = describe_scores(report.metrics) + ", a new best" * report.is_best
         if report.event == "average":
             log.info("Average of the best models: %s", scores)
             return

@@ -43,8 +43,8 @@ def log_start(
         "Model": f"{run.state.model.describe()}, "
         f"{size / 1e6:.2f} M parameters, {len(data.alphabet)} labels",
         "Training": f"{length} of {config.optim.kind} at {config.optim.learning_rate:g} "
-        f"({config.schedule.kind}), {run.loader.micro_batches} x {budget} a step, "
-        f"best by {config.training.monitor}",
+        f"({config.schedule.kind}), steps of {run.loader.micro_batches} x {budget}, "
+        f"monitoring {config.training.monitor}",
         "Device": f"{run.ranks.size} x {run.ranks.device.type}, {run.training.precision}, "
         f"threads: {torch.get_num_threads()}",
     }
@@ -105,7 +105,7 @@ def log_end(run: Run, folder: RunFolder, program: str) -> None:
     log.info("Finished. The best model (%s, %s) is %s", source, score, model)
     if best.metrics["empty"] == 100:
         log.warning(
-            "Its transcripts are still empty, as CTC's are at first. Train longer, or add data."
+            "Its transcripts are still empty, which is normal early on. Train longer, or add data."
         )
     arguments = [f"model.model_path={folder.store.address}", f"audio_path={run.data.example_path}"]
     log.info("Try it:\n  %s transcribe %s", program, shlex.join(arguments))

@@ -59,12 +59,10 @@ class Results:
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Results":
-        return replace(
-            cls(**plain),
-            history=plain["history"].splitlines(keepends=True),
-            best=[ValidatedModel(**candidate) for candidate in plain["best"]],
-            average=plain["average"] and ValidatedModel(**plain["average"]),
-        )
+        best = [ValidatedModel(**model) for model in plain["best"]]
+        average = plain["average"] and ValidatedModel(**plain["average"])
+        history = plain["history"].splitlines(keepends=True)
+        return replace(cls(**plain), history=history, best=best, average=average)
 
 
 @dataclass

@@ -70,10 +70,17 @@ def test_every_key_of_train_is_read(tiny, cloud, own_corpus):
     ]
     for number, variant in enumerate(variants):
         run(*short, *variant.split(), f"checkpointing.save_folder={number}", hooks=LOG)
+    run(
+        *short,
+        "checkpointing.save_folder=next",
+        "checkpointing.continue_from=0",
+        "training.finetune=true",
+        hooks=LOG,
+    )
     for rank in start_ranks(2, *short, hooks={0: LOG}):
         rank.wait()
-    # It is only an alias of training.precision, which tests/config checks.
-    assert unread_keys(COMMANDS["train"].schema) == {"apex.opt_level"}
+    # Other tests check these: an alias, and a key that is read from the flattened settings.
+    assert unread_keys(COMMANDS["train"].schema) == {"apex.opt_level", "visualization.log_params"}
 
 
 @pytest.mark.parametrize("name", [name for name in COMMANDS if name != "train"])

@@ -15,7 +15,7 @@ NONE = frozenset()
 
 
 def name(**sections):
-    return run_names(Request(TrainConfig(**sections)))[-1]
+    return run_names(Request(TrainConfig(**sections))).current
 
 
 def test_what_affects_the_weights_changes_the_name():

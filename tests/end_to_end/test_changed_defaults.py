@@ -13,6 +13,8 @@ from deepspeech_app.cli.parsing import hydra_app
 from deepspeech_app.cli.parsing.commands import CONF
 from deepspeech_app.config import data, optim, train
 from deepspeech_app.config.fields import setting
+from tests.release.observe import FIXTURES, trajectory
+from tests.release.test_releases import RELEASES, assert_close
 from tests.support import faults, runs
 from tests.support.gcs import BUCKET
 from tests.support.processes import run
@@ -36,6 +38,10 @@ def upgrade():
     set_default(data.AugmentationConfig, "gain_db", 1.0)
     set_default(train.TrainingConfig, "label_smoothing", 0.1)  # it was off
     set_default(train.TrainingConfig, "epochs", 7)
+
+
+def new_rate(rate):
+    return partial(set_default, optim.AdamConfig, "learning_rate", rate)
 
 
 def use_recipes(folder):
@@ -63,7 +69,7 @@ def test_an_upgraded_command_finds_its_default_folder_and_ends_on_the_same_bits(
     later = [upgrade, edit_recipes(("train.yaml", "schedule: cosine", "schedule: linear"))]
     said = run(*command, hooks=later).err
     assert "Resuming  step 5," in said
-    assert "Keeping the run's stored settings: optim.learning_rate=0.003 schedule=cosine" in said
+    assert "optim.learning_rate: 0.003 (not 0.02); schedule: cosine (not linear)" in said
     runs.assert_same_run(folder, "whole")
 
     folder.rename("finished")
@@ -71,6 +77,30 @@ def test_an_upgraded_command_finds_its_default_folder_and_ends_on_the_same_bits(
     [new] = Path("runs").iterdir()
     assert new.name != folder.name
     assert runs.newest(new)["settings"]["optim.learning_rate"] == 0.02
+
+
+def test_typing_an_old_default_does_not_take_over_the_plain_commands_run(command):
+    run(*command, "optim.learning_rate=0.003", hooks=[new_rate(0.02), *STOP["hooks"]], code=143)
+    assert "Resuming" not in run(*command, hooks=[new_rate(0.02), *STOP["hooks"]], code=143).err
+    said = run(*command, hooks=[new_rate(0.01)]).err
+    assert "Resuming  step 5," in said
+    assert "optim.learning_rate: 0.02 (not 0.01)" in said
+
+
+def test_a_renamed_folder_is_not_resumed(command):
+    run(*command, **STOP)
+    next(Path("runs").iterdir()).rename("runs/set_aside")
+    assert "Resuming" not in run(*command).err
+
+
+@pytest.mark.parametrize("name", ["plain", "everything"])
+def test_a_run_of_format_version_1_is_found_again_and_again_after_an_upgrade(name):
+    recorded = RELEASES["version_1"]["runs"][name]
+    [folder] = Path(shutil.copytree(FIXTURES / "version_1" / name, "runs")).iterdir()
+    stop = partial(faults.signal_at, faults.STEP, 1, signal.SIGTERM)
+    run("train", *recorded["command"].split(), hooks=[upgrade, stop], code=143)
+    run("train", *recorded["command"].split(), hooks=[new_rate(0.5)])
+    assert_close(trajectory(folder), recorded["trajectory"])
 
 
 def test_a_sweeps_folders_in_a_bucket_are_found_after_an_upgrade(command, cloud):
@@ -154,7 +184,7 @@ def use_fp16_for_auto():
 
 def test_auto_values_are_decided_at_the_first_launch_and_stored(tiny, uninterrupted):
     said = run(*tiny, **STOP).err
-    assert all(words in said for words in ("fp32", "1 x 3.5 s a step", "best by wer"))
+    assert all(words in said for words in ("fp32", "steps of 1 x 3.5 s", "monitoring wer"))
     stored = yaml.safe_load(Path("run/config.yaml").read_text())["training"]
     assert (stored["precision"], stored["micro_batches"], stored["monitor"]) == ("fp32", 1, "wer")
     run(*tiny, "training.precision=auto", hooks=[use_fp16_for_auto])

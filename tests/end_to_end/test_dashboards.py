@@ -83,9 +83,10 @@ def test_tensorboard_fills_in_the_steps_that_ran_without_it(tiny):
     assert_unbroken(read_events("run/tensorboard"), "run")
 
 
-def test_a_run_leaves_a_picture_with_its_curves(uninterrupted):
-    pixels = (255 * imread(uninterrupted() / "curves.png")[..., :3]).round()
-    loss, scores, rate = np.array_split(pixels[60:], 3, axis=1)  # below the legends
+def test_a_run_leaves_a_picture_with_its_curves(tiny):
+    run(*tiny, env={"DRAW_CURVES": "1"})
+    pixels = (255 * imread("run/curves.png")[..., :3]).round()
+    loss, scores, rate = np.array_split(pixels[45:], 3, axis=1)  # below the legends
     blue, orange = (0x1F, 0x77, 0xB4), (0xFF, 0x7F, 0x0E)
     for panel, colour in ((loss, blue), (loss, orange), (scores, orange), (rate, blue)):
         assert (panel == colour).all(axis=2).sum() > 20

@@ -1,7 +1,6 @@
 """Record this checkout as a release: python -m tests.release.record
 
-It writes the fixtures of the current format version, which all later code is tested against, and
-the defaults by which later code finds this release's run folders.
+It writes the fixtures of the current format version, which all later code is tested against.
 """
 
 import json
@@ -12,13 +11,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-import yaml
-
 from deepspeech_app.checkpoint.format import FORMAT_VERSION
-from deepspeech_app.cli.parsing.commands import presets
-from deepspeech_app.cli.parsing.hydra_app import compose_request
-from deepspeech_app.config.fields import GROUPS, Role, flatten, iter_settings
-from deepspeech_app.config.identity import RELEASED_DEFAULTS
 from tests.release import observe
 from tests.support import faults, runs
 from tests.support.processes import run
@@ -42,38 +35,7 @@ def stop_half_way(name, command, target):
     return {"command": command, "trajectory": observe.trajectory(name)}
 
 
-def record_defaults():
-    def settings(*overrides):
-        found = iter_settings(compose_request(list(overrides)).config)
-        return {key: value for key, value, role in found if role is not Role.FREE}
-
-    groups = ("model", "optim", "schedule")
-    defaults = settings()
-    shared = [key for key in defaults if not key.startswith(groups) or key.endswith(".kind")]
-    tables = {"defaults": {key: defaults[key] for key in shared}}
-    for group, kind in [(name, kind) for name in groups for kind in GROUPS[name]]:
-        tables[f"{group}={kind}"] = {
-            key: value
-            for key, value in settings(f"{group}={kind}").items()
-            if key.startswith(f"{group}.") or value != defaults[key]
-        }
-    for folder in ("experiment", "debug"):
-        for name in presets()[folder]:
-            needed = ["data.train_manifest=chunks"] * (name == "basecall")
-            request = compose_request([f"+{folder}={name}", *needed])
-            keys = (
-                request.recipes[f"{folder}/{name}"] & settings(f"+{folder}={name}", *needed).keys()
-            )
-            tables[f"{folder}/{name}"] = {key: flatten(request.config)[key] for key in sorted(keys)}
-    header = (
-        f"# The defaults of format version {FORMAT_VERSION}, as released. Never edit this file.\n"
-    )
-    text = yaml.safe_dump(tables, sort_keys=False, default_flow_style=None, width=100)
-    (RELEASED_DEFAULTS / f"{FORMAT_VERSION}.yaml").write_text(header + text)
-
-
 def main():
-    record_defaults()
     target = observe.FIXTURES / f"version_{FORMAT_VERSION}"
     model = observe.barely_trained_model()
     recorded = {

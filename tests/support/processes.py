@@ -16,8 +16,6 @@ _context.set_forkserver_preload(
         "deepspeech_app.training.train",
         "deepspeech_app.cli.parsing.hydra_app",
         "torch._dynamo",
-        "matplotlib.figure",
-        "matplotlib.backends.backend_agg",
     ]
 )
 running = []
@@ -25,6 +23,7 @@ running = []
 
 def _child(arguments, folder, environment, hooks, out, err):
     from deepspeech_app.cli.main import main
+    from deepspeech_app.tracking import plots
 
     os.environ.clear()
     os.environ.update(environment)
@@ -33,6 +32,8 @@ def _child(arguments, folder, environment, hooks, out, err):
     for path, descriptor in ((out, 1), (err, 2)):
         os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), descriptor)
     sys.argv = ["deepspeech-app"]
+    if "DRAW_CURVES" not in environment:  # drawing takes a quarter of a tiny run's time
+        plots.draw_curves = lambda history: b""
     for hook in hooks:
         hook()
     main(arguments)

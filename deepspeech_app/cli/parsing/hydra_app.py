@@ -81,7 +81,9 @@ def training_request(config: TrainConfig, overrides: list[str]) -> Request:
             names |= set(flatten_plain(recipe, f"{entry.package}." if entry.package else ""))
             if path != "train" and (known := names & keys.keys()):
                 recipes[path] = known
-    return resolve(config, frozenset(typed & keys.keys()), recipes)
+    request = resolve(config, frozenset(typed & keys.keys()), recipes)
+    own = [keys for name, keys in request.recipes.items() if not (CONF / f"{name}.yaml").exists()]
+    return dataclasses.replace(request, own_keys=frozenset().union(*own))
 
 
 def _is_in(key: str, mapping: str) -> bool:

@@ -60,15 +60,9 @@ def _lstm_backward(grad: Tensor, product: _PackedMatrix, *saved: Tensor) -> tupl
     in_gate, forget, new, out = gates.chunk(4, dim=2)
     tanh_cells = cells[1:].tanh()
     to_cell = _tanh_backward(out, tanh_cells)
-    gate_grads = torch.stack(
-        [
-            _sigmoid_backward(new, in_gate),
-            _sigmoid_backward(cells[:-1], forget),
-            _tanh_backward(in_gate, new),
-            _sigmoid_backward(tanh_cells, out),
-        ],
-        dim=2,
-    )
+    to_in, to_forget = _sigmoid_backward(new, in_gate), _sigmoid_backward(cells[:-1], forget)
+    to_new, to_out = _tanh_backward(in_gate, new), _sigmoid_backward(tanh_cells, out)
+    gate_grads = torch.stack([to_in, to_forget, to_new, to_out], dim=2)
     cell_grad = torch.zeros_like(grad[0])
     for t in reversed(range(len(grad))):
         gate_grad, to_state = gate_grads[t], grad[t]

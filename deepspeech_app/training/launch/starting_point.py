@@ -53,13 +53,12 @@ def launch_config(request: Request, start: StartingPoint | None) -> TrainConfig:
     config = identity.resumed_config(request, start.contents["settings"], start.contents["recipes"])
     asked = flatten(request.config)
     kept = [
-        f"{key.removesuffix('.kind')}={value}"
+        f"{key.removesuffix('.kind')}: {value} (not {asked[key]})"
         for key, value in flatten(config).items()
         if key not in AUTO and value != asked.get(key, value)
     ]
     if kept:
-        advice = "Use another folder to start a new run without them."
-        log.info("Keeping the run's stored settings: %s. %s", " ".join(kept), advice)
+        log.info("Keys that you did not type keep this run's values. %s.", "; ".join(kept))
     return config
 
 
@@ -102,8 +101,5 @@ def _mention_similar_runs(folder: Path, config: TrainConfig) -> None:
             continue
         changed = identity.differences(stored, config, Role.LENGTH, Role.LOCATION)
         if changed and CheckpointSeries(FileStore(path.parent)).names():
-            log.info(
-                "This is a new run. %s differs only in %s. To resume that one instead, "
-                "add checkpointing.save_folder=%s",
-                *(path.parent, "; ".join(changed), path.parent),
-            )
+            log.info("This is a new run. %s differs only in %s.", path.parent, "; ".join(changed))
+            log.info("To resume that one instead, add checkpointing.save_folder=%s", path.parent)
