@@ -1,5 +1,7 @@
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 import uuid
 from pathlib import Path
@@ -12,6 +14,8 @@ from tests.support.loopback import stay_on_loopback
 stay_on_loopback()
 os.environ["OMP_NUM_THREADS"] = "1"  # before torch is imported: tests run side by side
 
+os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))  # keeps downloads
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["XDG_CACHE_HOME"] = (_cache := tempfile.TemporaryDirectory()).name
 
 import numpy as np  # noqa: E402
@@ -110,3 +114,20 @@ def cloud(_emulator, monkeypatch):
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", proxy.url)
         proxy.folder = uuid.uuid4().hex
         yield proxy
+
+
+@pytest.fixture(scope="session")
+def hub_model():
+    """`hub_model(name)` is its folder. Another process downloads it: ours stays on loopback."""
+
+    def download(name):
+        code = "import sys, huggingface_hub as hub\n"
+        code += (
+            "print(hub.snapshot_download(sys.argv[1], allow_patterns=['*.json', '*.safetensors']))"
+        )
+        done = subprocess.run([sys.executable, "-c", code, name], capture_output=True, text=True)
+        if done.returncode:
+            pytest.skip(f"{name} cannot be downloaded: {done.stderr.splitlines()[-1]}")
+        return done.stdout.strip()
+
+    return download

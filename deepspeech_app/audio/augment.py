@@ -18,6 +18,9 @@ from deepspeech_app.errors import AudioError, SettingError
 log = logging.getLogger(__name__)
 
 _SILENT_RMS = 1e-7
+_TELEPHONE_RATE = 8000
+_MAX_PAD_SECONDS = 1.5  # on each side
+_HISS_DB = (-60, -25)  # relative to the clip
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,32 @@ def augment(
         except AudioError:
             _warn_of_damage(noise.path)
     return samples
+
+
+def draw_paddings(clips: int, probability: float, rng: Generator) -> NDArray[np.float64]:
+    """[clips, 2]: the seconds to add before and after each clip."""
+    return rng.uniform(0, _MAX_PAD_SECONDS, (clips, 2)) * (rng.random((clips, 1)) < probability)
+
+
+def pad_with_silence(samples: Samples, before: int, after: int, rng: Generator) -> Samples:
+    """Add digital silence, or room noise: either around the clip, or under all of it."""
+    padded, kind = np.pad(samples, (before, after)), rng.integers(3)
+    if kind == 0:
+        return padded
+    spectrum = np.fft.rfft(rng.standard_normal(1 << len(padded).bit_length(), np.float32))
+    spectrum *= np.linspace(0.01, 1, len(spectrum)) ** -rng.uniform(0, 1)  # white to brown
+    noise = np.fft.irfft(spectrum)[: len(padded)].astype(np.float32)
+    noise *= _rms(samples) * 10 ** (rng.uniform(*_HISS_DB) / 20) / _rms(noise)
+    if kind == 1:
+        noise[before : before + len(samples)] = 0
+    return padded + noise
+
+
+def through_telephone(samples: Samples, rate: int) -> Samples:
+    """Remove everything above 4 kHz."""
+    return resample(
+        resample(samples, rate, min(rate, _TELEPHONE_RATE)), min(rate, _TELEPHONE_RATE), rate
+    )
 
 
 @cache

@@ -7,7 +7,6 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from rich.progress import track
 from deepspeech_app.audio.decode import audio_seconds, decode_blocks, open_audio
 from deepspeech_app.audio.source import AudioSource
 from deepspeech_app.errors import AudioError
+from deepspeech_app.storage.local import cache_folder
 
 _SILENT_PEAK = 1e-4  # three steps of 16-bit audio
 _TOLERANCE_SECONDS = 0.1
@@ -118,7 +118,7 @@ def _cached(cache: sqlite3.Connection, key: bytes) -> AudioInfo | None:
 @contextmanager
 def _open_cache() -> Iterator[sqlite3.Connection]:
     """Errors are ignored, because the cache only saves time."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "deepspeech_app"
+    folder = cache_folder()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         cache = sqlite3.connect(folder / "audio-1.sqlite", timeout=1)

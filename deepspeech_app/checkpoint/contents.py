@@ -19,6 +19,7 @@ def describe_model(
     return {
         "task": str(task),
         "model": to_plain(model.config),
+        "architecture": model.architecture,
         "spect": to_plain(model.spect),
         "clip_seconds": clip_seconds,
         "labels": list(alphabet.labels),
@@ -39,6 +40,6 @@ def restore_model(contents: Contents) -> AcousticModel:
         from_flat(ModelConfig, contents["model"]),
         from_flat(SpectConfig, contents["spect"]),
     )
-    model = build_model(config, spect, len(contents["labels"]))
+    model = build_model(config, spect, len(contents["labels"]), **contents.get("architecture", {}))
     model.load_state_dict(contents["state_dict"])
     return model

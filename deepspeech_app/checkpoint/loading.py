@@ -5,11 +5,24 @@ from pathlib import Path
 
 import yaml
 
-from deepspeech_app.checkpoint.contents import Contents
+from deepspeech_app.checkpoint.contents import Contents, describe_model
 from deepspeech_app.checkpoint.run_folder import CONFIG, CheckpointSeries, read_from
 from deepspeech_app.config.checkpointing import BEST_MODEL_NAME
+from deepspeech_app.config.model import PretrainedConfig, SpectConfig
 from deepspeech_app.errors import UserError
+from deepspeech_app.models import build_model
+from deepspeech_app.models.pretrained.hub import published_alphabet
 from deepspeech_app.storage.store import Store, get_bytes, open_store
+
+
+def load_model_file(address: str) -> Contents:
+    """A checkpoint, or with hf://NAME a published CTC model as it is."""
+    if not address.startswith("hf://"):
+        return load_checkpoint(address)
+    config = PretrainedConfig(address.removeprefix("hf://"), keep_output_layer=True)
+    alphabet = published_alphabet(config.encoder)
+    model = build_model(config, SpectConfig(), len(alphabet))
+    return describe_model(model, alphabet, "speech", 20.0) | {"state_dict": model.state_dict()}
 
 
 def load_checkpoint(address: str, newest: bool = False) -> Contents:

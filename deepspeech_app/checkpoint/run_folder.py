@@ -190,7 +190,10 @@ def _find(config: CheckpointingConfig, names: RunNames, in_sweep: bool) -> RunFo
     marker = f"{_COMMAND}_{names.command[:16]}"
     found = (_locate(config, name, in_sweep) for name in sorted(siblings.folders_with(marker)))
     # A marker holds its folder's name, so a folder that was renamed is left alone.
-    folder = next((f for f in found if get_bytes(f.store, marker) == f.name.encode()), None)
+    folder = next(
+        (f for f in found if f.series.names() and get_bytes(f.store, marker) == f.name.encode()),
+        None,
+    )
     if not folder and old.series.names() and old.name not in siblings.folders_with(_COMMAND):
         folder = old  # only format version 1 left no markers
     return replace(folder or current, markers=(marker, _COMMAND))

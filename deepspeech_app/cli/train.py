@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from hydra.core.hydra_config import HydraConfig
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
@@ -27,9 +28,12 @@ def run(config: TrainConfig, job: Job) -> float:
     callbacks = _instantiate_callbacks(config.callbacks)
 
     # Imported late, so that a bad setting is refused without waiting for torch.
+    from deepspeech_app.training.advice import CommandLine
     from deepspeech_app.training.train import train
 
-    result = train(request, callbacks, job.in_sweep, _program())
+    sources = HydraConfig.get().runtime.config_sources
+    flags = [f"--config-dir={each.path}" for each in sources if each.provider == "command-line"]
+    result = train(request, callbacks, job.in_sweep, CommandLine(_program(), job.overrides, flags))
     score = result[f"best_{result['monitor']}"]
     if result["status"] == "diverged":
         if not job.in_sweep:

@@ -14,6 +14,7 @@ from typing import Any
 from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import TranscribeConfig
 from deepspeech_app.config.commands import TranscriptFormat as Format
+from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.errors import AudioError, SettingError, UserError
 from deepspeech_app.inference.batching import recognise_all
 from deepspeech_app.inference.recogniser import Recogniser, open_recogniser
@@ -41,7 +42,11 @@ def run(config: TranscribeConfig, job: Job) -> None:
         if output_format in (Format.srt, Format.vtt):
             _write_subtitles(results, paths, config, output_format)
         elif output_format is Format.json:
-            print(json.dumps(_document(results, config), ensure_ascii=False))
+            print(
+                json.dumps(
+                    _document(results, config, recogniser.decoder.config), ensure_ascii=False
+                )
+            )
         else:
             for name, transcript in results:
                 print(_lines(name, transcript, config, output_format), flush=True)
@@ -131,8 +136,9 @@ def _details(transcript: Transcript, config: TranscribeConfig) -> dict[str, Any]
     return details
 
 
-def _document(results: Iterable[Named], config: TranscribeConfig) -> dict[str, Any]:
-    lm = config.lm
+def _document(results: Iterable[Named], config: TranscribeConfig, lm: LmConfig) -> dict[str, Any]:
+    """`lm` is as the decoder resolved it, with the model's own language model."""
+    alpha, beta, _ = lm.weights
     decoder: dict[str, Any] = {"type": "beam" if lm.uses_beam else "greedy"}
     return {
         "output": [
@@ -142,8 +148,10 @@ def _document(results: Iterable[Named], config: TranscribeConfig) -> dict[str, A
         ],
         "_meta": {
             "acoustic_model": {"path": config.model.model_path},
-            "language_model": {"path": lm.lm_path},
-            "decoder": decoder | ({"alpha": lm.alpha, "beta": lm.beta} if lm.lm_path else {}),
+            "language_model": {
+                "path": config.lm.lm_path or (lm.lm_path and config.model.model_path)
+            },
+            "decoder": decoder | ({"alpha": alpha, "beta": beta} if lm.lm_path else {}),
         },
     }
 

@@ -8,6 +8,7 @@ from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import ReportFormat, TuneLmConfig
 from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.ctc.metrics import score_text
+from deepspeech_app.errors import SettingError
 from deepspeech_app.evaluation.lm_tuning import tune
 from deepspeech_app.inference.batching import recognise_all
 from deepspeech_app.inference.recogniser import open_recogniser
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 
 def run(config: TuneLmConfig, job: Job) -> float:
     with open_recogniser(config.model, config.lm) as recogniser:
+        if not recogniser.decoder.lm:
+            raise SettingError("lm.lm_path is required. build-lm makes one.")
         without_lm = replace(
             recogniser, decoder=replace(recogniser.decoder, config=LmConfig(), lm=None)
         )

@@ -4,11 +4,10 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from deepspeech_app.config.decoding import LmConfig
+from deepspeech_app.config.decoding import LmConfig, LmWeights
 from deepspeech_app.config.fields import REQUIRED, Section, setting
 from deepspeech_app.config.model import SpectConfig
 from deepspeech_app.config.text import Case, Punctuation, TextConfig, UnicodeForm
-from deepspeech_app.errors import SettingError
 
 Corpus = StrEnum(
     "Corpus", "an4 librispeech common_voice tedlium voxforge ljspeech kaldi folder manifest"
@@ -148,10 +147,8 @@ class TuneLmConfig(BatchInferenceConfig):
     format: ReportFormat = setting(ReportFormat.text, "How to print the result.")
 
     def check(self) -> None:
-        if not self.lm.lm_path:
-            raise SettingError("lm.lm_path is required. build-lm makes one.")
         for name in ("alpha", "beta"):
-            if getattr(self.lm, name) != getattr(LmConfig, name):
+            if getattr(self.lm, name) not in (None, getattr(LmWeights(), name)):
                 self.lm.refuse(name, f"tune-lm searches for it, so give {name}s=[...] instead")
             if not getattr(self, f"{name}s"):
                 self.refuse(f"{name}s", "it needs at least one value")

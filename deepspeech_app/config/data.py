@@ -24,6 +24,15 @@ class AugmentationConfig(Section):
     band_mask_share: float = setting(0.15, "Widest mask's share of bands.", at_least=0, at_most=1)
     time_masks_per_second: float = setting(1.0, "Time masks for each second of audio.", at_least=0)
     time_mask_seconds: float = setting(0.1, "Longest time mask.", at_least=0)
+    pad_prob: float = setting(
+        0.0, "Share of clips that get silence or hiss around them.", at_least=0, at_most=1
+    )
+    join_prob: float = setting(
+        0.0, "Share of batches whose clips are joined in groups.", at_least=0, at_most=1
+    )
+    telephone_prob: float = setting(
+        0.0, "Share of clips cut to telephone bandwidth.", at_least=0, at_most=1
+    )
     noise_dir: str | None = setting(None, "Folder of recordings to mix in.", Role.LOCATION)
     noise_prob: float = setting(0.4, "Share of clips that get noise.", at_least=0, at_most=1)
     noise_min: float = setting(0.0, "Lowest noise RMS, relative to the clip's.", at_least=0)
@@ -56,7 +65,9 @@ class DataConfig(Section):
     labels_path: str | None = setting(
         None, "A JSON list of characters; _ is the blank. Default: from the text.", Role.LOCATION
     )
-    batch_seconds: float = setting(16.0, "Padded seconds of audio in a micro-batch.", above=0)
+    batch_seconds: float | int | str = setting(
+        16.0, "Padded seconds per micro-batch, or auto.", above=0
+    )
     batch_size: int | None = setting(
         None, "Clips per micro-batch, in place of seconds.", at_least=1
     )

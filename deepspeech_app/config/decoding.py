@@ -2,22 +2,32 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from deepspeech_app.config.fields import Section, setting
 
 DecoderType = StrEnum("DecoderType", "greedy beam")
 
 
+class LmWeights(NamedTuple):
+    alpha: float = 0.5
+    beta: float = 1.0
+    unknown_penalty: float = 5.0
+
+
 @dataclass
 class LmConfig(Section):
     prefix: ClassVar[str] = "lm"
 
-    decoder_type: DecoderType | None = setting(None, "Default: beam with an lm_path, else greedy.")
-    lm_path: str | None = setting(None, "An n-gram model of words: ARPA, or KenLM's binary.")
-    alpha: float = setting(0.5, "Weight of the language model.", at_least=0)
-    beta: float = setting(1.0, "Word insertion bonus, with a language model.")
-    unknown_penalty: float = setting(5.0, "Penalty for an out-of-vocabulary word.", at_least=0)
+    decoder_type: DecoderType | None = setting(None, "Default: beam if there is a language model.")
+    lm_path: str | None = setting(None, "An ARPA or KenLM file. Default: the model's own, if any.")
+    alpha: float | None = setting(
+        None, "Language model weight. Default: tuned, or 0.5.", at_least=0
+    )
+    beta: float | None = setting(None, "Word insertion bonus. Default: tuned, or 1.")
+    unknown_penalty: float | None = setting(
+        None, "Penalty for an unknown word. Default: tuned, or 5.", at_least=0
+    )
     beam_width: int = setting(100, "Hypotheses kept at each frame.", at_least=1)
     top_paths: int = setting(1, "Hypotheses to return.", at_least=1)
     cutoff_top_n: int = setting(40, "Maximum labels tried at each frame.", at_least=1)
@@ -27,16 +37,28 @@ class LmConfig(Section):
     def uses_beam(self) -> bool:
         return self.decoder_type is DecoderType.beam or bool(self.lm_path)
 
+    @property
+    def weights(self) -> LmWeights:
+        given = {name: getattr(self, name) for name in LmWeights._fields}
+        return LmWeights(**{name: value for name, value in given.items() if value is not None})
+
     def check(self) -> None:
         if self.lm_path and self.decoder_type is DecoderType.greedy:
             self.refuse("lm_path", "it needs lm.decoder_type=beam")
-        needs = {
-            "lm.lm_path": (self.lm_path, ["alpha", "beta", "unknown_penalty"]),
-            "lm.decoder_type=beam": (self.uses_beam, ["beam_width", "top_paths", "cutoff_top_n"]),
-        }
-        for need, (is_met, names) in needs.items():
-            for name in names:
-                if not is_met and getattr(self, name) not in (0, getattr(LmConfig, name)):
-                    self.refuse(name, f"it has no effect without {need}")
         if self.top_paths > self.beam_width:
             self.refuse("top_paths", f"it must be at most lm.beam_width, {self.beam_width}")
+
+    def refuse_unused(self) -> None:
+        """Only once the model is open, because it may bring a language model of its own."""
+        needs = {
+            "lm.lm_path": (self.lm_path, self.weights._asdict(), LmWeights()),
+            "lm.decoder_type=beam": (self.uses_beam, _beam_settings(self), LmConfig),
+        }
+        for need, (is_met, values, defaults) in needs.items():
+            for name, value in values.items():
+                if not is_met and value not in (0, getattr(defaults, name)):
+                    self.refuse(name, f"it has no effect without {need}")
+
+
+def _beam_settings(config: LmConfig) -> dict[str, int]:
+    return {name: getattr(config, name) for name in ("beam_width", "top_paths", "cutoff_top_n")}

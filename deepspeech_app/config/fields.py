@@ -54,6 +54,8 @@ class Section:
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
+            if {int, str} <= set(get_args(field.type)):
+                self._convert_number(field.name, get_args(field.type)[0])
             if field.metadata.get("local") and "://" in str(getattr(self, field.name)):
                 self.refuse(field.name, "it must be a plain folder or file; see checkpointing=gcs")
             for number in _numbers(getattr(self, field.name)):
@@ -64,6 +66,14 @@ class Section:
                     if not _BOUNDS[name](number, bound):
                         self.refuse(field.name, f"it must be {name.replace('_', ' ')} {bound:g}")
         self.check()
+
+    def _convert_number(self, name: str, kind: type) -> None:
+        """OmegaConf converts nothing for a setting that may also be `auto`."""
+        try:
+            if (value := getattr(self, name)) != "auto":
+                setattr(self, name, kind(value))
+        except ValueError:
+            self.refuse(name, f"it must be a {'whole ' * (kind is int)}number, or auto")
 
     def check(self) -> None:
         """Check what the bounds cannot express."""

@@ -26,7 +26,9 @@ class RunNames(NamedTuple):
 
 
 def is_network_key(key: str) -> bool:
-    return key.startswith(("model.", "data.spect.", "data.text.")) and not key.endswith("_path")
+    return key.startswith(("model.", "data.spect.", "data.text.")) and not key.endswith(
+        ("_path", ".cache_dir", ".cache_gb")
+    )
 
 
 def run_names(request: Request) -> RunNames:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import ClassVar
 
-from deepspeech_app.config.fields import Section, setting
+from deepspeech_app.config.fields import Role, Section, setting
 
 Window = StrEnum("Window", "hamming hann blackman bartlett")
 Features = StrEnum("Features", "log_mel linear raw")
-Normalization = StrEnum("Normalization", "utterance per_band causal none")
+Normalization = StrEnum("Normalization", "utterance per_band causal none speech")
 RnnType = StrEnum("RnnType", "lstm gru rnn")
 
 
@@ -64,6 +64,11 @@ class ModelConfig(Section):
 
     prefix: ClassVar[str] = "model"
 
+    @property
+    def source(self) -> object:
+        """What selects the published weights. If it changes, a stored architecture does not fit."""
+        return None
+
 
 @dataclass
 class DeepSpeechConfig(ModelConfig):
@@ -82,7 +87,7 @@ class DeepSpeechConfig(ModelConfig):
     dropout: float = setting(0.2, "Dropout after each recurrent layer.", at_least=0, below=1)
     normalization: Normalization = setting(
         Normalization.utterance,
-        "Normalise features over the utterance, each band, or the last 3 s.",
+        "Normalise features over the utterance, each band, the last 3 s, or only the speech.",
     )
 
     @property
@@ -115,3 +120,35 @@ class UnidirectionalConfig(DeepSpeechConfig):
         Normalization.causal, "Only causal and none allow streaming."
     )
     lookahead_context: int = setting(20, "Width of the lookahead, in output frames.", at_least=1)
+
+
+@dataclass
+class PretrainedConfig(ModelConfig):
+    kind: ClassVar[str] = "pretrained"
+
+    encoder: str = setting("openai/whisper-small", "A model on the Hugging Face hub, or a folder.")
+    freeze_encoder: bool = setting(True, "Run the encoder once per clip, and cache its outputs.")
+    encoder_rate_scale: float = setting(
+        0.02, "A trained encoder's share of the learning rate.", above=0
+    )
+    encoder_layers: list[int] = setting(
+        [], "The layers to read, from 1. Default: by its depth.", at_least=1
+    )
+    keep_output_layer: bool = setting(False, "Use the encoder's published CTC layer and labels.")
+    hidden_size: int = setting(192, "Width of each recurrent layer.", at_least=1)
+    hidden_layers: int = setting(2, "Number of recurrent layers.", at_least=0)
+    dropout: float = setting(0.15, "Dropout after each recurrent layer.", at_least=0, below=1)
+    spectrogram: bool = setting(True, "Give the recurrent layers the spectrogram too.")
+    variants: int = setting(1, "Augmented versions of each clip, for a frozen encoder.", at_least=1)
+    cache_dir: str | None = setting(
+        None, "Default: ~/.cache/deepspeech_app/encoder.", Role.FREE, local=True
+    )
+    cache_gb: float = setting(20.0, "Size limit of that cache; 0 for none.", Role.FREE, at_least=0)
+
+    @property
+    def source(self) -> object:
+        return self.encoder, self.encoder_layers, self.keep_output_layer
+
+    def check(self) -> None:
+        if self.keep_output_layer and self.encoder_layers:
+            self.refuse("encoder_layers", "the published output layer reads the last layer")

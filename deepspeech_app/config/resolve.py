@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from deepspeech_app.config.data import DataConfig, TaskName
 from deepspeech_app.config.fields import Section, flatten, iter_settings
-from deepspeech_app.config.model import Features
+from deepspeech_app.config.model import Features, PretrainedConfig
 from deepspeech_app.config.optim import DEFAULT_ANNEAL, AnnealConfig
 from deepspeech_app.config.text import TextConfig, Tokens
 from deepspeech_app.config.train import Monitor, OptLevel, Precision, TrainConfig
@@ -65,7 +66,8 @@ def resolve(
     if "schedule.warmup" in typed and "schedule.warmup_steps" not in typed:
         config = replace(config, schedule=replace(config.schedule, warmup_steps=0))
     _refuse_unused_keys(config, typed)
-    _refuse_contradictions(config)
+    _refuse_contradictions(config, typed)
+    config = _resolve_speech_only(config, typed)
     config = _resolve_precision(_resolve_anneal(config, typed))
     return Request(config, _with_implied(typed), {n: _with_implied(k) for n, k in recipes.items()})
 
@@ -96,7 +98,7 @@ def _refuse_unused_keys(config: TrainConfig, typed: frozenset[str]) -> None:
                 raise SettingError(f"{key} has no effect without {switch}.")
 
 
-def _refuse_contradictions(config: TrainConfig) -> None:
+def _refuse_contradictions(config: TrainConfig, typed: frozenset[str]) -> None:
     training, origin = config.training, config.checkpointing.continue_from
     if training.finetune and not origin:
         raise SettingError("training.finetune=true needs checkpointing.continue_from.")
@@ -113,6 +115,8 @@ def _refuse_contradictions(config: TrainConfig) -> None:
         )
     if config.data.task is TaskName.basecall:
         _check_basecalling(config.data)
+    if isinstance(config.model, PretrainedConfig):
+        _check_pretrained(config.model, config, typed)
     text = config.data.text
     if not origin and text.lexicon_path and text.tokens is not Tokens.phoneme:
         raise SettingError("data.text.lexicon_path needs data.text.tokens=phoneme.")
@@ -120,6 +124,42 @@ def _refuse_contradictions(config: TrainConfig) -> None:
         raise SettingError("data.text.vocabulary_size needs data.text.tokens=bpe.")
     if training.min_delta and not training.patience and config.schedule.kind != "plateau":
         raise SettingError("training.min_delta needs training.patience or schedule=plateau.")
+
+
+def _check_pretrained(model: PretrainedConfig, config: TrainConfig, typed: frozenset[str]) -> None:
+    if config.data.spect.sample_rate != 16_000 or config.data.spect.features is Features.raw:
+        raise SettingError("model=pretrained needs audio at data.spect.sample_rate=16000.")
+    if config.training.init != "torch":
+        raise SettingError("training.init would overwrite the weights of model=pretrained.")
+    if model.keep_output_layer and (
+        config.data.labels_path or config.data.text.tokens != "character"
+    ):
+        raise SettingError("model.keep_output_layer=true uses the published character labels.")
+    unused = {
+        "freeze_encoder": ["encoder_rate_scale"]
+        if model.freeze_encoder
+        else ["variants", "cache_dir", "cache_gb"],
+        "keep_output_layer": ["hidden_size", "hidden_layers", "dropout", "spectrogram"]
+        * model.keep_output_layer,
+    }
+    for switch, names in unused.items():
+        for name in names:
+            # A sweep over freeze_encoder has to pass the other keys to both of its values.
+            is_swept = switch == "freeze_encoder" and f"model.{switch}" in typed
+            if f"model.{name}" in typed and not is_swept:
+                model.refuse(name, f"it has no effect with model.{switch}={getattr(model, switch)}")
+
+
+def _resolve_speech_only(config: TrainConfig, typed: frozenset[str]) -> TrainConfig:
+    """Other tasks go without the augmentations that are made for speech."""
+    if config.data.task is TaskName.speech:
+        return config
+    off: dict[str, Any] = dict.fromkeys(("pad_prob", "join_prob", "telephone_prob"), 0.0)
+    for key in typed & {"training.build_lm", *(f"data.augmentation.{name}" for name in off)}:
+        if flatten(config)[key]:
+            raise SettingError(f"{key} is for speech only.")
+    augmentation = replace(config.data.augmentation, **off)
+    return replace(config, data=replace(config.data, augmentation=augmentation))
 
 
 def _check_basecalling(data: DataConfig) -> None:

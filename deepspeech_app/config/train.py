@@ -30,7 +30,8 @@ class Monitor(StrEnum):
 
 
 # With these values, the first launch decides from its data and device, and the run stores that.
-AUTO = {"training.micro_batches": None, "training.monitor": None, "training.precision": "auto"}
+AUTO: dict[str, str | None] = {"training.micro_batches": None, "training.monitor": None}
+AUTO |= dict.fromkeys(("training.precision", "training.epochs", "data.batch_seconds"), "auto")
 
 
 @dataclass
@@ -56,7 +57,7 @@ class OptLevel(StrEnum):
 class TrainingConfig(Section):
     prefix: ClassVar[str] = "training"
 
-    epochs: int = setting(25, "Passes over the training data.", Role.LENGTH, at_least=1)
+    epochs: int | str = setting(25, "Passes over the data, or auto.", Role.LENGTH, at_least=1)
     max_steps: int | None = setting(None, "End after N steps.", Role.LENGTH, at_least=1)
     seed: int = setting(0, "Seeds weights, data order, augmentation and dropout.", at_least=0)
     micro_batches: int | None = setting(
@@ -86,6 +87,8 @@ class TrainingConfig(Section):
         None, "End after N validations with no new best.", Role.LENGTH, at_least=1
     )
     keep_best: int = setting(1, "Keep this many best models, and their average.", at_least=1)
+
+    build_lm: bool = setting(False, "End by adding a tuned language model.", Role.FREE)
 
     max_skipped_steps: int = setting(
         25, "Give up after N non-finite steps in a row.", Role.FREE, at_least=1

@@ -8,12 +8,13 @@ import heapq
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import exp, inf, log1p
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from deepspeech_app.config.decoding import LmConfig
+from deepspeech_app.config.decoding import LmConfig, LmWeights
 from deepspeech_app.ctc.alignment import LogProbs
 from deepspeech_app.ctc.language_model import LanguageModel
 
@@ -75,6 +76,10 @@ class BeamSearch:
                 break
         return list(texts.values())
 
+    @cached_property
+    def _weights(self) -> LmWeights:
+        return self.config.weights
+
     def _candidates(self, row: LogProbs) -> list[tuple[int, float]]:
         labels = np.flatnonzero(row >= row.max() - self.label_margin)
         labels = labels[np.argsort(-row[labels])[: self.config.cutoff_top_n]]
@@ -117,13 +122,13 @@ class BeamSearch:
                 child.words_score += score
             # The penalty applies once no known word can match, which keeps misspellings out.
             is_unknown = not self.lm.has_prefix(child.partial)
-            child.bonus = child.words_score - self.config.unknown_penalty * is_unknown
+            child.bonus = child.words_score - self._weights.unknown_penalty * is_unknown
         return child
 
     def _score_word(self, lm: LanguageModel, context: Any, word: str) -> tuple[Any, float]:
         context, score = lm.score(context, word)
-        penalty = self.config.unknown_penalty * (not lm.knows(word))
-        return context, self.config.alpha * score + self.config.beta - penalty
+        penalty = self._weights.unknown_penalty * (not lm.knows(word))
+        return context, self._weights.alpha * score + self._weights.beta - penalty
 
     def _final_bonus(self, prefix: _Prefix) -> float:
         if not self.lm:
@@ -131,4 +136,4 @@ class BeamSearch:
         context, score = prefix.context, 0.0
         if prefix.partial:
             context, score = self._score_word(self.lm, context, prefix.partial)
-        return prefix.words_score + score + self.config.alpha * self.lm.finish(context)
+        return prefix.words_score + score + self._weights.alpha * self.lm.finish(context)

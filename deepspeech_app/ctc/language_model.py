@@ -28,7 +28,7 @@ class LanguageModel:
     """Words are matched whatever their letter case. Scores are natural logarithms."""
 
     def __init__(self, path: str) -> None:
-        kenlm = require("flashlight.lib.text.decoder.kenlm", "lm", "lm.lm_path")
+        kenlm = require("flashlight.lib.text.decoder.kenlm", "lm", "A language model")
         dictionary = importlib.import_module("flashlight.lib.text.dictionary").Dictionary()
         try:
             with _kenlm_file(path) as (usable, words), _without_stderr():

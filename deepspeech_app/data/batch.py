@@ -20,6 +20,7 @@ class Example:
     signal: Samples
     text: str
     masks: tuple[NDArray[np.bool_], NDArray[np.bool_]] | None = None  # bands, frames
+    joined: tuple[int, ...] = ()  # the clips that were appended to this one
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def collate(examples: list[Example], alphabet: Alphabet, pin: bool = False) -> B
     targets = [alphabet.encode(text) for text in texts]
     masks = [example.masks for example in examples if example.masks]
     return Batch(
-        indices=[example.index for example in examples],
+        indices=[index for example in examples for index in (example.index, *example.joined)],
         texts=texts,
         signals=pad([example.signal for example in examples], pin),
         lengths=torch.tensor([len(example.signal) for example in examples]),

@@ -6,11 +6,17 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from deepspeech_app.audio.augment import augment, draw_masks
+from deepspeech_app.audio.augment import (
+    augment,
+    draw_masks,
+    draw_paddings,
+    pad_with_silence,
+    through_telephone,
+)
 from deepspeech_app.config.data import DataConfig
 from deepspeech_app.data.batch import Batch, Example, collate
 from deepspeech_app.data.dataset import Dataset, Indices, Seconds, TrainingData
@@ -20,6 +26,8 @@ from deepspeech_app.errors import AudioError, UserError
 from deepspeech_app.models.base import AcousticModel
 
 log = logging.getLogger(__name__)
+
+_MAX_JOINED_SECONDS = 30
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -61,11 +69,19 @@ class Step:
         return sum(map(len, self.micro_batches))
 
 
+class _EpochDraws(NamedTuple):
+    """Drawn before planning, so that batches are sized by the lengths they will really have."""
+
+    variant: int  # seeds the audio's augmentation; the epoch, unless the model limits variants
+    speeds: Seconds
+    paddings: Seconds  # [clips, 2]
+
+
 @dataclass
 class Loader:
     data: TrainingData
     config: DataConfig
-    model: AcousticModel  # asked only for the shape of its masks
+    model: AcousticModel  # asked only for the shape of its masks and its number of variants
     seed: int
     micro_batches: int = 1
     rank: int = 0
@@ -75,7 +91,9 @@ class Loader:
 
     @property
     def budget(self) -> BatchBudget:
-        return BatchBudget(self.config.batch_seconds, self.config.batch_size, self.micro_batches)
+        return BatchBudget(
+            float(self.config.batch_seconds), self.config.batch_size, self.micro_batches
+        )
 
     def steps(self, start: Position) -> Generator[Step, None, None]:
         """An endless stream of steps from `start`. No audio is read for earlier steps."""
@@ -88,33 +106,43 @@ class Loader:
         load = partial(self._load_unaugmented, dataset)
         return prefetch(load, batches[self.rank :: self.ranks], self.config.num_workers)
 
-    def _planned_steps(self, position: Position) -> Iterator[tuple[Step, Seconds]]:
+    def _planned_steps(self, position: Position) -> Iterator[tuple[Step, _EpochDraws]]:
         while True:
-            speeds = self._speeds(position.epoch)
-            durations = self.data.train.durations / speeds
-            steps = plan(durations, self.seed, position.epoch, self.budget, self.config.sortagrad)
+            draws = self._draw_epoch(position.epoch)
+            durations = self.data.train.durations / draws.speeds + draws.paddings.sum(1)
+            steps = plan(durations, self.seed, draws.variant, self.budget, self.config.sortagrad)
+            if draws.variant != position.epoch:  # the same batches again, in a new order
+                order = generator(self.seed, RandomStream.ORDER, position.epoch)
+                steps = [steps[index] for index in order.permutation(len(steps))]
             # `continue_from` may supply a position from a longer epoch.
             position = replace(position, index=min(position.index, len(steps) - 1))
             for micro_batches in steps[position.index :]:
                 seconds = float(durations[np.concatenate(micro_batches)].sum())
-                yield Step(position, len(steps), micro_batches, seconds), speeds
+                yield Step(position, len(steps), micro_batches, seconds), draws
                 position = position.after_step(len(steps))
 
-    def _speeds(self, epoch: int) -> Seconds:
-        """Drawn before planning, so that batches are sized by the lengths they will really have."""
-        change = self.config.augmentation.fastest_speed - 1
-        rng = generator(self.seed, RandomStream.SPEED, epoch)
-        return rng.uniform(1 - change, 1 + change, len(self.data.train.durations))
+    def _draw_epoch(self, epoch: int) -> _EpochDraws:
+        config, clips = self.config.augmentation, len(self.data.train.durations)
+        variant = epoch % self.model.audio_variants if self.model.audio_variants else epoch
+        change, rng = config.fastest_speed - 1, generator(self.seed, RandomStream.SPEED, variant)
+        speeds = rng.uniform(1 - change, 1 + change, clips)
+        rng = generator(self.seed, RandomStream.PADDING, variant)
+        return _EpochDraws(variant, speeds, draw_paddings(clips, config.pad_prob, rng))
 
-    def _load_step(self, planned: tuple[Step, Seconds]) -> Step:
-        step, speeds = planned
+    def _load_step(self, planned: tuple[Step, _EpochDraws]) -> Step:
+        step, draws = planned
         for number in range(self.rank, len(step.micro_batches), self.ranks):
-            examples = [
-                self._augment(example, step.position.epoch, speeds[example.index])
-                for example in self._read(self.data.train, step.micro_batches[number])
-            ]
-            if examples:
-                step.batches[number] = collate(examples, self.data.alphabet, self.pin)
+            clips = list(self._read(self.data.train, step.micro_batches[number]))
+            if not clips:
+                continue
+            rngs = {
+                c.index: generator(self.seed, RandomStream.AUGMENT, draws.variant, c.index)
+                for c in clips
+            }
+            examples = self._join([self._augment(c, draws, rngs[c.index]) for c in clips], draws)
+            if self.config.augmentation.spec_augment:
+                examples = [self._mask(e, step.position.epoch, rngs[e.index]) for e in examples]
+            step.batches[number] = collate(examples, self.data.alphabet, self.pin)
         return step
 
     def _load_unaugmented(self, dataset: Dataset, indices: Indices) -> Batch | None:
@@ -140,11 +168,36 @@ class Loader:
             )
         log.warning("%s Training goes on without it.", problem)
 
-    def _augment(self, example: Example, epoch: int, speed: float) -> Example:
+    def _augment(self, example: Example, draws: _EpochDraws, rng: np.random.Generator) -> Example:
         config, rate = self.config.augmentation, self.config.spect.sample_rate
-        rng = generator(self.seed, RandomStream.AUGMENT, epoch, example.index)
+        speed, padding = draws.speeds[example.index], draws.paddings[example.index]
         signal = augment(example.signal, rate, speed, self.data.noises, config, rng)
-        if not config.spec_augment:
-            return replace(example, signal=signal)
-        masks = draw_masks(*self.model.mask_shape(len(signal)), config, rng)
-        return replace(example, signal=signal, masks=masks)
+        if padding.any():
+            signal = pad_with_silence(signal, int(padding[0] * rate), int(padding[1] * rate), rng)
+        if config.telephone_prob and rng.random() < config.telephone_prob:
+            signal = through_telephone(signal, rate)
+        return replace(example, signal=signal)
+
+    def _join(self, examples: list[Example], draws: _EpochDraws) -> list[Example]:
+        """Join all of a micro-batch's clips in even groups, so that it gains little padding."""
+        rng = generator(self.seed, RandomStream.JOIN, draws.variant, examples[0].index)
+        longest = max(len(example.signal) for example in examples) / self.config.spect.sample_rate
+        size = min(int(rng.integers(2, 5)), int(_MAX_JOINED_SECONDS / max(longest, 1)))
+        if size < 2 or rng.random() >= self.config.augmentation.join_prob:
+            return examples
+        count = -(-len(examples) // size)
+        return [
+            Example(
+                group[0].index,
+                np.concatenate([example.signal for example in group]),
+                " ".join(example.text for example in group),
+                joined=tuple(example.index for example in group[1:]),
+            )
+            for group in (examples[first::count] for first in range(count))
+        ]
+
+    def _mask(self, example: Example, epoch: int, rng: np.random.Generator) -> Example:
+        if self.model.audio_variants:  # the audio repeats, but the masks need not
+            rng = generator(self.seed, RandomStream.MASKS, epoch, example.index)
+        shape = self.model.mask_shape(len(example.signal))
+        return replace(example, masks=draw_masks(*shape, self.config.augmentation, rng))

@@ -16,6 +16,9 @@ class RandomStream(IntEnum):
     DROPOUT = 6
     GRADIENT_NOISE = 7
     VALIDATION = 8
+    PADDING = 9
+    JOIN = 10
+    MASKS = 11
 
 
 def generator(seed: int, stream: RandomStream, *key: int) -> np.random.Generator:

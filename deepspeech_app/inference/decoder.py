@@ -7,17 +7,18 @@ import heapq
 import multiprocessing
 import os
 import signal
+import tempfile
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from deepspeech_app.config.decoding import LmConfig
+from deepspeech_app.config.decoding import DecoderType, LmConfig
 from deepspeech_app.ctc.alignment import LogProbs, Token, align, greedy_decode
 from deepspeech_app.ctc.beam import BeamSearch
 from deepspeech_app.ctc.language_model import LanguageModel
@@ -38,6 +39,7 @@ class Decoder:
     frame_seconds: float
     config: LmConfig
     lm: LanguageModel | None = None
+    lm_file: Any = None  # a temporary copy of the model's own language model, for the workers
 
     def decode(self, log_probs: LogProbs) -> Transcript:
         incremental = IncrementalDecoder(self)
@@ -72,9 +74,20 @@ class Decoder:
         return [_Path(score, align(log_probs, labels, blank)) for labels, score in found]
 
 
-def build_decoder(alphabet: Alphabet, frame_seconds: float, config: LmConfig) -> Decoder:
+def build_decoder(
+    alphabet: Alphabet, frame_seconds: float, config: LmConfig, own: dict[str, Any] | None = None
+) -> Decoder:
+    """`own` is the language model that a run stored. It is used unless `config` says otherwise."""
+    file = None
+    if own and not config.lm_path and config.decoder_type is not DecoderType.greedy:
+        file = tempfile.NamedTemporaryFile(suffix=".arpa")  # noqa: SIM115 (the decoder keeps it)
+        file.write(own["arpa"].encode())
+        file.flush()
+        tuned = {k: v for k, v in own["weights"].items() if getattr(config, k) is None}
+        config = replace(config, lm_path=file.name, **tuned)
+    config.refuse_unused()
     lm = LanguageModel(config.lm_path) if config.lm_path else None
-    return Decoder(alphabet, frame_seconds, config, lm)
+    return Decoder(alphabet, frame_seconds, config, lm, file)
 
 
 _in_worker: list[Decoder] = []

@@ -15,7 +15,7 @@ from torch import Tensor
 from deepspeech_app.audio.decode import stream_audio
 from deepspeech_app.audio.samples import Resampler, Samples, as_samples, resample
 from deepspeech_app.checkpoint.contents import restore_model, stored_alphabet
-from deepspeech_app.checkpoint.loading import load_checkpoint
+from deepspeech_app.checkpoint.loading import load_model_file
 from deepspeech_app.config.commands import LoadConfig
 from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.config.train import Precision
@@ -150,10 +150,11 @@ class Recogniser:
 def load_recogniser(
     address: str, device: str | None = None, lm: LmConfig | None = None, half: bool = False
 ) -> Recogniser:
-    contents = load_checkpoint(os.path.expanduser(address))
+    contents = load_model_file(os.path.expanduser(address))
     model = restore_model(contents).to(device or choose_device()).eval()
     frame_seconds = model.frame_samples / model.spect.sample_rate
-    decoder = build_decoder(stored_alphabet(contents), frame_seconds, lm or LmConfig())
+    alphabet, own_lm = stored_alphabet(contents), contents.get("language_model")
+    decoder = build_decoder(alphabet, frame_seconds, lm or LmConfig(), own_lm)
     precision = Precision.fp16 if half else Precision.fp32
     return Recogniser(model, decoder, contents["clip_seconds"], TASKS[contents["task"]], precision)
 

@@ -1,8 +1,9 @@
 """What training and inference need from a model."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
@@ -36,6 +37,7 @@ class AcousticModel(nn.Module, ABC):
         """`frame_samples` is the number of samples from one output frame to the next."""
         super().__init__()
         self.config, self.spect, self.frame_samples = config, spect, frame_samples
+        self.architecture: dict[str, Any] = {}  # stored, and passed back as keyword arguments
 
     @abstractmethod
     def forward(
@@ -59,6 +61,37 @@ class AcousticModel(nn.Module, ABC):
         """The weights that Muon updates: all matrices but the input and output layers'."""
         matrices = [p for p in self.parameters() if p.dim() > 1 and p is not self.output.weight]
         return matrices[1:]
+
+    def start_training(self) -> None:
+        """Called once, before a launch's first batch."""
+
+    @property
+    def audio_variants(self) -> int:
+        """If not 0, the augmented audio repeats after this many epochs, so it can be cached."""
+        return 0
+
+    def precompute(self, waveforms: Tensor, lengths: Tensor) -> bool:
+        """Cache what `forward` would. Returns whether more can be cached."""
+        return False
+
+    def constant_module(self) -> str | None:
+        """The name of a large submodule that never changes. Copies of the model share it."""
+        return None
+
+    def changing_state(self) -> dict[str, Tensor]:
+        prefix = f"{self.constant_module()}."
+        return {name: t for name, t in self.state_dict().items() if not name.startswith(prefix)}
+
+    def load_changing_state(self, weights: dict[str, Tensor]) -> None:
+        self.load_state_dict(self.constant_state() | weights)
+
+    def constant_state(self) -> dict[str, Tensor]:
+        changing = self.changing_state()
+        return {name: t for name, t in self.state_dict().items() if name not in changing}
+
+    def clone(self) -> Self:
+        shared = [self.get_submodule(name)] if (name := self.constant_module()) else []
+        return copy.deepcopy(self, {id(module): module for module in shared})
 
     def why_no_streaming(self) -> str | None:
         """None if `frame_stream` works."""

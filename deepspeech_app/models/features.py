@@ -15,6 +15,7 @@ Count = TypeVar("Count", int, Tensor, NDArray[np.int64])
 
 _POWER_FLOOR = 1e-7  # just above the quantisation noise of 16-bit audio, in one band
 _MIN_DEVIATION = 1e-3  # digital silence has none
+_SPEECH_RANGE, _DYNAMIC_RANGE = 6.0, 16.0  # 26 dB and 70 dB below the loudest frame, in nats
 CAUSAL_FRAMES = 300
 _CAUSAL_VARIANCE_FLOOR = 0.1
 
@@ -32,17 +33,38 @@ def feature_frames(spect: SpectConfig, samples: Count) -> Count:
     return frames
 
 
-class Spectrogram(nn.Module):
+class PowerSpectrum(nn.Module):
     window: Tensor
+
+    def __init__(self, spect: SpectConfig) -> None:
+        super().__init__()
+        self.spect = spect
+        window = getattr(torch, f"{spect.window}_window")(spect.window_samples, periodic=True)
+        self.register_buffer("window", window, persistent=False)
+
+    def forward(self, waveforms: Tensor, lengths: Tensor) -> Tensor:
+        """[batch, samples] to [batch, frames, frequency bins]."""
+        size, hop = self.spect.window_samples, self.spect.hop_samples
+        padded = _reflect(waveforms, lengths, size // 2)
+        if torch.onnx.is_in_onnx_export():  # which has no complex numbers
+            basis = np.fft.rfft(np.eye(size)).T
+            kernels = torch.from_numpy(np.vstack([basis.real, basis.imag])) * self.window
+            parts = functional.conv1d(padded[:, None], kernels.float()[:, None], stride=hop)
+            real, imaginary = parts.transpose(1, 2).split(size // 2 + 1, dim=2)
+        else:
+            spectra = torch.fft.rfft(padded.unfold(1, size, hop) * self.window)
+            real, imaginary = spectra.real, spectra.imag
+        power: Tensor = real.square() + imaginary.square()
+        return power
+
+
+class Spectrogram(nn.Module):
     mel: Tensor | None
 
     def __init__(self, spect: SpectConfig, normalization: Normalization) -> None:
         super().__init__()
-        self.spect = spect
-        self.normalization = normalization
-        window = getattr(torch, f"{spect.window}_window")(spect.window_samples, periodic=True)
+        self.spect, self.normalization, self.power = spect, normalization, PowerSpectrum(spect)
         mel = mel_filters(spect) if spect.features is Features.log_mel else None
-        self.register_buffer("window", window, persistent=False)
         self.register_buffer("mel", mel, persistent=False)
 
     def forward(
@@ -58,6 +80,8 @@ class Spectrogram(nn.Module):
                 x = padding.zero(x)
             elif self.normalization is Normalization.causal:
                 x = padding.zero(_normalise_causally(x))
+            elif self.normalization is Normalization.speech and self.mel is not None:
+                x = _normalise_by_speech(x, padding)
             else:
                 x = _normalise(x, padding, self.normalization is Normalization.per_band)
         if masks is not None:
@@ -65,24 +89,10 @@ class Spectrogram(nn.Module):
         return x, padding
 
     def _log_spectra(self, waveforms: Tensor, lengths: Tensor) -> Tensor:
-        size, hop = self.spect.window_samples, self.spect.hop_samples
-        padded = _reflect(waveforms, lengths, size // 2)
-        if torch.onnx.is_in_onnx_export():  # which has no complex numbers
-            parts = functional.conv1d(padded[:, None], self._kernels(), stride=hop)
-            real, imaginary = parts.transpose(1, 2).split(size // 2 + 1, dim=2)
-        else:
-            spectra = torch.fft.rfft(padded.unfold(1, size, hop) * self.window)
-            real, imaginary = spectra.real, spectra.imag
-        power: Tensor = real.square() + imaginary.square()
+        power: Tensor = self.power(waveforms, lengths)
         if self.mel is None:
             return power.sqrt().log1p()
         return (power @ self.mel + _POWER_FLOOR).log()
-
-    def _kernels(self) -> Tensor:
-        """[real parts then imaginary parts, 1, window]."""
-        basis = np.fft.rfft(np.eye(self.spect.window_samples)).T
-        kernels = torch.from_numpy(np.vstack([basis.real, basis.imag])) * self.window
-        return kernels.float()[:, None]
 
 
 def _reflect(waveforms: Tensor, lengths: Tensor, margin: int) -> Tensor:
@@ -103,6 +113,18 @@ def _normalise(x: Tensor, padding: Padding, per_band: bool) -> Tensor:
     centred = padding.zero(x - padding.zero(x).sum(over, keepdim=True) / count)
     variance = centred.square().sum(over, keepdim=True) / (count - 1).clamp(min=1)
     return centred / variance.sqrt().clamp(min=_MIN_DEVIATION)
+
+
+def _normalise_by_speech(x: Tensor, padding: Padding) -> Tensor:
+    """Normalise log-mel features by the loud frames alone, so that silence changes nothing."""
+    loudness = torch.where(padding.real, x.logsumexp(2), -100)[..., None]
+    peak = loudness.amax(1, keepdim=True)
+    x = (x - peak).clamp(min=-_DYNAMIC_RANGE)  # digital silence then looks like faint noise
+    weights = (loudness - peak + _SPEECH_RANGE).clamp(0, 1)
+    count = weights.sum((1, 2), keepdim=True) * x.shape[2]
+    centred = x - (weights * x).sum((1, 2), keepdim=True) / count
+    variance = (weights * centred.square()).sum((1, 2), keepdim=True) / count
+    return padding.zero(centred / variance.sqrt().clamp(min=1))
 
 
 def _normalise_causally(x: Tensor) -> Tensor:

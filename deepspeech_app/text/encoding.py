@@ -27,6 +27,8 @@ def open_text(path: str | os.PathLike[str], what: str) -> Iterator[TextIO]:
             yield file
     except OSError as error:
         raise UserError(f"Cannot read the {what} {path}: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise UserError(f"{path} is not the text that its byte-order mark announces.") from error
 
 
 def _encoding(data: bytes, path: object) -> str:

@@ -3,6 +3,9 @@
 import logging
 import os
 import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
 
@@ -42,3 +45,25 @@ def format_duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}:{minutes:02d}:{seconds:02d}" if hours else f"{minutes}:{seconds:02d}"
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
+    """Yield a function that takes the share done. With no terminal, it logs a line every 30 s."""
+    from rich.progress import Progress  # only commands that work for long need it
+
+    log, start = logging.getLogger(__name__), time.monotonic()
+    is_shown, logged = console.is_terminal and log.isEnabledFor(logging.INFO), start
+    bar = Progress(console=console, transient=True)
+    task = bar.add_task(title, total=1)
+
+    def show(share: float) -> None:
+        nonlocal logged
+        bar.update(task, completed=share)
+        if not is_shown and (now := time.monotonic()) - logged > 30:
+            logged, left = now, format_duration((now - start) * (1 - share) / share)
+            log.info("%s: %.0f%%, %s left", title, 100 * share, left)
+
+    log.info("%s.", title)
+    with bar if is_shown else nullcontext():
+        yield show

@@ -1,6 +1,5 @@
 """Building a run from its settings and its starting point."""
 
-import copy
 import logging
 from dataclasses import replace
 from functools import partial
@@ -8,20 +7,24 @@ from functools import partial
 from deepspeech_app.callback import Callback
 from deepspeech_app.checkpoint.contents import Contents, stored_alphabet
 from deepspeech_app.checkpoint.loading import load_checkpoint
+from deepspeech_app.config.fields import from_flat
+from deepspeech_app.config.model import ModelConfig, PretrainedConfig
 from deepspeech_app.config.train import PartConfig, Precision, TrainConfig
 from deepspeech_app.data.dataset import TrainingData
 from deepspeech_app.data.loader import Loader
 from deepspeech_app.data.seeding import RandomStream, keyed_seed
 from deepspeech_app.data.utterances import digest
-from deepspeech_app.errors import SettingError, UserError
+from deepspeech_app.errors import SettingError, UserError, require
 from deepspeech_app.models import build_model
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.models.device import choose_precision, seed_generators, set_deterministic
+from deepspeech_app.models.pretrained.hub import published_alphabet
 from deepspeech_app.tasks import TASKS
 from deepspeech_app.tasks.task import Inherited
 from deepspeech_app.training.launch.ranks import Ranks
 from deepspeech_app.training.launch.starting_point import StartingPoint
 from deepspeech_app.training.optimizers import build_optimizer, build_scaler
+from deepspeech_app.training.preparation import auto_batch_seconds, auto_epochs
 from deepspeech_app.training.schedules import learning_rate
 from deepspeech_app.training.state import Run, TrainingState
 from deepspeech_app.training.weights import freeze, initialise, load_part
@@ -33,11 +36,18 @@ def build_run(
     config: TrainConfig, start: StartingPoint | None, ranks: Ranks, callbacks: dict[str, Callback]
 ) -> tuple[Run, TrainConfig]:
     """Return the run, and its final settings, in which nothing is left on auto."""
+    if config.training.build_lm:  # so that a missing extra shows now, and not after training
+        require("flashlight.lib.text.decoder.kenlm", "lm", "training.build_lm=true")
     model, data = _model_and_data(config, start, ranks)
-    count = config.training.micro_batches or ranks.size
+    count, durations = config.training.micro_batches or ranks.size, data.train.durations
+    epochs, seconds = config.training.epochs, config.data.batch_seconds
+    if seconds == "auto":
+        seconds = auto_batch_seconds(durations, ranks.device)
+        config = replace(config, data=replace(config.data, batch_seconds=seconds))
     training = replace(
         config.training,
         micro_batches=count,
+        epochs=auto_epochs(durations, ranks.device) if epochs == "auto" else epochs,
         monitor=config.training.monitor or data.monitor,
         precision=choose_precision(config.training.precision, ranks.device),
     )
@@ -73,10 +83,18 @@ def _model_and_data(
         inherited = Inherited(stored_alphabet(start.contents), start.contents["data"])
     elif start:
         inherited = Inherited(stored_alphabet(start.contents), finetune=config.training.finetune)
+    fits = start and from_flat(ModelConfig, start.contents["model"]).source == config.model.source
+    architecture = start.contents.get("architecture", {}) if start and fits else {}
     try:
+        if (
+            not fits
+            and isinstance(config.model, PretrainedConfig)
+            and config.model.keep_output_layer
+        ):
+            inherited = Inherited(published_alphabet(config.model.encoder), finetune=True)
         alphabet, screen = TASKS[config.data.task].read_data(config.data, seed, inherited)
         seed_generators(ranks.device, keyed_seed(seed, RandomStream.WEIGHTS))
-        model = build_model(config.model, config.data.spect, len(alphabet))
+        model = build_model(config.model, config.data.spect, len(alphabet), **architecture)
         data = screen(model.output_frames)
     except UserError as error:
         ranks.gather(error)
@@ -108,7 +126,8 @@ def _build_state(
             contents = ranks.from_main(partial(load_checkpoint, part.path))
             load_part(model, data.alphabet, part, contents)
     freeze(model, training.freeze)
-    average = copy.deepcopy(model).requires_grad_(False).to(device) if training.ema_decay else None
+    model.start_training()
+    average = model.clone().requires_grad_(False).to(device) if training.ema_decay else None
     optimizer = build_optimizer(config.optim, model.to(device))
     scaler = build_scaler(device, training.precision is Precision.fp16, config.apex.fixed_scale)
     state = TrainingState(model, optimizer, scaler, average, callbacks)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from deepspeech_app.data.loader import Step
 from deepspeech_app.tracking.history import ValidationReport, to_line
+from deepspeech_app.training.language_model import add_language_model
 from deepspeech_app.training.launch.signals import Preempted
 from deepspeech_app.training.saving import Checkpoints
 from deepspeech_app.training.state import Run
@@ -24,6 +25,7 @@ def fit(run: Run, checkpoints: Checkpoints) -> None:
             if run.is_finished:
                 if report := validate_average(run):
                     _record_validation(run, report)
+                add_language_model(run)
                 return
             checkpoints.save_if_due()
             _take_step(run, steps)

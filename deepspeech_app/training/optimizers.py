@@ -56,7 +56,7 @@ class Muon(torch.optim.AdamW):
 
 
 def build_optimizer(config: OptimConfig, model: AcousticModel) -> torch.optim.Optimizer:
-    groups = [{"params": p, "rate_scale": scale} for p, scale in model.parameter_groups()]
+    groups = [{"params": p, "rate_scale": scale} for p, scale in model.parameter_groups() if p]
     rate, decay = config.learning_rate, config.weight_decay
     fused = model.device.type in ("cpu", "cuda")
     match config:
@@ -83,10 +83,14 @@ def add_gradient_noise(model: nn.Module, deviation: float, step: int) -> None:
             parameter.grad.add_(torch.randn_like(parameter), alpha=deviation * (step + 1) ** -0.275)
 
 
-def update_moving_average(average: nn.Module, model: nn.Module, decay: float, step: int) -> None:
+def update_moving_average(
+    average: AcousticModel, model: AcousticModel, decay: float, step: int
+) -> None:
     """It covers buffers too. The decay is lower at first, to forget the initial weights quickly."""
     weight = 1 - min(decay, (step + 1) / (step + 10))
-    pairs = list(zip(average.state_dict().values(), model.state_dict().values(), strict=True))
+    pairs = list(
+        zip(average.changing_state().values(), model.changing_state().values(), strict=True)
+    )
     floats = [pair for pair in pairs if pair[0].is_floating_point()]
     torch._foreach_lerp_([old for old, _ in floats], [new for _, new in floats], weight)
     for old, new in pairs:

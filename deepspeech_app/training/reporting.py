@@ -20,6 +20,7 @@ from deepspeech_app.tracking.plots import CurvesPlot
 from deepspeech_app.tracking.profiler import StepProfiler
 from deepspeech_app.tracking.progress import ProgressDisplay, describe_scores
 from deepspeech_app.tracking.visdom import VisdomPlots
+from deepspeech_app.training.advice import CommandLine, next_steps
 from deepspeech_app.training.launch.starting_point import StartingPoint
 from deepspeech_app.training.state import Run
 
@@ -78,7 +79,7 @@ def _describe_size(*datasets: Dataset) -> str:
 
 def result_of(run: Run, status: str) -> dict[str, Any]:
     state = run.state
-    best = state.results.final_model
+    best, lm = state.results.final_model, state.results.language_model or {}
     return {
         "status": status,
         "steps": state.position.step,
@@ -89,10 +90,11 @@ def result_of(run: Run, status: str) -> dict[str, Any]:
         "best_step": best.position["step"] if best else None,
         **dict.fromkeys(f"best_{name}" for name in (run.data.monitor, run.training.monitor)),
         **{f"best_{name}": value for name, value in (best.metrics if best else {}).items()},
+        **{f"lm_{name}": lm[name] for name in ("wer", "greedy_wer") if lm},
     }
 
 
-def log_end(run: Run, folder: RunFolder, program: str) -> None:
+def log_end(run: Run, config: TrainConfig, folder: RunFolder, command: CommandLine) -> None:
     best = run.state.results.final_model
     if not best:
         log.warning("No validation gave a usable model in this run.")
@@ -107,8 +109,16 @@ def log_end(run: Run, folder: RunFolder, program: str) -> None:
         log.warning(
             "Its transcripts are still empty, which is normal early on. Train longer, or add data."
         )
+    if lm := run.state.results.language_model:
+        outcome = (
+            "It is stored with the model" if lm["arpa"] else "That is no gain, so it is not used"
+        )
+        change = f"from {lm['greedy_wer']:.2f}% to {lm['wer']:.2f}%"
+        log.info("The language model takes the WER of its tuning clips %s. %s.", change, outcome)
+    for advice, typed in next_steps(run, config, command):
+        log.info("%s:\n  %s", advice, typed)
     arguments = [f"model.model_path={folder.store.address}", f"audio_path={run.data.example_path}"]
-    log.info("Try it:\n  %s transcribe %s", program, shlex.join(arguments))
+    log.info("Try it:\n  %s transcribe %s", command.program, shlex.join(arguments))
 
 
 def describe_divergence(run: Run) -> str:
@@ -145,4 +155,4 @@ def open_trackers(
     if config.profile_steps:
         first, last = config.profile_steps
         yield StepProfiler(range(first, last + 1), step, folder.put_file)
-    yield ProgressDisplay(run.training.epochs)
+    yield ProgressDisplay(int(run.training.epochs))

@@ -4,6 +4,8 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from torch import Tensor
+
 from deepspeech_app.checkpoint.contents import Contents
 from deepspeech_app.checkpoint.run_folder import AVERAGE, BEST_STEP_PREFIX, METRICS, RunFolder
 from deepspeech_app.checkpoint.writer import BackgroundWriter, is_finite
@@ -29,6 +31,8 @@ class Checkpoints:
         """`folder` is None on other ranks. `is_saved` says that it already holds this state."""
         self._run, self._config, self._folder = run, config, folder
         self._model_info, self._run_info = info
+        constants = run.state.model.constant_state() if folder else {}
+        self._constants = {name: _compact(tensor) for name, tensor in constants.items()}
         self._writer = BackgroundWriter(self._write)
         # The step and the length of the history in the newest checkpoint in the folder.
         current = run.state.position.step, len(run.state.results.history)
@@ -78,7 +82,7 @@ class Checkpoints:
         if (step, len(results.history)) == self._saved:
             folder.check_ownership()
         elif is_finite([contents["state_dict"], contents["optimizer"]]):
-            folder.add_checkpoint(contents)
+            folder.add_checkpoint(self._with_constants(contents))
             self._saved = step, len(results.history)
         else:
             raise DivergedError(f"The weights are not finite at step {step}, and were not saved.")
@@ -97,7 +101,21 @@ class Checkpoints:
             for name in folder.store.list():
                 if name.startswith(BEST_STEP_PREFIX) and name not in models:
                     folder.store.delete(name)
+        lm = results.language_model
         for name, model in models.items():
-            if model and self._written_models.get(name) != (model.position, model.metrics):
-                folder.put_model(name, self._model_info | vars(model))
-                self._written_models[name] = model.position, model.metrics
+            has_lm = name == self._config.best_val_model_name and bool(lm and lm["arpa"])
+            if model and self._written_models.get(name) != (model.position, model.metrics, has_lm):
+                contents = (
+                    self._model_info | vars(model) | {"language_model": lm if has_lm else None}
+                )
+                folder.put_model(name, self._with_constants(contents))
+                self._written_models[name] = model.position, model.metrics, has_lm
+
+    def _with_constants(self, contents: Contents) -> Contents:
+        return contents | {"state_dict": self._constants | contents["state_dict"]}
+
+
+def _compact(tensor: Tensor) -> Tensor:
+    """Many published weights are float16 values, so storing them as that loses nothing."""
+    half = tensor.half()
+    return (half if half.to(tensor.dtype).equal(tensor) else tensor).cpu()

@@ -16,7 +16,7 @@ def progress(
     config: TrainingConfig, position: Position, steps_in_epoch: int, fraction: float
 ) -> float:
     """The share of the run that is done after `fraction` of the step at `position`."""
-    by_epochs = (position.epoch + (position.index + fraction) / steps_in_epoch) / config.epochs
+    by_epochs = (position.epoch + (position.index + fraction) / steps_in_epoch) / int(config.epochs)
     by_steps = (position.step + fraction) / config.max_steps if config.max_steps else 0.0
     return max(by_epochs, by_steps)
 

@@ -25,7 +25,7 @@ from deepspeech_app.training.schedules import validations_without_improvement
 
 @dataclass(frozen=True)
 class ValidatedModel:
-    """The weights are a copy that never changes."""
+    """The weights are a copy that never changes, without the model's constant module."""
 
     position: dict[str, int]
     score: float
@@ -39,6 +39,7 @@ class Results:
     best: list[ValidatedModel] = field(default_factory=list)  # best first
     average: ValidatedModel | None = None  # the average of `best` when the run last finished
     scores: list[float] = field(default_factory=list)  # the monitored metric, lower is better
+    language_model: dict[str, Any] | None = None  # tuned for the final model
     validated_step: int = 0
     skipped_steps: int = 0
     skipped_in_a_row: int = 0
@@ -78,13 +79,13 @@ class TrainingState:
     results: Results = field(default_factory=Results)
 
     def snapshot(self, spare: Contents | None = None) -> Contents:
-        """A copy that training cannot change. `spare` is an earlier one, to be overwritten."""
+        """A copy of all that changes. `spare` is an earlier copy, to be overwritten."""
         states = self.optimizer.state
         live = {
-            "state_dict": self.model.state_dict(),
+            "state_dict": self.model.changing_state(),
             "optimizer": {n: states[p] for n, p in self.model.named_parameters() if p in states},
             "scaler": self.scaler.state_dict(),
-            "moving_average": self.moving_average and self.moving_average.state_dict(),
+            "moving_average": self.moving_average and self.moving_average.changing_state(),
             "callbacks": {name: each.state_dict() for name, each in self.callbacks.items()},
             "position": asdict(self.position),
         }
@@ -104,7 +105,7 @@ class TrainingState:
             self.scaler.load_state_dict(contents["scaler"])
         if self.moving_average:
             weights = contents.get("moving_average") or contents["state_dict"]
-            self.moving_average.load_state_dict(weights)
+            self.moving_average.load_changing_state(weights)
         for name, saved in contents.get("callbacks", {}).items():
             if name in self.callbacks:
                 self.callbacks[name].load_state_dict(saved)
@@ -136,7 +137,7 @@ class Run:
     def is_finished(self) -> bool:
         position, length = self.state.position, self.training
         is_long_enough = position.step >= (length.max_steps or math.inf)
-        return is_long_enough or position.epoch >= length.epochs or self.has_stopped_early
+        return is_long_enough or position.epoch >= int(length.epochs) or self.has_stopped_early
 
     @property
     def validation_is_due(self) -> bool:

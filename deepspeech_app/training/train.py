@@ -21,10 +21,12 @@ from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.errors import DivergedError, StoreError, UserError
 from deepspeech_app.models.device import tune_cpu
 from deepspeech_app.training import reporting
+from deepspeech_app.training.advice import CommandLine
 from deepspeech_app.training.build import build_run
 from deepspeech_app.training.launch import signals, starting_point
 from deepspeech_app.training.launch.ranks import join_ranks
 from deepspeech_app.training.loop import fit
+from deepspeech_app.training.preparation import fill_cache, log_time_estimate
 from deepspeech_app.training.saving import Checkpoints
 from deepspeech_app.training.state import Run
 
@@ -32,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 def train(
-    request: Request, callbacks: dict[str, Callback], in_sweep: bool, program: str
+    request: Request, callbacks: dict[str, Callback], in_sweep: bool, command: CommandLine
 ) -> dict[str, Any]:
     """Train or resume, and return the contents of result.json. Raises Preempted on a signal."""
     tune_cpu(request.config.training.threads)
@@ -61,6 +63,8 @@ def train(
             _prepare_folder(run, config, folder, is_saved)
             reporting.log_start(run, config, folder, start)
         del start  # frees a whole checkpoint
+        if folder and request.config.training.epochs == "auto" and not run.state.position.step:
+            log_time_estimate(run)
 
         stack.enter_context(signals.deferred())
         info = checkpoint_info(run, config, sorted(recipes))
@@ -79,7 +83,7 @@ def train(
             for callback in run.state.callbacks.values():
                 callback.on_end(run.state)
             if folder:
-                reporting.log_end(run, folder, program)
+                reporting.log_end(run, config, folder, command)
         return result
 
 
@@ -103,6 +107,8 @@ def _prepare_folder(run: Run, config: TrainConfig, folder: RunFolder, is_resumed
 def _fit_and_save(run: Run, folder: RunFolder | None, checkpoints: Checkpoints) -> dict[str, Any]:
     try:
         with _explain_out_of_memory(run.loader.config):
+            if not run.state.position.step:
+                fill_cache(run)
             fit(run, checkpoints)
         result = reporting.result_of(run, "diverged" if run.has_diverged else "finished")
         checkpoints.finish(result)

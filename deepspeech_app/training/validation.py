@@ -1,6 +1,5 @@
 """Scoring a model on the validation sets, and remembering the best ones."""
 
-import copy
 import math
 from contextlib import closing
 from dataclasses import asdict, replace
@@ -32,7 +31,7 @@ def validate(run: Run) -> ValidationReport:
     model = state.moving_average or state.model
     report, score = _evaluate(run, model)
     results.scores.append(score)
-    results.validated_step = state.position.step
+    results.validated_step, results.language_model = state.position.step, None
     rank = sum(other.score < score for other in results.best)  # on a tie, the later model wins
     if rank >= keep or score == math.inf:
         return report
@@ -47,8 +46,8 @@ def validate_average(run: Run) -> ValidationReport | None:
     is_tried = results.average and results.average.position == asdict(run.state.position)
     if len(results.best) < 2 or is_tried:
         return None
-    model, weights = copy.deepcopy(run.state.model), [best.state_dict for best in results.best]
-    model.load_state_dict(
+    model, weights = run.state.model.clone(), [best.state_dict for best in results.best]
+    model.load_changing_state(
         {name: torch.stack([w[name] for w in weights]).double().mean(0) for name in weights[0]}
     )
     report, score = _evaluate(run, model)
@@ -59,7 +58,7 @@ def validate_average(run: Run) -> ValidationReport | None:
 def _copy_model(
     run: Run, model: AcousticModel, report: ValidationReport, score: float
 ) -> ValidatedModel:
-    weights = snapshot(model.state_dict())
+    weights = snapshot(model.changing_state())
     return ValidatedModel(asdict(run.state.position), score, report.metrics, weights)
 
 

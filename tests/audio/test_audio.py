@@ -2,8 +2,17 @@ import numpy as np
 import pytest
 import soundfile
 
-from deepspeech_app.audio.augment import augment, draw_masks, find_noises, mix
+from deepspeech_app.audio.augment import (
+    Noise,
+    augment,
+    draw_masks,
+    find_noises,
+    mix,
+    pad_with_silence,
+    through_telephone,
+)
 from deepspeech_app.audio.decode import read_audio
+from deepspeech_app.audio.samples import as_samples
 from deepspeech_app.audio.source import AudioSource
 from deepspeech_app.config.data import AugmentationConfig
 from deepspeech_app.errors import AudioError
@@ -60,3 +69,41 @@ def test_masks_stay_within_their_limits():
     drawn = [draw_masks(60, 300, 0.01, config, np.random.default_rng(n)) for n in range(200)]
     assert max(bands.sum() for bands, _ in drawn) == 12
     assert 20 < max(frames.sum() for _, frames in drawn) <= 30
+
+
+def test_padding_is_silence_or_noise_far_below_the_clip():
+    levels = []
+    for seed in range(20):
+        padded = pad_with_silence(tone(400), 3000, 5000, np.random.default_rng(seed))
+        assert (len(padded), padded.dtype) == (24_000, np.float32)
+        assert (padded[3000:19_000] - tone(400)).std() < 0.1 * tone(400).std()
+        levels.append(padded[-5000:].std() / tone(400).std())
+    assert min(levels) == 0 < 0.01 < max(levels) < 0.1
+
+
+def test_a_telephone_keeps_low_tones_and_removes_high_ones():
+    heard = through_telephone(tone(1000) + tone(5000), 16_000)
+    np.testing.assert_allclose(heard[300:-300], tone(1000)[300:-300], atol=1e-3)
+
+
+def test_gains_span_the_decibels_asked_for():
+    config, rngs = AugmentationConfig(gain_db=6), map(np.random.default_rng, range(200))
+    peaks = [augment(np.ones(4, np.float32), 16_000, 1, [], config, rng)[0] for rng in rngs]
+    assert (min(peaks), max(peaks)) == pytest.approx((0.5, 2), rel=0.03)
+
+
+def test_noise_prob_is_the_share_of_clips_that_get_noise():
+    soundfile.write("noise.wav", tone(1000), 16_000)
+    config = AugmentationConfig(speed_volume_perturb=False, noise_prob=0.2, noise_min=0.5)
+    clip, noises, rngs = (
+        tone(400)[:80],
+        [Noise("noise.wav", 1)],
+        map(np.random.default_rng, range(300)),
+    )
+    is_noisy = [(augment(clip, 16_000, 1, noises, config, rng) != clip).any() for rng in rngs]
+    assert np.mean(is_noisy) == pytest.approx(0.2, abs=0.06)
+
+
+@pytest.mark.parametrize(("dtype", "half"), [(np.int16, 2**14), (np.int32, 2**30)])
+def test_integer_samples_are_scaled_by_their_own_range(dtype, half):
+    assert as_samples(np.array([half, -half], dtype)).tolist() == [0.5, -0.5]

@@ -85,3 +85,9 @@ def test_every_recipe_composes_with_either_optimizer_and_model(recipe, choices):
 @pytest.mark.parametrize("path", ["a=b.jsonl", "déjà vu (1), [2].jsonl", "007", "it's\\"])
 def test_a_path_is_taken_as_typed(path):
     assert f"manifest {path}:" in run("train", f"data.train_manifest={path}", code=1).err
+
+
+def test_control_characters_in_a_message_are_escaped():
+    said = run("check", "manifest=a\x1b[2Jb.csv", code=1).err
+    assert "a\\x1b[2Jb.csv" in said
+    assert "\x1b" not in said

@@ -163,3 +163,19 @@ def test_a_word_in_an_old_code_page_is_known_and_does_not_spoil_the_others():
     assert (first, model.score(context, "café")[1]) == pytest.approx(
         (-0.4 * math.log(10), -0.1 * math.log(10))
     )
+
+
+def test_unigram_probabilities_follow_chen_and_goodmans_discounts():
+    # Four words occur once, two twice, one three times and one four times; so does </s>, once.
+    words = [*"abc", *"ddee", *"fff", *"gggg"]
+    rows = dict(line.split()[::-1] for line in arpa_lines([words], 1) if "\t" in line)
+    # Y = 4 / (4 + 2 * 2), so the discounts are 0.5, 1.25 and 1, and 6.5 of 15 counts are freed.
+    uniform = 6.5 / 15 / 9
+    for word, kept in (("a", 0.5), ("d", 0.75), ("f", 2), ("g", 3), ("<unk>", 0)):
+        assert 10 ** float(rows[word]) == pytest.approx(kept / 15 + uniform, rel=1e-4)
+
+
+def test_cutoff_top_n_limits_the_labels_tried_at_each_frame():
+    config = LmConfig(DecoderType.beam, top_paths=4, cutoff_top_n=2)
+    found = BeamSearch(("", "a", "b", "c"), 0, config)(np.log([[0.1, 0.4, 0.3, 0.2]]))
+    assert [each.labels for each in found] == [[1], [2]]

@@ -100,11 +100,12 @@ def test_backslashes_and_either_form_of_an_accent_find_the_file():
         ("a.wav,1.5,hello", "m:1: cannot tell which columns"),
         ("audio,text\na.wav,あいうえお、かきくけこ".encode("shift_jis"), "m is not UTF-8"),
         (b"PK\x03\x04", "a workbook"),
+        (b"\xfe\xffaudio,text\n", "m is not the text that its byte-order mark"),
         ("audio,text\na.wav," + "x" * 1_000_001, "m:2: the line is over 1,000,000"),
         ("[" * 100_000, "nested more than 100 deep"),
         ('{\n"samples": [\n{]', "m:3: this is not valid JSON"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_cannot_be_read_is_refused_with_its_cause(content, message):
     with pytest.raises(UserError, match=message):
@@ -116,6 +117,7 @@ def test_what_cannot_be_read_is_refused_with_its_cause(content, message):
     [
         ("audio,text\na.wav,one, two", "needs quotes"),
         ("audio,text,duration\na.wav,one,long", "not a number of seconds"),
+        ("audio,text,start,end\na.wav,one,3,2", "ends at 2 s, before it starts at 3 s"),
         ("audio,transcript_path\na.wav,gone.txt", "gone.txt does not exist"),
         ('\n{"audio_filepath": "a.wav", "text": 7}', "is not text"),
         ('\n{"audio_filepath": "a.wav", "text": "", "duration": NaN}', "not a number"),

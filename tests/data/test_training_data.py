@@ -1,4 +1,4 @@
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -113,3 +113,39 @@ def test_the_demo_corpus_is_small_and_validated_on_other_voices():
     assert len(val) > 5
     assert not train & val
     assert sum(path.stat().st_size for path in DEMO.rglob("*")) < 4e6
+
+
+def test_joined_clips_keep_every_sample_and_word_in_order(corpus):
+    data = load(corpus)
+    only_join = AugmentationConfig(
+        speed_volume_perturb=False, pad_prob=0, telephone_prob=0, join_prob=1
+    )
+    steps = Loader(data, DataConfig(batch_size=7, augmentation=only_join), MODEL, 0).steps(
+        Position()
+    )
+    for step in islice(steps, 4):
+        [batch] = step.batches.values()
+        assert len(batch.texts) < len(batch.indices) == step.utterances
+        assert " ".join(batch.texts) == " ".join(map(data.train.text, batch.indices))
+        rows = [row[:length] for row, length in zip(batch.signals, batch.lengths, strict=True)]
+        expected = np.concatenate([data.train.signal(index) for index in batch.indices])
+        np.testing.assert_array_equal(np.concatenate(rows), expected)
+
+
+def test_padded_clips_stay_within_the_batch_budget(corpus):
+    augmentation = AugmentationConfig(pad_prob=0.5, join_prob=0)
+    config, data = DataConfig(batch_seconds=8, augmentation=augmentation), load(corpus)
+    steps = list(
+        takewhile(lambda s: not s.position.epoch, Loader(data, config, MODEL, 0).steps(Position()))
+    )
+    assert sum(step.audio_seconds for step in steps) > 1.3 * data.train.durations.sum()
+    for step in steps:
+        assert step.batches[0].signals.numel() <= 8.01 * 16_000
+        assert step.batches[0].lengths.sum() / 16_000 == pytest.approx(step.audio_seconds, abs=0.01)
+
+
+def test_a_segment_that_runs_past_the_end_of_its_file_is_skipped(own_corpus):
+    folder, _ = own_corpus
+    add_row(folder, "one", 1.0, offset=0.5, duration=2)
+    [message] = load(folder).skipped
+    assert "lasts 1.00 s, but the row runs to 2.50 s" in message

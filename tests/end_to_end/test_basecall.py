@@ -83,3 +83,9 @@ def test_missing_or_mismatched_arrays_are_named(name, array, message):
         np.save(f"chunks/{name}.npy", array)
     with pytest.raises(UserError, match=message):
         open_chunks(Path("chunks"), 4000)
+
+
+def test_references_that_need_more_frames_than_the_network_gives_are_refused():
+    simulate("chunks", 20)
+    strides = "model.conv_strides=[[1,5],[1,3]" + ",[1,1]" * 7 + "]"
+    assert "needs 10 frames, not 1 to 8" in run(*TRAIN, strides, code=1).err

@@ -158,6 +158,17 @@ def test_a_typed_key_or_another_recipe_is_never_overruled(tiny, uninterrupted, t
     assert message in run("train", "checkpointing.save_folder=run", typed, code=1).err
 
 
+def test_a_recipe_may_point_to_the_datas_new_place(tiny, own_corpus):
+    recipe = Path("mine/experiment/own.yaml")
+    recipe.parent.mkdir(parents=True)
+    recipe.write_text("# @package _global_\ndata:\n  train_manifest: own/train.jsonl\n")
+    command = [tiny[0], *tiny[2:], "+experiment=own", "--config-dir", "mine"]
+    run(*command, **STOP)
+    Path("own").rename("moved")
+    recipe.write_text(recipe.read_text().replace("own/", "moved/"))
+    assert "Resuming  step 5," in run(*command).err
+
+
 def test_dropping_max_steps_lifts_the_limit(tiny):
     run(*tiny, "training.max_steps=2")
     run(*tiny)

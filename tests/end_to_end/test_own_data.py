@@ -192,3 +192,12 @@ def test_named_splits_are_kept_and_archives_of_one_name_are_told_apart():
         shutil.make_archive(f"{archive}/data", "zip", f"{archive}/all")
     splits = prepare("folder", "[a/data.zip,b/data.zip]")
     assert [[row["text"] for row in rows] for rows in splits] == [["train"], ["val"], []]
+
+
+def test_duration_limits_leave_a_corpuss_own_test_set_whole():
+    for split in ("train", "test"):
+        for seconds in (1, 5):
+            put(f"mine/{split}/{seconds}.wav", seconds=seconds)
+            put(f"mine/{split}/{seconds}.txt", "hi")
+    train, _, test = prepare("folder", "mine", "max_duration=2", "val_share=0")
+    assert [[row["duration"] for row in rows] for rows in (train, test)] == [[1], [1, 5]]

@@ -1,3 +1,5 @@
+import os
+import shutil
 import signal
 from functools import partial
 
@@ -95,3 +97,12 @@ def test_a_refusal_on_rank_0_reaches_every_rank(tiny):
     run(*tiny, "training.max_steps=1")
     for rank in finish(start_ranks(2, *tiny, "training.seed=1"), 1):
         assert "holds a run with other settings" in rank.err
+
+
+def test_ranks_that_find_different_data_stop(tiny, own_corpus):
+    rows = runs.read_lines("own/train.jsonl")
+    runs.write_lines("own/train.jsonl", rows[::-1])
+    shutil.copytree(tiny[1].partition("=")[2].removesuffix("/train.jsonl"), "elsewhere/own")
+    command = [*tiny, "data.train_manifest=own/train.jsonl"]
+    for rank in finish(start_ranks(2, *command, hooks={1: [partial(os.chdir, "elsewhere")]}), 1):
+        assert "Rank 1 finds other data than rank 0" in rank.err

@@ -222,3 +222,19 @@ def test_continue_from_needs_something_left_to_do_and_may_unfreeze(tiny):
     command.append("checkpointing.continue_from=first")
     assert "nothing is left to train" in run(*command, code=2).err
     assert "optimizer starts afresh" in run(*command, "training.max_steps=2").err
+
+
+def test_other_noise_is_noticed(tiny, own_corpus, uninterrupted):
+    shutil.copytree(uninterrupted(), "run")
+    shutil.copy("own/train0.wav", "own/noise/hiss.wav")
+    said = run(*tiny, "data.augmentation.noise_dir=own/noise", code=1).err
+    assert "noise_dir changed since the checkpoint" in said
+
+
+def test_a_damaged_checkpoint_does_not_count_among_those_kept(tiny):
+    command = [*tiny, EVERY_STEP, "checkpointing.save_n_recent_models=2"]
+    run(*command, **stop_at(3))
+    good, damaged = runs.checkpoints("run")
+    runs.flip_byte(damaged)
+    run(*command, **stop_at(1))
+    assert good in runs.checkpoints("run")

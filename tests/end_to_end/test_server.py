@@ -123,3 +123,10 @@ def test_the_page_uploads_and_records(serve, corpus):
         page.get_by_role("button", name="Stop").click()
         expect(page.locator("#status")).to_contain_text("Done.", timeout=30_000)
         browser.close()
+
+
+def test_a_stream_over_the_length_limit_is_refused(serve):
+    with connect(f"ws{serve('max_audio_seconds=1').url[4:]}/stream?sample_rate=8000") as socket:
+        for expected in ("partial", "message"):
+            socket.send(bytes(10_000))
+            assert expected in json.loads(socket.recv())

@@ -124,3 +124,13 @@ def test_a_submitit_job_saves_before_it_is_requeued(sweep):
     assert "Saved at step 4" in log
     assert "Resuming  step 4," in log
     assert [row["status"] for row in table()] == ["finished"]
+
+
+def test_the_table_puts_the_highest_accuracy_first_and_disarms_every_formula():
+    for name, accuracy in (("+a", 80), ("-b", 90), ("@c", 70)):
+        Path("run", name).mkdir(parents=True)
+        Path("run", name, "config.yaml").write_text("training: {monitor: accuracy}")
+        result = {"status": "finished", "steps": 1, "best_accuracy": accuracy}
+        Path("run", name, "result.json").write_text(json.dumps(result))
+    rows = csv.DictReader(run("runs", "folder=run", "format=csv").out.splitlines())
+    assert [row["run"] for row in rows] == ["'-b", "'+a", "'@c"]

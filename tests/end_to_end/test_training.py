@@ -155,3 +155,10 @@ def test_a_near_twin_is_pointed_out_unless_it_has_other_data(corpus):
     assert "differs only in training.max_steps" in run(*command, "training.max_steps=2").err
     other = f"data.train_manifest={corpus}/train.jsonl"
     assert "differs only" not in run(*command, "training.max_steps=1", other).err
+
+
+def test_of_equal_scores_the_later_model_is_kept(tiny):
+    frozen = ["optim=sgd", "optim.learning_rate=1e-30", "training.freeze=[convs]"]
+    run(*tiny, *frozen, "training.validate_every=1", "training.max_steps=3")
+    assert len({row["wer"] for row in runs.events("run", "validation")}) == 1
+    assert runs.result("run")["best_step"] == 3

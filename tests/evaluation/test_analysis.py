@@ -28,3 +28,10 @@ def test_users_text_stays_text_in_the_report():
     page = render_report(analysis, "<img>", "<img>")
     assert "<img" not in page
     assert "&lt;img&gt;c" in page
+
+
+def test_the_worst_utterances_are_not_pushed_out_by_later_better_ones():
+    analysis = Analysis()
+    for number in range(MAX_WORST + 1):
+        analysis.add(str(number), "a a", "b b" if number < MAX_WORST else "a b")
+    assert {mistake.errors for mistake in analysis.worst} == {2}

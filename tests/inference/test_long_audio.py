@@ -94,3 +94,9 @@ def test_subtitles_break_at_pauses_and_keep_text_as_text():
     assert subtitles(transcript, vtt=False).startswith(
         "1\n00:00:00,100 --> 00:00:01,000\n\u2039b b\n\n2"
     )
+
+
+def test_a_words_confidence_is_that_of_its_least_certain_label():
+    frames = np.log(np.array([[0.1, 0.9, 1e-9, 1e-9], [0.4, 1e-9, 0.6, 1e-9]], np.float32))
+    [word] = build_decoder(ALPHABET, 0.1, LmConfig()).decode(frames).words
+    assert (word.text, word.confidence) == ("ab", 0.6)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional
 
 from deepspeech_app.config.model import (
     BidirectionalConfig,
@@ -122,3 +123,18 @@ def test_running_statistics_move_once_as_if_the_micro_batches_were_one():
     theirs(torch.cat(real))
     torch.testing.assert_close(ours.running_mean, theirs.running_mean)
     torch.testing.assert_close(ours.running_var, theirs.running_var)
+
+
+@pytest.mark.parametrize("hiss", [0, 1e-4])
+def test_normalising_by_speech_ignores_silence_around_a_clip_and_its_gain(hiss):
+    torch.manual_seed(0)
+    clip = functional.pad(torch.randn(16_000) * torch.hann_window(16_000), (320, 320))
+    padded = 0.5 * functional.pad(clip, (16_000, 16_000))
+    padded += hiss * torch.randn_like(padded)
+
+    def change(normalization):
+        features = Spectrogram(SpectConfig(), normalization)
+        alone, inside = (features(x[None], torch.tensor([len(x)]))[0][0] for x in (clip, padded))
+        return (inside[120:180] - alone[20:80]).abs().mean()
+
+    assert change(Normalization.speech) < 0.01 < 0.5 < change(Normalization.utterance)

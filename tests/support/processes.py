@@ -16,6 +16,8 @@ _context.set_forkserver_preload(
         "deepspeech_app.training.train",
         "deepspeech_app.cli.parsing.hydra_app",
         "torch._dynamo",
+        "transformers.models.whisper.modeling_whisper",
+        "transformers.models.wav2vec2.modeling_wav2vec2",
     ]
 )
 running = []

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -9,6 +11,7 @@ from deepspeech_app.models.deepspeech.network import DeepSpeech
 from deepspeech_app.text.alphabet import Alphabet
 from deepspeech_app.training.optimizers import add_gradient_noise, update_moving_average
 from deepspeech_app.training.weights import freeze, initialise, load_part
+from tests.support.toy_model import Toy
 
 OLD, NEW = Alphabet(("", "a", "b")), Alphabet(("B", "Ü", ""))
 
@@ -71,12 +74,12 @@ def test_initialisations_have_their_variance(init):
 
 
 def test_the_moving_average_follows_its_decay():
-    average, model = torch.nn.BatchNorm1d(1), torch.nn.BatchNorm1d(1)
-    model.num_batches_tracked += 7
-    model.running_mean += 10
+    average, model = (Toy(SimpleNamespace(batch_norm=True), SpectConfig(), 3) for _ in range(2))
+    model.norm.num_batches_tracked += 7
+    model.norm.running_mean += 10
     update_moving_average(average, model, 0.9, step=1000)
-    assert average.running_mean.item() == pytest.approx(1)
-    assert average.num_batches_tracked == 7
+    assert average.norm.running_mean[0].item() == pytest.approx(1)
+    assert average.norm.num_batches_tracked == 7
 
 
 def test_gradient_noise_fades():

@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from typing import Any, get_origin
+from types import UnionType
+from typing import Any, get_args, get_origin
 
 from hydra.errors import MissingConfigException, OverrideParseException
 from omegaconf import MissingMandatoryValue
@@ -98,7 +99,8 @@ def _wrong_type(key: Key, value: str) -> SettingError:
             f"{key.name}={value} is not one of {', '.join(key.choices)}. "
             f"Did you mean {nearest(value.lower(), key.choices)}?"
         )
-    kind: Any = get_origin(key.types[0]) or key.types[0]
+    first = get_args(key.type)[0] if isinstance(key.type, UnionType) else key.type
+    kind: Any = get_origin(first) or first
     expected = _TYPE_NAMES.get(kind, "of another type")
     if kind is list and key.default:
         expected = f"a list like {str(key.default).replace(' ', '')}"

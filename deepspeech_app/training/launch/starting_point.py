@@ -71,6 +71,10 @@ def _continued_config(request: Request, start: StartingPoint) -> TrainConfig:
     settings = {k: v for k, v in asked.items() if not identity.is_network_key(k)} | network
     overrides = {k: asked[k] for k in asked if k in chosen and identity.is_network_key(k)}
     if request.config.training.finetune:
+        if overrides.get("model.encoder") not in (None, network.get("model.encoder")):
+            raise SettingError(
+                f"{start.address} has another model.encoder, so its weights do not fit."
+            )
         if overrides.get("model.kind", network["model.kind"]) != network["model.kind"]:
             network.pop("model.normalization", None)  # each kind of network has its own default
             settings = asked | network

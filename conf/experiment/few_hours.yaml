@@ -1,0 +1,18 @@
+# @package _global_
+# For 0.5 to 20 hours of speech in any language: add data.train_manifest=FILE.
+defaults:
+  - override /model: pretrained
+  - override /optim: muon
+  - override /schedule: linear
+
+data:
+  batch_seconds: auto
+  sortagrad: false
+  num_workers: 0 # on 2 cores, a loader thread holds up torch's threads for longer than it saves
+optim:
+  weight_decay: 0.05
+schedule:
+  warmup: 0.05
+training:
+  epochs: auto
+  build_lm: true

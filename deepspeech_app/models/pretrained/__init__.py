@@ -1,0 +1,1 @@
+"""A published speech encoder under our recurrent layers and a CTC layer."""

@@ -1,0 +1,188 @@
+"""The Whisper and wav2vec2 families of encoders, run so that padding changes no output.
+
+transformers supplies the layers and the weights. Its own `forward` methods are not used: Whisper's
+needs 30 s of input, and wav2vec2's normalises over the padding.
+"""
+
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from deepspeech_app.config.model import SpectConfig, Window
+from deepspeech_app.errors import UserError
+from deepspeech_app.models.features import Count, PowerSpectrum, feature_frames
+from deepspeech_app.models.padding import Padding
+from deepspeech_app.models.pretrained import hub
+
+SAMPLE_RATE = 16_000
+
+
+class Encoder(nn.Module, ABC):
+    """Gives the outputs of chosen layers, side by side. The layers above those are not built."""
+
+    depth_key: str  # in the published config
+    frame_samples: int
+    layers: Any
+
+    def __init__(self, published: dict[str, Any], outputs: list[int]) -> None:
+        super().__init__()
+        self.outputs, self.depth = outputs, published[self.depth_key]
+        # These keys could make transformers fetch and run code.
+        unsafe = ("_", "auto_map", "quantization_config", "attn_implementation")
+        published = {key: value for key, value in published.items() if not key.startswith(unsafe)}
+        settings = published | {self.depth_key: max(outputs), "attn_implementation": "sdpa"}
+        if published["model_type"] == "wavlm":  # its attention has only one implementation
+            del settings["attn_implementation"]
+        self.settings = hub.transformers().AutoConfig.for_model(**settings)
+        self.width = self.settings.hidden_size * len(outputs)
+
+    @abstractmethod
+    def output_frames(self, samples: Count) -> Count: ...
+
+    @abstractmethod
+    def hidden_states(self, waveforms: Tensor, lengths: Tensor, keep: Any) -> Iterator[Tensor]:
+        """Each layer's output. `keep` is 1, or zero at the frames that SpecAugment masks."""
+
+    def forward(self, waveforms: Tensor, lengths: Tensor, keep: Tensor | int = 1) -> Tensor:
+        """[batch, samples] to [batch, frames, width]."""
+        states = enumerate(self.hidden_states(waveforms, lengths, keep), 1)
+        return torch.cat([x for number, x in states if number in self.outputs], dim=2)
+
+
+def _attention_bias(allowed: Tensor) -> Tensor:
+    """[batch, queries, keys] to what attention adds to its scores."""
+    return torch.where(allowed, 0.0, -1e4)[:, None]
+
+
+class WhisperEncoder(Encoder):
+    depth_key, frame_samples = "encoder_layers", 320
+    mel: Tensor
+
+    def __init__(self, published: dict[str, Any], outputs: list[int], name: str | None) -> None:
+        super().__init__(published, outputs)
+        cls = importlib.import_module("transformers.models.whisper.modeling_whisper").WhisperEncoder
+        renames = {r"^(model\.)?encoder\.": ""}
+        model = hub.load_weights(cls, name, self.settings, key_mapping=renames) if name else None
+        model = model or cls(self.settings)
+        self.conv1, self.conv2, self.layers = model.conv1, model.conv2, model.layers
+        self.register_buffer("positions", model.embed_positions.weight.detach())
+        self.norm = model.layer_norm if max(outputs) == self.depth else nn.Identity()
+        self.power = PowerSpectrum(SpectConfig(window_size=0.025, window=Window.hann))
+        extractor = hub.transformers().WhisperFeatureExtractor(self.settings.num_mel_bins)
+        self.register_buffer("mel", torch.from_numpy(extractor.mel_filters).float(), False)
+
+    def output_frames(self, samples: Count) -> Count:
+        return (feature_frames(self.power.spect, samples) + 1) // 2
+
+    def hidden_states(self, waveforms: Tensor, lengths: Tensor, keep: Any) -> Iterator[Tensor]:
+        with torch.autocast(waveforms.device.type, enabled=False):  # powers overflow 16 bits
+            x = (self.power(waveforms, lengths) @ self.mel).clamp(min=1e-10).log10()
+        padding = Padding(feature_frames(self.power.spect, lengths), x.shape[1], x.device)
+        peak = torch.where(padding.real[..., None], x, -10).amax((1, 2), keepdim=True)
+        x = padding.zero((x.maximum(peak - 8) + 4) / 4)
+        x = padding.zero(functional.gelu(self.conv1(x.transpose(1, 2))).transpose(1, 2))
+        x = functional.gelu(self.conv2(x.transpose(1, 2))).transpose(1, 2)
+        # Positions end at 30 s, so a longer clip is encoded as separate blocks of that length.
+        time, limit = torch.arange(x.shape[1], device=x.device), self.settings.max_source_positions
+        real = Padding(self.output_frames(lengths), x.shape[1], x.device).real
+        bias = _attention_bias(real[:, None] & (time[:, None] // limit == time // limit))
+        x = x * keep + self.get_buffer("positions")[time % limit]
+        for layer in self.layers:
+            x = layer(x, bias)
+            yield self.norm(x) if layer is self.layers[-1] else x
+
+
+class Wav2Vec2Encoder(Encoder):
+    """Also HuBERT, WavLM, XLS-R and MMS."""
+
+    depth_key = "num_hidden_layers"
+
+    def __init__(self, published: dict[str, Any], outputs: list[int], name: str | None) -> None:
+        # Without its own masking, the model has no mask embedding to load.
+        super().__init__(published | {"mask_time_prob": 0.0, "mask_feature_prob": 0.0}, outputs)
+        settings, auto = self.settings, hub.transformers().AutoModel
+        if getattr(settings, "add_adapter", False):
+            raise UserError(f"{name} has a subsampling adapter, which is not supported.")
+        model = hub.load_weights(auto, name, settings) if name else auto.from_config(settings)
+        # The convolutions stay frozen, as in the published fine-tuning recipes.
+        self.convs = model.feature_extractor.conv_layers.requires_grad_(False)
+        self.projection, self.positions = model.feature_projection, model.encoder.pos_conv_embed
+        self.layers, self.dropout = model.encoder.layers, model.encoder.dropout
+        is_pre_norm, norm = settings.do_stable_layer_norm, model.encoder.layer_norm
+        self.first_norm = nn.Identity() if is_pre_norm else norm
+        self.last_norm = norm if is_pre_norm and max(outputs) == self.depth else nn.Identity()
+        self.frame_samples = int(np.prod(settings.conv_stride))
+        strides = np.cumprod([1, *settings.conv_stride[:-1]])
+        self.receptive_field = 1 + int(strides @ (np.array(settings.conv_kernel) - 1))
+
+    def output_frames(self, samples: Count) -> Count:
+        extra = samples - self.receptive_field
+        frames: Count = extra * (extra > 0) // self.frame_samples + 1
+        return frames
+
+    def hidden_states(self, waveforms: Tensor, lengths: Tensor, keep: Any) -> Iterator[Tensor]:
+        x = self.projection(self._convolve(waveforms, lengths))
+        x = x[0] if isinstance(x, tuple) else x
+        padding = Padding(self.output_frames(lengths), x.shape[1], x.device)
+        x = padding.zero(x * keep)
+        x, position_bias = self.dropout(self.first_norm(x + self.positions(x))), None
+        for layer in self.layers:
+            if self.settings.model_type == "wavlm":
+                x, position_bias = layer(x, padding.real, position_bias)
+            else:
+                x = layer(x, _attention_bias(padding.real[:, None]))
+            yield self.last_norm(x) if layer is self.layers[-1] else x
+
+    def _convolve(self, waveforms: Tensor, lengths: Tensor) -> Tensor:
+        padding = Padding(lengths, waveforms.shape[1], waveforms.device)
+        x = padding.zero(waveforms[..., None])
+        if self.settings.do_normalize:
+            x = _standardise(x, padding, 1e-7)
+        # A clip that is shorter than the receptive field still gives one frame.
+        x = functional.pad(x.transpose(1, 2), (0, self.receptive_field))
+        lengths = lengths.clamp(min=self.receptive_field)
+        x = x[..., : lengths.max().clamp(min=waveforms.shape[1])]
+        for block in self.convs:
+            if isinstance(norm := getattr(block, "layer_norm", None), nn.GroupNorm):
+                x = block.conv(x).transpose(1, 2)  # only the first block has one
+                frames = (lengths - block.conv.kernel_size[0]) // block.conv.stride[0] + 1
+                x = _standardise(x, Padding(frames, x.shape[1], x.device), norm.eps)
+                x = block.activation(x * norm.weight + norm.bias).transpose(1, 2)
+            else:
+                x = block(x)
+        return x.transpose(1, 2)
+
+
+def _standardise(x: Tensor, padding: Padding, epsilon: float) -> Tensor:
+    """Give each channel of [batch, frames, channels] zero mean and unit variance over time."""
+    x, count = x.float(), padding.real.sum(1).clamp(min=1)[:, None, None]
+    centred = padding.zero(x - padding.zero(x).sum(1, keepdim=True) / count)
+    return centred * (centred.square().sum(1, keepdim=True) / count + epsilon).rsqrt()
+
+
+FAMILIES: dict[str, type[WhisperEncoder] | type[Wav2Vec2Encoder]] = {
+    "whisper": WhisperEncoder,
+    **dict.fromkeys(("wav2vec2", "hubert", "wavlm"), Wav2Vec2Encoder),
+}
+
+
+def published_config(name: str) -> dict[str, Any]:
+    """All that is needed to build the encoder again without the hub."""
+    config = hub.read_json(name, "config.json")
+    if not config:
+        raise UserError(f"{name} has no config.json, so it is not a transformers model.")
+    if config.get("model_type") not in FAMILIES:
+        raise UserError(
+            f"{name} is a {config.get('model_type')} model. The supported families are Whisper "
+            "and wav2vec2, which includes HuBERT, WavLM, XLS-R and MMS."
+        )
+    if config["model_type"] != "whisper":
+        preprocessor = hub.read_json(name, "preprocessor_config.json")
+        config["do_normalize"] = preprocessor.get("do_normalize", True)
+    return config

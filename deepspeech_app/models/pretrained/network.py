@@ -1,0 +1,204 @@
+"""The pretrained model: an encoder, then either our recurrent head or its own output layer."""
+
+import hashlib
+import json
+from functools import cached_property, partial
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from deepspeech_app.config.model import (
+    BidirectionalConfig,
+    Normalization,
+    PretrainedConfig,
+    SpectConfig,
+)
+from deepspeech_app.errors import SettingError
+from deepspeech_app.models.base import AcousticModel, ParameterGroup
+from deepspeech_app.models.batch_norm import MaskedBatchNorm
+from deepspeech_app.models.deepspeech.network import RecurrentBlock
+from deepspeech_app.models.features import Count, Masks, Spectrogram
+from deepspeech_app.models.padding import Padding
+from deepspeech_app.models.pretrained import hub
+from deepspeech_app.models.pretrained.cache import EncoderCache, Outputs
+from deepspeech_app.models.pretrained.encoders import FAMILIES, SAMPLE_RATE, published_config
+from deepspeech_app.storage.local import cache_folder
+
+_CHANNEL_DROPOUT = 0.1
+
+
+class RecurrentHead(nn.Module):
+    """Bidirectional LSTMs at half the encoder's frame rate, which halves their cost."""
+
+    def __init__(self, config: PretrainedConfig, inputs: int, bands: int) -> None:
+        super().__init__()
+        width = config.hidden_size
+        self.input_norm, self.project = MaskedBatchNorm(inputs), nn.Linear(inputs, width)
+        self.spectrogram = nn.Conv1d(bands, width, 6, 2, 2) if config.spectrogram else None
+        self.merge, self.dropout = nn.Linear(2 * width, width), nn.Dropout(config.dropout)
+        layer = BidirectionalConfig(
+            hidden_size=width, dropout=config.dropout, layer_norm=True, residual=True
+        )
+        layers = range(config.hidden_layers)
+        self.rnns = nn.ModuleList(RecurrentBlock(width, layer, first=False) for _ in layers)
+        self.output_norm, self.split = nn.LayerNorm(width), nn.Linear(width, 2 * width)
+
+    def forward(self, x: Tensor, features: Tensor | None, padding: Padding, keep: Any) -> Tensor:
+        """[batch, frames, inputs] to [batch, frames, width]. `features` has twice the rate."""
+        frames, x = x.shape[1], self.input_norm(x, padding)
+        if self.training:
+            x = x * functional.dropout(torch.ones_like(x[:, :1]), _CHANNEL_DROPOUT)
+        x = self.project(x)
+        if self.spectrogram is not None and features is not None:
+            features = functional.pad(features.transpose(1, 2), (0, 2))
+            x = x + self.spectrogram(features).transpose(1, 2)[:, :frames]
+        x = functional.pad(padding.zero(self.dropout(functional.gelu(x * keep))), (0, 0, 0, 1))
+        x = self.merge(torch.cat([x[:, :-1:2], x[:, 1::2]], dim=2))
+        halved = Padding((padding.lengths + 1) // 2, x.shape[1], x.device)
+        for block in self.rnns:
+            x = block(x, halved)
+        pairs: Tensor = self.split(self.output_norm(x))
+        return pairs.reshape(x.shape[0], 2 * x.shape[1], -1)[:, :frames]
+
+
+class Pretrained(AcousticModel):
+    config: PretrainedConfig
+
+    def __init__(
+        self, config: PretrainedConfig, spect: SpectConfig, labels: int, **stored: Any
+    ) -> None:
+        """`stored` is a checkpoint's `architecture`. With it, nothing is read from the hub."""
+        settings = json.loads(stored["published"]) if stored else published_config(config.encoder)
+        family, name = FAMILIES[settings["model_type"]], None if stored else config.encoder
+        layers = stored.get("layers") or _choose_layers(config, settings[family.depth_key])
+        encoder = family(settings, layers, name)
+        super().__init__(config, spect, encoder.frame_samples)
+        self.encoder = encoder.requires_grad_(False) if config.freeze_encoder else encoder
+        self.architecture = {"published": json.dumps(settings), "layers": layers}
+        has_head = not config.keep_output_layer
+        has_features = has_head and config.spectrogram
+        self.features = Spectrogram(spect, Normalization.speech) if has_features else None
+        if self.features and 2 * spect.hop_samples != self.frame_samples:
+            seconds = self.frame_samples / SAMPLE_RATE / 2
+            raise SettingError(f"model.spectrogram needs data.spect.window_stride={seconds:g}.")
+        self.head = RecurrentHead(config, encoder.width, spect.bands) if has_head else None
+        self.output = nn.Linear(config.hidden_size if has_head else encoder.width, labels)
+        if name and config.keep_output_layer:
+            self._load_output_layer(name)
+        self.uses_cache = False  # only training turns it on
+        self.train()
+
+    @torch.no_grad()
+    def _load_output_layer(self, name: str) -> None:
+        """The published labels come first in the alphabet. New ones start out unlikely."""
+        rows = list(hub.published_labels(name).values())
+        auto = hub.transformers().AutoModelForCTC
+        published = hub.load_weights(auto, name, self.encoder.settings).lm_head
+        self.output.weight.zero_()[: len(rows)] = published.weight[rows]
+        self.output.bias.fill_(-5)[: len(rows)] = published.bias[rows]
+
+    def train(self, mode: bool = True) -> "Pretrained":
+        super().train(mode)
+        self.encoder.train(mode and not self.config.freeze_encoder)
+        return self
+
+    def forward(
+        self, waveforms: Tensor, lengths: Tensor, masks: Masks | None = None
+    ) -> tuple[Tensor, Tensor]:
+        frames = self.output_frames(waveforms.shape[1])
+        padding = Padding(self.output_frames(lengths), frames, waveforms.device)
+        # The masks are drawn at twice the encoder's frame rate.
+        keep = 1 if masks is None else ~masks.frames[:, ::2, None][:, :frames]
+        if not self.config.freeze_encoder:
+            x, keep = self.encoder(waveforms, lengths, keep), 1
+        elif self.uses_cache:
+            x = self._encode_with_cache(waveforms, lengths, frames)
+        else:
+            x = self.encoder(waveforms, lengths)
+        if self.head is None:
+            return self.output(x * keep), padding.lengths
+        features = self.features(waveforms, lengths, masks)[0] if self.features else None
+        return self.output(self.head(x, features, padding, keep)), padding.lengths
+
+    def _encode_with_cache(self, waveforms: Tensor, lengths: Tensor, frames: int) -> Tensor:
+        """Clip by clip and in float16, so that a hit and a miss give the same bits."""
+        batch = np.zeros((len(lengths), frames * self.encoder.width), np.float16)
+        clips = waveforms.cpu().numpy()
+        for row, length in enumerate(lengths.tolist()):
+            encode = partial(self._encode_clip, waveforms[row, : max(length, 1)], length)
+            outputs = self._cache.get(clips[row, :length], encode)
+            batch[row, : len(outputs)] = outputs
+        return torch.from_numpy(batch).to(waveforms.device).float().view(len(lengths), frames, -1)
+
+    def _encode_clip(self, waveform: Tensor, length: int) -> Outputs:
+        with torch.no_grad(), torch.autocast(waveform.device.type, enabled=False):
+            x = self.encoder(waveform[None].clone(), torch.tensor([length]))
+        outputs: Outputs = x.half().cpu().numpy()
+        return outputs
+
+    @cached_property
+    def _cache(self) -> EncoderCache:
+        on_gpu = self.device.type == "cuda"
+        processor = torch.cuda.get_device_name() if on_gpu else torch.cpu.get_capabilities()
+        versions = [metadata.version(name) for name in ("torch", "transformers", "deepspeech-app")]
+        facts = [self.architecture, versions, torch.get_num_threads()]
+        digest = hashlib.sha256(repr([*facts, self.device.type, processor]).encode())
+        for weights in self.encoder.state_dict().values():
+            digest.update(weights.cpu().contiguous().numpy().data)
+        folder = Path(self.config.cache_dir or cache_folder() / "encoder").expanduser()
+        return EncoderCache(folder, self.config.cache_gb * 1e9, digest.digest())
+
+    def output_frames(self, samples: Count) -> Count:
+        return self.encoder.output_frames(samples)
+
+    def mask_shape(self, samples: int) -> tuple[int, int, float]:
+        if self.features:
+            return super().mask_shape(samples)
+        return 1, 2 * self.output_frames(samples), self.frame_samples / SAMPLE_RATE / 2
+
+    def precompute(self, waveforms: Tensor, lengths: Tensor) -> bool:
+        if self.uses_cache:
+            self._encode_with_cache(waveforms, lengths, self.output_frames(waveforms.shape[1]))
+        return self.uses_cache and self._cache.can_write
+
+    def start_training(self) -> None:
+        self.uses_cache = self.config.freeze_encoder
+
+    @property
+    def audio_variants(self) -> int:
+        return self.config.variants if self.config.freeze_encoder else 0
+
+    def constant_module(self) -> str | None:
+        return "encoder" if self.config.freeze_encoder else None
+
+    def parameter_groups(self) -> list[ParameterGroup]:
+        rest = [p for name, p in self.named_parameters() if not name.startswith("encoder.")]
+        scale = self.config.encoder_rate_scale
+        return [ParameterGroup(rest), ParameterGroup(list(self.encoder.parameters()), scale)]
+
+    def hidden_matrices(self) -> list[nn.Parameter]:
+        """Not the encoder's: weights that were trained with Adam are best tuned with it."""
+        return [p for p in self.head.parameters() if p.dim() > 1] if self.head else []
+
+    def why_no_streaming(self) -> str:
+        return "its encoder attends to the whole clip. Train with model=unidirectional"
+
+    def describe(self) -> str:
+        config, layers = self.config, ", ".join(map(str, self.encoder.outputs))
+        head = f"{config.hidden_layers} x {config.hidden_size}" if self.head else "its output layer"
+        return f"{config.encoder} (layers {layers} of {self.encoder.depth}) and {head}"
+
+
+def _choose_layers(config: PretrainedConfig, depth: int) -> list[int]:
+    if any(layer > depth for layer in config.encoder_layers):
+        config.refuse("encoder_layers", f"{config.encoder} has {depth} layers")
+    if config.encoder_layers:
+        return sorted(set(config.encoder_layers))
+    if config.keep_output_layer or not config.freeze_encoder:
+        return [depth]
+    return sorted({max(1, round(depth * share)) for share in (0.58, 0.75)})

@@ -1,0 +1,88 @@
+"""Before step 1: sizing the run, estimating its duration, and filling the encoder's cache."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice, takewhile
+
+import numpy as np
+import torch
+
+from deepspeech_app.data.dataset import Seconds
+from deepspeech_app.data.loader import Step
+from deepspeech_app.data.plan import Position
+from deepspeech_app.models.batch_norm import BatchStatistics
+from deepspeech_app.tracking.terminal import progress_bar
+from deepspeech_app.training.state import Run
+from deepspeech_app.training.step import forward
+
+log = logging.getLogger(__name__)
+
+_HOURS_SEEN = {"cpu": 60, "accelerator": 400}  # over the whole run
+_BATCH_SECONDS = {"cpu": (16, 48), "accelerator": (16, 240)}
+_STEPS_PER_EPOCH = 300
+
+
+def _kind(device: torch.device) -> str:
+    return "cpu" if device.type == "cpu" else "accelerator"
+
+
+def auto_epochs(durations: Seconds, device: torch.device) -> int:
+    """A fixed amount of work, within limits. It is not timed, so the result is repeatable."""
+    return int(np.clip(round(_HOURS_SEEN[_kind(device)] * 3600 / durations.sum()), 4, 50))
+
+
+def auto_batch_seconds(durations: Seconds, device: torch.device) -> float:
+    """A few hundred steps per epoch, with at least three typical clips in a batch."""
+    seconds = max(durations.sum() / _STEPS_PER_EPOCH, 3.3 * float(np.median(durations)))
+    return float(round(np.clip(seconds, *_BATCH_SECONDS[_kind(device)])))
+
+
+def log_time_estimate(run: Run) -> None:
+    """Time a few batches. The gradients and BatchNorm's statistics are thrown away."""
+    model, encoding, training, audio = run.state.model, 0.0, 0.0, 0.0
+    with closing(run.loader.steps(Position(epoch=max(1, model.audio_variants)))) as steps:
+        for number, step in enumerate(islice(steps, 5)):
+            for batch in step.batches.values():
+                batch_norm, start = BatchStatistics(model), time.perf_counter()
+                model.precompute(batch.to(model.device).signals, batch.lengths)
+                encoded = time.perf_counter()
+                loss = next(iter(run.objective.values()))(*forward(run, model, batch))
+                torch.autograd.backward(loss)
+                batch_norm.take()
+                loss.item()  # waits for the GPU
+                if number:  # the first batch pays for warming up
+                    encoding += encoded - start
+                    training += time.perf_counter() - encoded
+                    audio += step.audio_seconds / len(step.batches)
+    model.zero_grad()
+    if not audio:
+        return
+    epochs, passes = int(run.training.epochs), run.data.train.durations.sum() / audio / 60
+    validation = sum(dataset.durations.sum() for dataset in run.data.validation.values())
+    passes *= 1 + validation / run.data.train.durations.sum() / 2
+    # A fifth more, for the optimizer, loading and saving.
+    to_encode, to_train = encoding * min(model.audio_variants, epochs), 1.2 * training * epochs
+    message = f"This should take about {max(1, round(passes * (to_encode + to_train)))} min"
+    if passes * to_encode >= 1:
+        message += f", of which {passes * to_encode:.0f} fill the encoder's cache"
+    log.info("%s.", message)
+
+
+def fill_cache(run: Run) -> None:
+    """Training would fill it too, but its progress would then say little. Raises Preempted."""
+    model, epochs = run.state.model, min(run.state.model.audio_variants, int(run.training.epochs))
+    if not epochs:
+        return
+    total, done = epochs * run.data.train.durations.sum(), 0.0
+    with closing(run.loader.steps(Position())) as steps, progress_bar("Encoding") as show:
+        planned: Iterator[Step] = takewhile(lambda step: step.position.epoch < epochs, steps)
+        for step in islice(planned, run.training.max_steps):
+            batches = (batch.to(model.device) for batch in step.batches.values())
+            has_room = all(model.precompute(batch.signals, batch.lengths) for batch in batches)
+            run.ranks.stop_if_signalled()
+            if not all(run.ranks.gather(has_room)):
+                return
+            done += sum(run.data.train.durations[rows].sum() for rows in step.micro_batches)
+            show(done / total)

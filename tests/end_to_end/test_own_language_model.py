@@ -1,0 +1,53 @@
+"""`training.build_lm`: the language model that a run builds, tunes and stores."""
+
+import json
+import shutil
+import signal
+from functools import partial
+
+import pytest
+
+import deepspeech_app
+from tests.support import faults, runs
+from tests.support.processes import run
+
+# A poor speller, which a list of 16 words helps a lot.
+SPELLER = ["train", "data.max_clips=100", "model.hidden_size=48", "model.hidden_layers=1"]
+SPELLER += ["training.epochs=12", "optim=muon", "optim.learning_rate=0.02", "data.batch_seconds=6"]
+SPELLER += [f"data.augmentation.{name}_prob=0" for name in ("pad", "join", "telephone")]
+SPELLER += ["checkpointing.save_folder=run"]
+
+
+def test_it_is_suggested_added_after_a_stop_and_used_with_no_more_keys(corpus):
+    said = run(*SPELLER).err
+    suggestion = said.split("Add one to this run:\n")[1].splitlines()[0]
+    command = ["train", *suggestion.partition(" train ")[2].split()]
+    weights = runs.best("run")["state_dict"]
+    shutil.copytree("run", "whole")
+    run(*command, "checkpointing.save_folder=whole")
+    stop = partial(
+        faults.signal_at, "deepspeech_app.ctc.beam:BeamSearch.__call__", 150, signal.SIGTERM
+    )
+    run(*command, hooks=[stop], code=143)
+    assert not runs.best("run")["language_model"]
+    assert "It is stored with the model" in run(*command).err
+    runs.assert_same_run("run", "whole")
+    runs.assert_identical(runs.best("run")["state_dict"], weights)
+    assert "Tuning" not in run(*command).err
+    assert runs.result("run")["lm_wer"] < runs.result("run")["lm_greedy_wer"]
+
+    shutil.copy("run/deepspeech_final.pth", "alone.pth")
+    evaluate = ["evaluate", "model.model_path=alone.pth", f"test_manifest={corpus}/train.jsonl"]
+    own, greedy = (
+        json.loads(run(*evaluate, "format=json", *more).out)["wer"]
+        for more in ([], ["lm.decoder_type=greedy"])
+    )
+    assert own < greedy
+    tuned = runs.best("run")["language_model"]["weights"]
+    decoder = deepspeech_app.load("run", alpha=0.77).decoder
+    assert decoder.config.weights._asdict() == tuned | {"alpha": 0.77}
+    with pytest.raises(deepspeech_app.UserError, match=r"lm.alpha=0.77 .* no effect without"):
+        deepspeech_app.load("run", decoder_type="greedy", alpha=0.77)
+
+    run(*SPELLER, "training.epochs=13")  # it was tuned for an earlier model
+    assert not runs.best("run")["language_model"]

@@ -1,0 +1,187 @@
+import json
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+import transformers
+
+from deepspeech_app.config.decoding import LmConfig
+from deepspeech_app.config.model import PretrainedConfig, SpectConfig
+from deepspeech_app.errors import UserError
+from deepspeech_app.inference.decoder import build_decoder
+from deepspeech_app.inference.export import export
+from deepspeech_app.inference.recogniser import Recogniser
+from deepspeech_app.models import build_model
+from deepspeech_app.models.pretrained.cache import EncoderCache
+from deepspeech_app.models.pretrained.hub import published_alphabet
+from deepspeech_app.tasks import TASKS
+from tests.support.encoders import FAMILIES, TOKENS, save_encoder
+from tests.support.models import ALPHABET
+
+
+def build(family, labels=4, **options):
+    published = save_encoder(family, Path(family))
+    options = {"hidden_size": 8} | options
+    return build_model(PretrainedConfig(family, **options), SpectConfig(), labels).eval(), published
+
+
+def noise(*shape):
+    return 0.1 * torch.randn(*shape, generator=torch.Generator().manual_seed(1))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@torch.no_grad()
+def test_the_layers_outputs_are_those_of_transformers(family):
+    model, published = build(family, encoder_layers=[1, 3])
+    wave = noise(32_000 - 1)
+    if family == "whisper":
+        extractor = transformers.WhisperFeatureExtractor(chunk_length=2)
+        wave[-400:] = 0  # so that mirroring the end and padding it with zeros agree
+        inputs, encoder = extractor(wave, sampling_rate=16_000), published.model.encoder
+    else:
+        extractor = transformers.Wav2Vec2FeatureExtractor()
+        inputs, encoder = extractor(wave, sampling_rate=16_000), published.base_model
+    theirs = encoder(torch.tensor(np.array(next(iter(inputs.values())))), output_hidden_states=True)
+    expected = torch.cat([theirs.hidden_states[1], theirs.last_hidden_state], dim=2)
+    actual = model.encoder(wave[None], torch.tensor([len(wave)]))
+    torch.testing.assert_close(actual, expected, atol=2e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@torch.no_grad()
+def test_padding_changes_no_output_and_the_frames_are_as_predicted(family):
+    model, _ = build(family)
+    batch, lengths = noise(5, 40_000), torch.tensor([40_000, 5119, 5120, 250, 33_333])
+    logits, frames = model(batch, lengths)  # the padding is noise too
+    assert frames.tolist() == model.output_frames(lengths.numpy()).tolist()
+    for row, length in enumerate(lengths):
+        alone, _ = model(batch[row : row + 1, :length], length[None])
+        assert alone.shape[1] == frames[row]
+        torch.testing.assert_close(logits[row, : frames[row]], alone[0], atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("family", ["whisper", "wav2vec2"])
+def test_empty_and_silent_clips_stay_finite(family):
+    model, _ = build(family)
+    for samples in (0, 1, 4000):
+        logits, _ = model(torch.zeros(1, max(samples, 1)), torch.tensor([samples]))
+        assert logits.isfinite().all()
+
+
+@pytest.mark.parametrize("family", ["wav2vec2", "mms"])
+@torch.no_grad()
+def test_a_kept_output_layer_gives_the_published_logits(family):
+    save_encoder(family, Path(family))
+    labels = published_alphabet(family).labels
+    assert labels == ("", " ", *TOKENS[5:])
+    model, published = build(family, len(labels) + 1, keep_output_layer=True)
+    wave = noise(1, 9000)
+    expected = published((wave - wave.mean()) / wave.std(correction=0)).logits
+    logits, _ = model(wave, torch.tensor([9000]))
+    torch.testing.assert_close(
+        logits[..., :-1], expected[..., [0, *range(4, 24)]], atol=1e-3, rtol=0
+    )
+
+
+@pytest.mark.parametrize("family", ["whisper", "wav2vec2", "wavlm-large"])
+def test_onnx_matches_pytorch_at_other_sizes(family):
+    decoder = build_decoder(ALPHABET, 0.02, LmConfig())
+    recogniser = Recogniser(build(family)[0], decoder, 4, TASKS["speech"])
+    session = onnxruntime.InferenceSession(export(recogniser)[0])
+    batch, lengths = noise(3, 41_001).numpy(), np.array([41_001, 300, 9000])
+    rows, frames = session.run(None, {"waveforms": batch, "lengths": lengths})
+    signals = [row[:length] for row, length in zip(batch, lengths, strict=True)]
+    for row, count, expected in zip(rows, frames, recogniser.run(signals), strict=True):
+        np.testing.assert_allclose(row[:count], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda: Path("hubert/config.json").unlink(), "hubert has no config.json"),
+        (lambda: Path("hubert/config.json").write_text("["), "config.json is not a JSON object"),
+        (
+            lambda: Path("hubert/config.json").write_text('{"model_type": "bert"}'),
+            "is a bert model",
+        ),
+        (
+            lambda: os.truncate("hubert/model.safetensors", 5000),
+            "Cannot load the weights of hubert",
+        ),
+        (lambda: os.rename("hubert/model.safetensors", "hubert/pytorch_model.bin"), "safetensors"),
+        (
+            lambda: os.replace("whisper/model.safetensors", "hubert/model.safetensors"),
+            "hubert lacks",
+        ),
+    ],
+)
+def test_a_folder_that_is_not_a_supported_encoder_is_explained(damage, message):
+    for family in ("hubert", "whisper"):
+        save_encoder(family, Path(family))
+    damage()
+    with pytest.raises(UserError, match=message):
+        build_model(PretrainedConfig("hubert"), SpectConfig(), 4)
+
+
+def test_code_that_a_config_names_is_never_run():
+    save_encoder("wav2vec2", Path("model"))
+    Path("model/own.py").write_text("open('ran', 'w')")
+    config = json.loads(Path("model/config.json").read_text())
+    config["auto_map"] = dict.fromkeys(("AutoConfig", "AutoModel"), "own.Model")
+    Path("model/config.json").write_text(json.dumps(config))
+    build_model(PretrainedConfig("model"), SpectConfig(), 4)
+    assert not Path("ran").exists()
+
+
+class Counting:
+    """A cache over clips whose outputs take 1000 bytes."""
+
+    def __init__(self, max_bytes, encoder_id=b"a"):
+        self.cache, self.misses = EncoderCache(Path("cache"), max_bytes, encoder_id), []
+
+    def get(self, *numbers):
+        for number in numbers:
+            expected = np.full(500, number, np.float16)
+            clip = np.full(9, number, np.float32)
+            found = self.cache.get(clip, lambda n=number, x=expected: self.misses.append(n) or x)
+            np.testing.assert_array_equal(found, expected)
+        return self.misses
+
+
+def test_the_cache_is_keyed_by_the_clip_and_the_encoder():
+    assert Counting(1e6).get(1, 2, 1) == [1, 2]
+    assert Counting(1e6).get(2, 3) == [3]
+    assert Counting(1e6, b"other").get(2) == [2]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:500], lambda data: bytes(len(data)), lambda _: b""]
+)
+def test_a_damaged_entry_is_a_miss_and_is_replaced(damage):
+    Counting(1e6).get(1)
+    [path] = Path("cache").iterdir()
+    path.write_bytes(damage(path.read_bytes()))
+    assert Counting(1e6).get(1, 1) == [1]
+
+
+def test_a_full_cache_keeps_what_this_run_uses_and_evicts_older_entries(caplog):
+    def size():
+        return sum(path.stat().st_size for path in Path("cache").iterdir())
+
+    assert Counting(3500).get(1, 2, 3, 4, 5, 1, 2, 3, 4) == [1, 2, 3, 4, 5, 4]
+    assert size() <= 3500
+    assert caplog.text.count("takes no more clips") == 1
+    for path in Path("cache").iterdir():
+        os.utime(path, (time.time() - 60,) * 2)
+    assert Counting(3500).get(2, 6, 7, 2, 6, 7) == [6, 7]
+    assert size() <= 3500
+
+
+def test_a_cache_that_cannot_be_written_costs_one_warning(caplog):
+    Path("cache").write_text("a file")
+    assert Counting(1e6).get(1, 1) == [1, 1]
+    assert caplog.text.count("takes no more clips") == 1

@@ -1,0 +1,74 @@
+import shlex
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from deepspeech_app.cli.parsing.hydra_app import compose_request
+from deepspeech_app.config.train import Monitor
+from deepspeech_app.tracking.history import to_line
+from deepspeech_app.training.advice import CommandLine, next_steps
+from deepspeech_app.training.state import Results, ValidatedModel
+
+FALLING, FLAT = [9, 8, 7, 6, 5, 4], [9, 5, 4, 4, 4, 4]
+MINE = ["data.train_manifest=my list.csv", "checkpointing.save_folder=run"]
+
+
+def advice(overrides, losses, wers, hours=2):
+    """Each suggestion's text, and the settings that its command composes to."""
+    config = compose_request(overrides).config
+    records = [
+        {"event": "validation", "loss": a, "wer": b} for a, b in zip(losses, wers, strict=True)
+    ]
+    best = ValidatedModel({}, min(wers), {"wer": min(wers)}, {})
+    run = SimpleNamespace(
+        state=SimpleNamespace(results=Results(list(map(to_line, records)), [best])),
+        data=SimpleNamespace(
+            train=SimpleNamespace(durations=np.full(hours, 3600)), monitor=Monitor.wer
+        ),
+        training=config.training,
+        has_stopped_early=False,
+    )
+    return {
+        text: compose_request(shlex.split(command)[2:]).config
+        for text, command in next_steps(run, config, CommandLine(overrides=overrides))
+    }
+
+
+def test_a_good_model_that_has_levelled_off_gets_no_advice():
+    assert advice(MINE, FLAT, FLAT) == {}
+
+
+def test_a_run_that_still_improves_is_doubled_in_a_new_folder():
+    [(text, config)] = advice([*MINE, "training.epochs=6", "optim=sgd"], FALLING, FALLING).items()
+    assert "from 6.0% to 4.0%" in text
+    assert (config.training.epochs, config.optim.kind) == (12, "sgd")
+    assert (config.data.train_manifest, config.checkpointing.save_folder) == ("my list.csv", None)
+
+
+def test_a_rising_validation_loss_is_called_overfitting():
+    [(text, config)] = advice([*MINE, "model.dropout=0.1"], [9, 5, 4, 5, 6, 7], FALLING).items()
+    assert "rose from 4.0 to 7.0" in text
+    assert config.model.dropout == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        [*MINE, "model.conv_channels=[4,4]", "optim=sgd"],
+        ["+experiment=an4", "data.train_manifest=[a.csv,b.csv]", "data.val_manifest={x:'c d.csv'}"],
+    ],
+)
+def test_a_poor_model_from_little_speech_is_sent_to_few_hours_with_its_data(overrides):
+    (first, pretrained), (second, with_lm) = advice(overrides, FLAT, [60] * 6).items()
+    assert "2.0 h is too little speech" in first
+    assert pretrained.model.kind == "pretrained"
+    given = compose_request(overrides).config.data
+    assert pretrained.data.train_manifests == given.train_manifests
+    assert pretrained.data.val_manifests == given.val_manifests
+    assert "language model" in second
+    assert with_lm.training.build_lm
+
+
+def test_much_speech_is_not_called_too_little():
+    assert not any("too little" in text for text in advice(MINE, FLAT, [60] * 6, hours=200))
