@@ -6,7 +6,12 @@ data:
   num_workers: 0 # on 2 cores, a loader thread holds up torch's threads for longer than it saves
   text:
     tokens: word # AN4 has about 100 words, and many of a speller's errors are misspellings
+  augmentation: # the test set has none of these conditions
+    pad_prob: 0.0
+    join_prob: 0.0
+    telephone_prob: 0.0
 model:
+  normalization: utterance
   conv_strides: [[2, 2], [2, 2]]
   layer_norm: false
 training:

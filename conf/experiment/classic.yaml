@@ -27,3 +27,6 @@ data:
   augmentation:
     speed_volume_perturb: false
     spec_augment: false
+    pad_prob: 0.0
+    join_prob: 0.0
+    telephone_prob: 0.0

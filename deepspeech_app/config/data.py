@@ -25,13 +25,13 @@ class AugmentationConfig(Section):
     time_masks_per_second: float = setting(1.0, "Time masks for each second of audio.", at_least=0)
     time_mask_seconds: float = setting(0.1, "Longest time mask.", at_least=0)
     pad_prob: float = setting(
-        0.0, "Share of clips that get silence or hiss around them.", at_least=0, at_most=1
+        0.2, "Share of clips that get silence or hiss around them.", at_least=0, at_most=1
     )
     join_prob: float = setting(
-        0.0, "Share of batches whose clips are joined in groups.", at_least=0, at_most=1
+        0.25, "Share of batches whose clips are joined in groups.", at_least=0, at_most=1
     )
     telephone_prob: float = setting(
-        0.0, "Share of clips cut to telephone bandwidth.", at_least=0, at_most=1
+        0.25, "Share of clips cut to telephone bandwidth.", at_least=0, at_most=1
     )
     noise_dir: str | None = setting(None, "Folder of recordings to mix in.", Role.LOCATION)
     noise_prob: float = setting(0.4, "Share of clips that get noise.", at_least=0, at_most=1)

@@ -86,7 +86,7 @@ class DeepSpeechConfig(ModelConfig):
     layer_norm: bool = setting(True, "LayerNorm around the recurrent layers; false is BatchNorm.")
     dropout: float = setting(0.2, "Dropout after each recurrent layer.", at_least=0, below=1)
     normalization: Normalization = setting(
-        Normalization.utterance,
+        Normalization.speech,
         "Normalise features over the utterance, each band, the last 3 s, or only the speech.",
     )
 
@@ -137,8 +137,8 @@ class PretrainedConfig(ModelConfig):
     keep_output_layer: bool = setting(False, "Use the encoder's published CTC layer and labels.")
     hidden_size: int = setting(192, "Width of each recurrent layer.", at_least=1)
     hidden_layers: int = setting(2, "Number of recurrent layers.", at_least=0)
-    dropout: float = setting(0.15, "Dropout after each recurrent layer.", at_least=0, below=1)
-    spectrogram: bool = setting(True, "Give the recurrent layers the spectrogram too.")
+    dropout: float = setting(0.2, "Dropout after each recurrent layer.", at_least=0, below=1)
+    pitch: bool = setting(True, "Give the recurrent layers pitch features too.")
     variants: int = setting(1, "Augmented versions of each clip, for a frozen encoder.", at_least=1)
     cache_dir: str | None = setting(
         None, "Default: ~/.cache/deepspeech_app/encoder.", Role.FREE, local=True

@@ -6,7 +6,7 @@ from typing import Any
 
 from deepspeech_app.config.data import DataConfig, TaskName
 from deepspeech_app.config.fields import Section, flatten, iter_settings
-from deepspeech_app.config.model import Features, PretrainedConfig
+from deepspeech_app.config.model import Features, PretrainedConfig, SpectConfig
 from deepspeech_app.config.optim import DEFAULT_ANNEAL, AnnealConfig
 from deepspeech_app.config.text import TextConfig, Tokens
 from deepspeech_app.config.train import Monitor, OptLevel, Precision, TrainConfig
@@ -127,8 +127,8 @@ def _refuse_contradictions(config: TrainConfig, typed: frozenset[str]) -> None:
 
 
 def _check_pretrained(model: PretrainedConfig, config: TrainConfig, typed: frozenset[str]) -> None:
-    if config.data.spect.sample_rate != 16_000 or config.data.spect.features is Features.raw:
-        raise SettingError("model=pretrained needs audio at data.spect.sample_rate=16000.")
+    if config.data.spect != SpectConfig():
+        raise SettingError("data.spect has no effect with model=pretrained, which hears 16 kHz.")
     if config.training.init != "torch":
         raise SettingError("training.init would overwrite the weights of model=pretrained.")
     if model.keep_output_layer and (
@@ -139,7 +139,7 @@ def _check_pretrained(model: PretrainedConfig, config: TrainConfig, typed: froze
         "freeze_encoder": ["encoder_rate_scale"]
         if model.freeze_encoder
         else ["variants", "cache_dir", "cache_gb"],
-        "keep_output_layer": ["hidden_size", "hidden_layers", "dropout", "spectrogram"]
+        "keep_output_layer": ["hidden_size", "hidden_layers", "dropout", "pitch"]
         * model.keep_output_layer,
     }
     for switch, names in unused.items():

@@ -12,6 +12,7 @@ from deepspeech_app.cli.parsing.commands import COMMANDS
 from deepspeech_app.config.fields import GROUPS, Section
 from deepspeech_app.corpora import DEMO
 from tests.support import key_reads
+from tests.support.encoders import save_encoder
 from tests.support.gcs import BUCKET
 from tests.support.loopback import free_port, wait_until
 from tests.support.processes import Process, run, start_ranks
@@ -75,6 +76,15 @@ def test_every_key_of_train_is_read(tiny, cloud, own_corpus):
         "checkpointing.save_folder=next",
         "checkpointing.continue_from=0",
         "training.finetune=true",
+        hooks=LOG,
+    )
+    save_encoder("whisper", Path("encoder"))
+    plain = [word for word in short if not word.startswith("model.")]
+    run(
+        *plain,
+        "model=pretrained",
+        "model.encoder=encoder",
+        "checkpointing.save_folder=p",
         hooks=LOG,
     )
     for rank in start_ranks(2, *short, hooks={0: LOG}):

@@ -14,6 +14,7 @@ import pytest
 from deepspeech_app.cli.parsing.commands import COMMANDS, all_keys
 from tests.end_to_end.test_basecall import simulate
 from tests.support import runs
+from tests.support.encoders import save_encoder
 from tests.support.gcs import BUCKET
 from tests.support.loopback import wait_until
 from tests.support.processes import ROOT, Process, run
@@ -69,6 +70,9 @@ def test_a_pages_commands_and_code_work(page, uninterrupted, cloud, request):
             words.append(f"source={request.getfixturevalue('real_data')}/an4")
         if words[0] == "train" and "+debug=dry_run" not in words:
             words += SHORTER + ["hydra.sweeper.n_trials=2"] * ("+search=optuna" in words)
+        if "+experiment=few_hours" in words:
+            save_encoder("whisper", Path("encoder"))
+            words.append("model.encoder=encoder")
         if words[0] == "serve":
             server = Process(*words, "port=0")
             wait_until(lambda server=server: "Listening" in server.err or server.code)
@@ -85,7 +89,9 @@ def test_every_key_in_the_manual_exists():
     groups = "|".join({name.partition(".")[0] for name in known if "." in name})
     for page in PAGES:
         named = set(re.findall(rf"`((?:{groups})\.[a-z_.]+)[`=]", page.read_text()))
-        assert named - {"data.train_path", "data.text"} <= known, page
+        assert (
+            named - {"data.train_path", "data.text", "data.spect", "data.augmentation"} <= known
+        ), page
 
 
 def test_every_link_in_the_manual_leads_somewhere():

@@ -8,12 +8,21 @@ from functools import partial
 import pytest
 
 import deepspeech_app
+from deepspeech_app.corpora import DEMO
 from tests.support import faults, runs
 from tests.support.processes import run
 
 # A poor speller, which a list of 16 words helps a lot.
 SPELLER = ["train", "data.max_clips=100", "model.hidden_size=48", "model.hidden_layers=1"]
-SPELLER += ["training.epochs=12", "optim=muon", "optim.learning_rate=0.02", "data.batch_seconds=6"]
+SPELLER += [
+    "training.epochs=12",
+    "data.val_manifest=null",
+    "data.held_out_share=0.15",
+    f"data.train_manifest={DEMO}/train.jsonl",
+    "optim=muon",
+    "optim.learning_rate=0.02",
+    "data.batch_seconds=6",
+]
 SPELLER += [f"data.augmentation.{name}_prob=0" for name in ("pad", "join", "telephone")]
 SPELLER += ["checkpointing.save_folder=run"]
 
@@ -26,7 +35,7 @@ def test_it_is_suggested_added_after_a_stop_and_used_with_no_more_keys(corpus):
     shutil.copytree("run", "whole")
     run(*command, "checkpointing.save_folder=whole")
     stop = partial(
-        faults.signal_at, "deepspeech_app.ctc.beam:BeamSearch.__call__", 150, signal.SIGTERM
+        faults.signal_at, "deepspeech_app.ctc.beam:BeamSearch.__call__", 40, signal.SIGTERM
     )
     run(*command, hooks=[stop], code=143)
     assert not runs.best("run")["language_model"]

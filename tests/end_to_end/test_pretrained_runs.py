@@ -83,7 +83,7 @@ def test_a_trained_encoder_has_its_own_rate(pretrained):
     for scale in (0.01, 0.1):
         run(*command, f"model.encoder_rate_scale={scale}", f"checkpointing.save_folder={scale}")
         moved.append(runs.newest(str(scale))["state_dict"]["encoder.conv1.weight"])
-    start = save_encoder("whisper", Path("again")).model.encoder.conv1.weight
+    start = save_encoder("whisper", Path("again")).model.encoder.conv1.weight.data
     assert (moved[1] - start).norm() / (moved[0] - start).norm() == pytest.approx(10, rel=0.02)
 
 
@@ -140,7 +140,7 @@ def test_every_command_works_with_it_from_a_bucket_but_streaming(pretrained, clo
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ("data.spect.sample_rate=8000", "needs audio at data.spect.sample_rate=16000"),
+        ("data.spect.sample_rate=8000", "data.spect has no effect"),
         ("training.init=xavier_normal", "would overwrite the weights"),
         ("model.encoder_rate_scale=0.1", "no effect with model.freeze_encoder=True"),
         (

@@ -16,8 +16,10 @@ from deepspeech_app.inference.decoder import build_decoder
 from deepspeech_app.inference.export import export
 from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.models import build_model
+from deepspeech_app.models.padding import Padding
 from deepspeech_app.models.pretrained.cache import EncoderCache
 from deepspeech_app.models.pretrained.hub import published_alphabet
+from deepspeech_app.models.pretrained.pitch import Pitch
 from deepspeech_app.tasks import TASKS
 from tests.support.encoders import FAMILIES, TOKENS, save_encoder
 from tests.support.models import ALPHABET
@@ -185,3 +187,18 @@ def test_a_cache_that_cannot_be_written_costs_one_warning(caplog):
     Path("cache").write_text("a file")
     assert Counting(1e6).get(1, 1) == [1, 1]
     assert caplog.text.count("takes no more clips") == 1
+
+
+def test_pitch_is_relative_to_the_clips_mean_and_absent_from_noise():
+    def voice(hertz):
+        time = torch.arange(8000) / 16_000
+        return sum(0.1 * torch.sin(2 * torch.pi * hertz * n * time) / n for n in range(1, 9))
+
+    for low in (100, 210):
+        clip = torch.cat([voice(low), voice(low * 2**0.5), noise(8000)])[None]
+        padding = Padding(torch.tensor([76]), 76, clip.device)
+        relative, voicing = Pitch(320)(clip, torch.tensor([24_000]), padding)[0, :, 13:15].T / 2
+        # In quarters of an octave.
+        assert relative[[12, 37]].tolist() == pytest.approx([-1, 1], abs=0.15)
+        assert voicing[[12, 37]].tolist() == [1, 1]
+        assert voicing[55:].mean() < 0.1

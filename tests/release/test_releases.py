@@ -17,6 +17,13 @@ from tests.support.processes import run
 RELEASES = {
     path.parent.name: json.loads(path.read_text()) for path in FIXTURES.glob("*/recorded.json")
 }
+# What to type for the defaults that have changed since a release.
+OLD_DEFAULTS = {
+    "version_1": [
+        "model.normalization=utterance",
+        *(f"data.augmentation.{name}_prob=0" for name in ("pad", "join", "telephone")),
+    ]
+}
 
 
 def cases(part):
@@ -69,7 +76,8 @@ def test_the_plan_of_an_epoch_is_unchanged(version):
 @pytest.mark.parametrize(("version", "name"), cases("runs"))
 def test_a_new_run_has_the_recorded_losses(version, name):
     recorded = RELEASES[version]["runs"][name]
-    run("train", *recorded["command"].split(), "checkpointing.save_folder=run")
+    before = [word for word in OLD_DEFAULTS[version] if name != "streaming" or "model." not in word]
+    run("train", *recorded["command"].split(), *before, "checkpointing.save_folder=run")
     assert_close(observe.trajectory("run"), recorded["trajectory"])
 
 

@@ -5,7 +5,7 @@ import json
 from functools import cached_property, partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,32 +14,36 @@ from torch.nn import functional
 
 from deepspeech_app.config.model import (
     BidirectionalConfig,
-    Normalization,
     PretrainedConfig,
     SpectConfig,
 )
-from deepspeech_app.errors import SettingError
 from deepspeech_app.models.base import AcousticModel, ParameterGroup
 from deepspeech_app.models.batch_norm import MaskedBatchNorm
 from deepspeech_app.models.deepspeech.network import RecurrentBlock
-from deepspeech_app.models.features import Count, Masks, Spectrogram
+from deepspeech_app.models.features import Count, Masks
 from deepspeech_app.models.padding import Padding
 from deepspeech_app.models.pretrained import hub
 from deepspeech_app.models.pretrained.cache import EncoderCache, Outputs
 from deepspeech_app.models.pretrained.encoders import FAMILIES, SAMPLE_RATE, published_config
+from deepspeech_app.models.pretrained.pitch import PITCH_FEATURES, Pitch
 from deepspeech_app.storage.local import cache_folder
 
-_CHANNEL_DROPOUT = 0.1
+
+class _Keep(NamedTuple):
+    """Factors that are zero where SpecAugment masks. Its bands are the encoder's channels."""
+
+    channels: Tensor | int = 1
+    frames: Tensor | int = 1
 
 
 class RecurrentHead(nn.Module):
     """Bidirectional LSTMs at half the encoder's frame rate, which halves their cost."""
 
-    def __init__(self, config: PretrainedConfig, inputs: int, bands: int) -> None:
+    def __init__(self, config: PretrainedConfig, inputs: int) -> None:
         super().__init__()
         width = config.hidden_size
         self.input_norm, self.project = MaskedBatchNorm(inputs), nn.Linear(inputs, width)
-        self.spectrogram = nn.Conv1d(bands, width, 6, 2, 2) if config.spectrogram else None
+        self.pitch = nn.Conv1d(PITCH_FEATURES, width, 5, padding=2) if config.pitch else None
         self.merge, self.dropout = nn.Linear(2 * width, width), nn.Dropout(config.dropout)
         layer = BidirectionalConfig(
             hidden_size=width, dropout=config.dropout, layer_norm=True, residual=True
@@ -48,16 +52,13 @@ class RecurrentHead(nn.Module):
         self.rnns = nn.ModuleList(RecurrentBlock(width, layer, first=False) for _ in layers)
         self.output_norm, self.split = nn.LayerNorm(width), nn.Linear(width, 2 * width)
 
-    def forward(self, x: Tensor, features: Tensor | None, padding: Padding, keep: Any) -> Tensor:
-        """[batch, frames, inputs] to [batch, frames, width]. `features` has twice the rate."""
-        frames, x = x.shape[1], self.input_norm(x, padding)
-        if self.training:
-            x = x * functional.dropout(torch.ones_like(x[:, :1]), _CHANNEL_DROPOUT)
-        x = self.project(x)
-        if self.spectrogram is not None and features is not None:
-            features = functional.pad(features.transpose(1, 2), (0, 2))
-            x = x + self.spectrogram(features).transpose(1, 2)[:, :frames]
-        x = functional.pad(padding.zero(self.dropout(functional.gelu(x * keep))), (0, 0, 0, 1))
+    def forward(self, x: Tensor, pitch: Tensor | None, padding: Padding, keep: _Keep) -> Tensor:
+        """[batch, frames, inputs] to [batch, frames, width]."""
+        frames, x = x.shape[1], self.project(self.input_norm(x, padding) * keep.channels)
+        if self.pitch is not None and pitch is not None:
+            x = x + self.pitch(pitch.transpose(1, 2)).transpose(1, 2)
+        x = padding.zero(self.dropout(functional.gelu(x * keep.frames)))
+        x = functional.pad(x, (0, 0, 0, 1))
         x = self.merge(torch.cat([x[:, :-1:2], x[:, 1::2]], dim=2))
         halved = Padding((padding.lengths + 1) // 2, x.shape[1], x.device)
         for block in self.rnns:
@@ -81,12 +82,8 @@ class Pretrained(AcousticModel):
         self.encoder = encoder.requires_grad_(False) if config.freeze_encoder else encoder
         self.architecture = {"published": json.dumps(settings), "layers": layers}
         has_head = not config.keep_output_layer
-        has_features = has_head and config.spectrogram
-        self.features = Spectrogram(spect, Normalization.speech) if has_features else None
-        if self.features and 2 * spect.hop_samples != self.frame_samples:
-            seconds = self.frame_samples / SAMPLE_RATE / 2
-            raise SettingError(f"model.spectrogram needs data.spect.window_stride={seconds:g}.")
-        self.head = RecurrentHead(config, encoder.width, spect.bands) if has_head else None
+        self.pitch = Pitch(self.frame_samples) if has_head and config.pitch else None
+        self.head = RecurrentHead(config, encoder.width) if has_head else None
         self.output = nn.Linear(config.hidden_size if has_head else encoder.width, labels)
         if name and config.keep_output_layer:
             self._load_output_layer(name)
@@ -112,18 +109,17 @@ class Pretrained(AcousticModel):
     ) -> tuple[Tensor, Tensor]:
         frames = self.output_frames(waveforms.shape[1])
         padding = Padding(self.output_frames(lengths), frames, waveforms.device)
-        # The masks are drawn at twice the encoder's frame rate.
-        keep = 1 if masks is None else ~masks.frames[:, ::2, None][:, :frames]
-        if not self.config.freeze_encoder:
-            x, keep = self.encoder(waveforms, lengths, keep), 1
+        keep = _Keep(~masks.bands[:, None], ~masks.frames[..., None]) if masks else _Keep()
+        if not self.config.freeze_encoder:  # then it learns to fill in the masked frames
+            x, keep = self.encoder(waveforms, lengths, keep.frames), _Keep(keep.channels)
         elif self.uses_cache:
             x = self._encode_with_cache(waveforms, lengths, frames)
         else:
             x = self.encoder(waveforms, lengths)
         if self.head is None:
-            return self.output(x * keep), padding.lengths
-        features = self.features(waveforms, lengths, masks)[0] if self.features else None
-        return self.output(self.head(x, features, padding, keep)), padding.lengths
+            return self.output(x * keep.channels * keep.frames), padding.lengths
+        pitch = self.pitch(waveforms, lengths, padding) if self.pitch else None
+        return self.output(self.head(x, pitch, padding, keep)), padding.lengths
 
     def _encode_with_cache(self, waveforms: Tensor, lengths: Tensor, frames: int) -> Tensor:
         """Clip by clip and in float16, so that a hit and a miss give the same bits."""
@@ -157,9 +153,7 @@ class Pretrained(AcousticModel):
         return self.encoder.output_frames(samples)
 
     def mask_shape(self, samples: int) -> tuple[int, int, float]:
-        if self.features:
-            return super().mask_shape(samples)
-        return 1, 2 * self.output_frames(samples), self.frame_samples / SAMPLE_RATE / 2
+        return self.encoder.width, self.output_frames(samples), self.frame_samples / SAMPLE_RATE
 
     def precompute(self, waveforms: Tensor, lengths: Tensor) -> bool:
         if self.uses_cache:
@@ -201,4 +195,4 @@ def _choose_layers(config: PretrainedConfig, depth: int) -> list[int]:
         return sorted(set(config.encoder_layers))
     if config.keep_output_layer or not config.freeze_encoder:
         return [depth]
-    return sorted({max(1, round(depth * share)) for share in (0.58, 0.75)})
+    return sorted({max(1, round(depth * share)) for share in (0.5, 0.75)})
