@@ -67,6 +67,11 @@ def test_padding_changes_no_output_and_the_frames_are_as_predicted(family):
 
 
 @pytest.mark.parametrize("family", ["whisper", "wav2vec2"])
+def test_layers_above_the_last_one_read_are_not_built(family):
+    assert len(build(family, encoder_layers=[1, 2])[0].encoder.layers) == 2
+
+
+@pytest.mark.parametrize("family", ["whisper", "wav2vec2"])
 def test_empty_and_silent_clips_stay_finite(family):
     model, _ = build(family)
     for samples in (0, 1, 4000):

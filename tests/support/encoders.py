@@ -43,6 +43,9 @@ def save_encoder(family, folder):
     torch.manual_seed(0)
     model = cls(cls.config_class(**settings)).eval()
     model.save_pretrained(folder)
+    if family == "whisper":  # as in the published configs
+        config = json.loads((folder / "config.json").read_text())
+        (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 3}))
     if name.endswith("ForCTC"):
         vocabulary = {token: row for row, token in enumerate(TOKENS)}
         if family == "mms":

@@ -36,7 +36,9 @@ class Encoder(nn.Module, ABC):
         # These keys could make transformers fetch and run code.
         unsafe = ("_", "auto_map", "quantization_config", "attn_implementation")
         published = {key: value for key, value in published.items() if not key.startswith(unsafe)}
-        settings = published | {self.depth_key: max(outputs), "attn_implementation": "sdpa"}
+        # Whisper's published configs give the depth under both names.
+        depths = dict.fromkeys((self.depth_key, "num_hidden_layers"), max(outputs))
+        settings = published | depths | {"attn_implementation": "sdpa"}
         if published["model_type"] == "wavlm":  # its attention has only one implementation
             del settings["attn_implementation"]
         self.settings = hub.transformers().AutoConfig.for_model(**settings)
