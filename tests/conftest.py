@@ -69,12 +69,13 @@ def own_corpus(corpus, tmp_path):
 
 @pytest.fixture(scope="session")
 def tiny(corpus):
-    """Three epochs of ten steps, with workers, dropout and every augmentation on."""
+    """Three epochs of ten steps, with workers, dropout and all augmentation but padding."""
     return [
         "train",
         f"data.train_manifest={corpus}/train.jsonl",
         f"data.val_manifest={corpus}/val.jsonl",
         f"data.augmentation.noise_dir={corpus}/noise",
+        "data.augmentation.pad_prob=0",
         "data.batch_seconds=3.5",
         "data.num_workers=2",
         "model.hidden_size=16",

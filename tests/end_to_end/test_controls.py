@@ -15,6 +15,7 @@ EVERYTHING = (
     *("schedule=plateau", "schedule.patience=1", "training.patience=3", "training.min_delta=2"),
     *("training.monitor=loss", "training.validate_every=4", "training.epochs=30"),
     *("training.keep_best=3", "training.label_smoothing=0.1", "optim.learning_rate=0.03"),
+    "data.augmentation.pad_prob=0.2",
     f"+callbacks.shrink={{_target_:{CALLBACKS}.Shrink,strength:1}}",
 )
 

@@ -44,7 +44,12 @@ def pretrained(tiny, monkeypatch, tmp_path):
     def command(family="whisper"):
         save_encoder(family, Path("encoder"))
         others = [word for word in tiny if not word.startswith("model.")]
-        return [*others, "model=pretrained", "model.encoder=encoder"]
+        return [
+            *others,
+            "model=pretrained",
+            "model.encoder=encoder",
+            "data.augmentation.pad_prob=0.2",
+        ]
 
     return command
 

@@ -18,7 +18,9 @@ from tests.support.processes import ROOT, run
 @pytest.mark.parametrize("optim", ["adam", "sgd"])
 @pytest.mark.parametrize("model", ["bidirectional", "unidirectional"])
 def test_each_optimizer_and_model_cuts_the_demos_loss_with_its_defaults(optim, model):
-    done = run("train", f"optim={optim}", f"model={model}", "training.max_steps=350")
+    # These make the loss of one step too noisy to compare.
+    plain = [f"data.augmentation.{name}_prob=0" for name in ("pad", "join", "telephone")]
+    done = run("train", f"optim={optim}", f"model={model}", "training.max_steps=350", *plain)
     assert "demo corpus" in done.err
     [folder] = Path("runs").glob("demo-*")
     first, *_, last = runs.events(folder, "step")

@@ -15,7 +15,12 @@ _context.set_forkserver_preload(
     [
         "deepspeech_app.training.train",
         "deepspeech_app.cli.parsing.hydra_app",
+        "deepspeech_app.storage.gcs",
+        "deepspeech_app.cli.train",
         "torch._dynamo",
+        "hydra_plugins.hydra_joblib_launcher.joblib_launcher",
+        "hydra_plugins.hydra_optuna_sweeper.optuna_sweeper",
+        "hydra_plugins.hydra_submitit_launcher.submitit_launcher",
         "transformers.models.whisper.modeling_whisper",
         "transformers.models.wav2vec2.modeling_wav2vec2",
     ]
