@@ -57,7 +57,7 @@ class OptLevel(StrEnum):
 class TrainingConfig(Section):
     prefix: ClassVar[str] = "training"
 
-    epochs: int | str = setting(25, "Passes over the data, or auto.", Role.LENGTH, at_least=1)
+    epochs: int | str = setting(20, "Passes over the data, or auto.", Role.LENGTH, at_least=1)
     max_steps: int | None = setting(None, "End after N steps.", Role.LENGTH, at_least=1)
     seed: int = setting(0, "Seeds weights, data order, augmentation and dropout.", at_least=0)
     micro_batches: int | None = setting(

@@ -19,7 +19,7 @@ from deepspeech_app.training.step import forward
 
 log = logging.getLogger(__name__)
 
-_HOURS_SEEN = {"cpu": 52, "accelerator": 400}  # over the whole run
+_HOURS_SEEN = {"cpu": 42, "accelerator": 400}  # over the whole run
 _BATCH_SECONDS = {"cpu": (16, 40), "accelerator": (16, 240)}
 _STEPS_PER_EPOCH = 450
 
