@@ -195,8 +195,8 @@ def _find(config: CheckpointingConfig, names: RunNames, in_sweep: bool) -> RunFo
         None,
     )
     if not folder and old.series.names() and old.name not in siblings.folders_with(_COMMAND):
-        folder = old  # only format version 1 left no markers
-    return replace(folder or current, markers=(marker, _COMMAND))
+        folder = old  # it has no such file, so format version 1 began it
+    return replace(folder or current, markers=(marker,) if folder else (marker, _COMMAND))
 
 
 @contextmanager

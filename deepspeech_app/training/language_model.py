@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 _ORDER = 3
 _MAX_TUNING_SECONDS = 900
-_TUNING_BEAM = 16  # a wider beam takes much longer, and prefers nearly the same weights
+_TUNING_BEAM = 16  # the default beam would make tuning take much longer
 
 
 def add_language_model(run: Run) -> None:

@@ -99,7 +99,7 @@ def test_a_run_of_format_version_1_is_found_again_and_again_after_an_upgrade(nam
     [folder] = Path(shutil.copytree(FIXTURES / "version_1" / name, "runs")).iterdir()
     stop = partial(faults.signal_at, faults.STEP, 1, signal.SIGTERM)
     run("train", *recorded["command"].split(), hooks=[upgrade, stop], code=143)
-    run("train", *recorded["command"].split(), hooks=[new_rate(0.5)])
+    run("train", *recorded["command"].split(), "schedule=cosine", hooks=[new_rate(0.5)])
     assert_close(trajectory(folder), recorded["trajectory"])
 
 
