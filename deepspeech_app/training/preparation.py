@@ -1,6 +1,7 @@
 """Before step 1: sizing the run, estimating its duration, and filling the encoder's cache."""
 
 import logging
+import secrets
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -42,7 +43,9 @@ def auto_batch_seconds(durations: Seconds, device: torch.device) -> float:
 def log_time_estimate(run: Run) -> None:
     """Time a few batches. The gradients and BatchNorm's statistics are thrown away."""
     model, encoding, training, audio = run.state.model, 0.0, 0.0, 0.0
-    with closing(run.loader.steps(Position(epoch=max(1, model.audio_variants)))) as steps:
+    # Other batches at each launch, since those that an earlier one timed are in the cache now.
+    epoch = max(1, model.audio_variants) * (1 + secrets.randbelow(1000))
+    with closing(run.loader.steps(Position(epoch=epoch))) as steps:
         for number, step in enumerate(islice(steps, 5)):
             for batch in step.batches.values():
                 batch_norm, start = BatchStatistics(model), time.perf_counter()

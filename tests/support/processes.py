@@ -1,5 +1,6 @@
 """Running the program in real processes. They fork from one that has imported torch already."""
 
+import gc
 import multiprocessing
 import os
 import sys
@@ -32,6 +33,7 @@ def _child(arguments, folder, environment, hooks, out, err):
     from deepspeech_app.cli.main import main
     from deepspeech_app.tracking import plots
 
+    gc.freeze()  # or each process would scan, and so copy, all that was preloaded
     os.environ.clear()
     os.environ.update(environment)
     stay_on_loopback()
