@@ -55,7 +55,7 @@ def launch_config(request: Request, start: StartingPoint | None) -> TrainConfig:
     kept = [
         f"{key.removesuffix('.kind')}: {value} (not {asked[key]})"
         for key, value in flatten(config).items()
-        if key not in AUTO and value != asked.get(key, value)
+        if value != asked.get(key, value) and (key, asked[key]) not in AUTO.items()
     ]
     if kept:
         log.info("Keys that you did not type keep this run's values. %s.", "; ".join(kept))
