@@ -2,8 +2,10 @@
 
 import difflib
 import importlib
+import logging
 import shlex
 import sys
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -20,8 +22,24 @@ class AudioError(UserError):
     """A recording cannot be used."""
 
 
-class DamagedCheckpointError(UserError):
-    """A checkpoint's bytes are not the ones that were written."""
+class UnavailableAudioError(AudioError):
+    """A recording's bytes cannot be had just now, whatever they hold."""
+
+
+class DamagedAudioError(AudioError):
+    """A recording's bytes do not match their checksum."""
+
+
+class UnreadableFileError(UserError):
+    """A manifest or another text file cannot be opened."""
+
+
+class DataOutageError(UserError):
+    """Data that was readable is not now."""
+
+
+class DamagedFileError(UserError):
+    """A stored file's bytes are not the ones that were written."""
 
 
 class StoreError(UserError):
@@ -30,6 +48,10 @@ class StoreError(UserError):
 
 class StoreUnavailableError(StoreError):
     """The bucket did not reply in time. A later retry may succeed."""
+
+
+class SupersededError(StoreError):
+    """A newer launch has taken over the run."""
 
 
 class PeerLostError(UserError):
@@ -58,3 +80,25 @@ def missing_extra(extra: str, purpose: str) -> SettingError:
     # pip finds the extra in what is installed, whether from a clone, a wheel or a git URL.
     command = shlex.join([sys.executable, "-m", "pip", "install", f"deepspeech-app[{extra}]"])
     return SettingError(f"{purpose} needs the `{extra}` extra. Install it with\n  {command}")
+
+
+SHOWN_WARNINGS = 5
+
+_repeats: defaultdict[tuple[logging.Logger, str], list[str]] = defaultdict(list)
+
+
+def warn_first_few(log: logging.Logger, template: str, *values: object) -> None:
+    """For a fault that many rows may share. `count_hidden_warnings` reports the rest."""
+    _repeats[log, template].append(template % values)
+    if len(_repeats[log, template]) <= SHOWN_WARNINGS:
+        log.warning(template, *values)
+
+
+def count_hidden_warnings() -> list[str]:
+    """Returns all of them, shown or not, and starts again."""
+    for (log, _), messages in _repeats.items():
+        if hidden := messages[SHOWN_WARNINGS:]:
+            log.warning("... and %d more like this one: %s", len(hidden), hidden[-1])
+    everything = [message for messages in _repeats.values() for message in messages]
+    _repeats.clear()
+    return everything

@@ -3,7 +3,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import uuid
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -22,7 +22,9 @@ import numpy as np  # noqa: E402
 import soundfile  # noqa: E402
 
 from deepspeech_app.corpora import DEMO  # noqa: E402
-from tests.support import gcs, processes, runs  # noqa: E402
+from deepspeech_app.errors import count_hidden_warnings  # noqa: E402
+from deepspeech_app.storage import files  # noqa: E402
+from tests.support import gcs, processes, runs, s3  # noqa: E402
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -32,6 +34,7 @@ settings.load_profile("quick")
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     yield
+    count_hidden_warnings()  # as at the end of a command
     while processes.running:
         processes.running.pop().end()
 
@@ -103,18 +106,37 @@ def uninterrupted(tiny, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def _emulator():
+def _gcs_emulator():
     with gcs.emulator() as port:
         yield port
 
 
+@pytest.fixture(scope="session")
+def _s3_emulator():
+    with s3.emulator() as port:
+        yield port
+
+
 @pytest.fixture
-def cloud(_emulator, monkeypatch):
-    """The proxy, with `folder`: a name in the bucket that no other test uses."""
-    with gcs.Proxy(_emulator) as proxy:
-        monkeypatch.setenv("STORAGE_EMULATOR_HOST", proxy.url)
-        proxy.folder = uuid.uuid4().hex
-        yield proxy
+def open_cloud(request, monkeypatch):
+    """`open_cloud(kind)` is the proxy of a bucket, to which this test's clients now connect."""
+
+    def start(kind):
+        port = request.getfixturevalue("_gcs_emulator" if kind == "gcs" else "_s3_emulator")
+        proxy = {"gcs": gcs.GcsProxy, "s3": s3.S3Proxy, "oss": s3.OssProxy}[kind](port)
+        for name, value in proxy.environment.items():
+            monkeypatch.setenv(name, value)
+        files.configure()  # forgets the clients of an earlier proxy
+        return stack.enter_context(proxy)
+
+    with ExitStack() as stack:
+        yield start
+
+
+@pytest.fixture
+def cloud(request, open_cloud):
+    """It is GCS, unless the test's parameter names s3 or oss."""
+    return open_cloud(getattr(request, "param", "gcs"))
 
 
 @pytest.fixture(scope="session")

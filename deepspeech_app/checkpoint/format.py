@@ -15,7 +15,7 @@ import torch
 from deepspeech_app.checkpoint import legacy
 from deepspeech_app.checkpoint.contents import Contents
 from deepspeech_app.checkpoint.safe_pickle import OLD_TORCH_MAGIC, load_safely
-from deepspeech_app.errors import DamagedCheckpointError, UserError
+from deepspeech_app.errors import DamagedFileError, UserError
 
 FORMAT_VERSION = 2
 
@@ -78,7 +78,7 @@ def _verify(file: IO[bytes], name: str) -> None:
     else:
         intact = _is_intact_zip(file)  # a file that was saved again with torch has no checksum
     if not intact:
-        raise DamagedCheckpointError(f"{name} is damaged, cut short, or not a checkpoint.")
+        raise DamagedFileError(f"{name} is damaged, cut short, or not a checkpoint.")
 
 
 def _is_intact_zip(file: IO[bytes]) -> bool:

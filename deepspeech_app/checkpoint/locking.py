@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from deepspeech_app.errors import StoreError
+from deepspeech_app.errors import StoreError, SupersededError
 from deepspeech_app.storage.local import PARTIAL_SUFFIX
 from deepspeech_app.storage.store import Store, get_bytes, put_bytes
 
@@ -54,10 +54,14 @@ def take_ownership(store: Store) -> Callable[[], None]:
 
     def check() -> None:
         try:
+            if store.get_range(OWNER_NAME, 0, len(token)) == token:  # one request, but no checksum
+                return
             owner = get_bytes(store, OWNER_NAME)
         except FileNotFoundError:
             raise StoreError(f"{store.address} was emptied while this run used it.") from None
         if owner != token:
-            raise StoreError(f"A newer launch has taken over {store.address}, so this one stops.")
+            raise SupersededError(
+                f"A newer launch has taken over {store.address}, so this one stops."
+            )
 
     return check

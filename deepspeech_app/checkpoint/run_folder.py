@@ -16,9 +16,9 @@ from deepspeech_app.checkpoint.format import read_checkpoint, write_checkpoint
 from deepspeech_app.checkpoint.locking import lock_folder, take_ownership
 from deepspeech_app.config.checkpointing import CheckpointingConfig
 from deepspeech_app.config.identity import RunNames
-from deepspeech_app.errors import DamagedCheckpointError, StoreError, UserError
-from deepspeech_app.storage.local import FileStore, Write, atomic_write
-from deepspeech_app.storage.store import Store, get_bytes, open_store, put_bytes
+from deepspeech_app.errors import DamagedFileError, StoreError, SupersededError, UserError
+from deepspeech_app.storage.local import FileStore, Guard, Write, atomic_write
+from deepspeech_app.storage.store import Store, folders_with, get_bytes, open_store, put_bytes
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +36,11 @@ def read_from(store: Store, name: str) -> Contents:
 class CheckpointSeries:
     store: Store
     damaged: set[str] = field(default_factory=set)
+    _serial: int = 0  # the last number used, which an upload that is under way does not show
 
     def names(self) -> list[str]:
         """Oldest first, by the number in the name. Clocks and file times cannot be trusted."""
-        return [name for name in self.store.list() if _NAME.fullmatch(name)]
+        return sorted(filter(_NAME.fullmatch, self.store.list()), key=_numbers)
 
     def newest(self) -> tuple[str, Contents] | None:
         """The newest good checkpoint, or None if there never was one."""
@@ -47,7 +48,7 @@ class CheckpointSeries:
         for name in reversed(names):
             try:
                 return name, read_from(self.store, name)
-            except DamagedCheckpointError as error:
+            except DamagedFileError as error:
                 log.warning("%s Falling back to the checkpoint before it.", error)
                 self.damaged.add(name)
             except FileNotFoundError:
@@ -56,30 +57,38 @@ class CheckpointSeries:
                 log.warning("%s/%s cannot be opened.", self.store.address, name)
                 self.damaged.add(name)
         if names:
-            raise DamagedCheckpointError(
+            raise DamagedFileError(
                 f"All {len(names)} checkpoints in {self.store.address} are damaged. "
                 "Restore one from a copy, or remove the folder to start again from zero."
             )
         return None
 
-    def add(self, step: int, write: Write) -> None:
+    def add(self, step: int, write: Write, guard: Guard = None) -> str:
         while True:
             names = self.names()
-            serial = int(names[-1].removeprefix(CHECKPOINT_PREFIX)[:8]) + 1 if names else 1
+            self._serial = 1 + max(self._serial, _numbers(names[-1])[0] if names else 0)
+            name = f"{CHECKPOINT_PREFIX}{self._serial:08d}_step_{step}.pth"
             try:
-                return self.store.put(f"{CHECKPOINT_PREFIX}{serial:08d}_step_{step}.pth", write)
+                self.store.put(name, write, guard=guard)
+                return name
             except FileExistsError:
                 if self.names() == names:
                     raise
                 # An older launch finished its last upload, so try the next number.
 
-    def prune(self, keep: int) -> None:
+    def prune(self, keep: int, guard: Guard = None) -> None:
         """Delete all that is older than the last `keep` good checkpoints."""
         names = self.names()
-        oldest_kept = min([name for name in names if name not in self.damaged][-keep:], default="")
-        for name in names:
-            if name < oldest_kept:
-                self.store.delete(name)
+        kept = [name for name in names if name not in self.damaged][-keep:]
+        for name in names[: names.index(kept[0])] if kept else []:
+            if guard:
+                guard()
+            self.store.delete(name)
+
+
+def _numbers(name: str) -> tuple[int, ...]:
+    """A checkpoint's serial number and its step."""
+    return tuple(map(int, re.findall(r"\d+", name)))
 
 
 RUNS = "runs"  # the default parent of run folders
@@ -88,6 +97,7 @@ BEST_STEP_PREFIX = "deepspeech_best_step_"
 AVERAGE = "deepspeech_average.pth"
 CONFIG = "config.yaml"
 METRICS = "metrics.jsonl"
+METRICS_ARCHIVE = "metrics_to_step_{}.jsonl"
 RESULT = "result.json"
 CURVES = "curves.png"
 SKIPPED = "skipped.txt"
@@ -138,10 +148,24 @@ class RunFolder:
         for marker in self.markers:
             put_bytes(self.store, marker, self.name.encode())
 
+    def guarded(self, guard: Callable[[], None]) -> "RunFolder":
+        """The same folder, whose writes also depend on `guard`."""
+
+        def check() -> None:
+            guard()
+            self.check_ownership()
+
+        return replace(self, check_ownership=check)
+
     def add_checkpoint(self, contents: Contents) -> None:
-        self.check_ownership()
-        self.series.add(contents["position"]["step"], partial(self._write, contents))
-        self.check_ownership()
+        write, step = partial(self._write, contents), contents["position"]["step"]
+        name = self.series.add(step, write, self.check_ownership)
+        try:
+            self.check_ownership()
+        except SupersededError:
+            if _numbers(self.series.names()[-1])[0] > _numbers(name)[0]:  # it arrived too late
+                self.store.delete(name)
+            raise
 
     def _write(self, contents: Contents, file: IO[bytes]) -> None:
         write_checkpoint(contents, file)
@@ -156,14 +180,17 @@ class RunFolder:
 
     def put_file(self, name: str, data: bytes) -> None:
         """Write a file, unless a newer launch has taken over the run."""
-        self.check_ownership()
-        put_bytes(self.store, name, data)
+        put_bytes(self.store, name, data, self.check_ownership)
 
     def put_model(self, name: str, contents: Contents) -> None:
-        self.store.put(name, partial(write_checkpoint, contents), replace=True)
+        self.store.put(name, partial(write_checkpoint, contents), True, self.check_ownership)
 
     def put_result(self, result: dict[str, Any]) -> None:
-        put_bytes(self.store, RESULT, f"{json.dumps(result, indent=2)}\n".encode())
+        self.put_file(RESULT, f"{json.dumps(result, indent=2)}\n".encode())
+
+    def delete(self, name: str) -> None:
+        self.check_ownership()
+        self.store.delete(name)
 
 
 def _locate(config: CheckpointingConfig, run_name: str, in_sweep: bool) -> RunFolder:
@@ -188,13 +215,13 @@ def _find(config: CheckpointingConfig, names: RunNames, in_sweep: bool) -> RunFo
         return current
     siblings = open_store(parent or ".", **(config.bucket.options if config.bucket else {}))
     marker = f"{_COMMAND}_{names.command[:16]}"
-    found = (_locate(config, name, in_sweep) for name in sorted(siblings.folders_with(marker)))
+    found = (_locate(config, name, in_sweep) for name in sorted(folders_with(siblings, marker)))
     # A marker holds its folder's name, so a folder that was renamed is left alone.
     folder = next(
         (f for f in found if f.series.names() and get_bytes(f.store, marker) == f.name.encode()),
         None,
     )
-    if not folder and old.series.names() and old.name not in siblings.folders_with(_COMMAND):
+    if not folder and old.series.names() and old.name not in folders_with(siblings, _COMMAND):
         folder = old  # it has no such file, so format version 1 began it
     return replace(folder or current, markers=(marker,) if folder else (marker, _COMMAND))
 

@@ -9,7 +9,7 @@ import yaml
 from deepspeech_app.checkpoint.run_folder import CONFIG, METRICS, RESULT
 from deepspeech_app.config.fields import Role, Settings, flatten_plain, iter_settings
 from deepspeech_app.config.train import Monitor, TrainConfig
-from deepspeech_app.storage.store import Store, get_bytes, open_store
+from deepspeech_app.storage.store import Store, folders_with, get_bytes, open_store
 
 _NO_EFFECT = {key for key, _, role in iter_settings(TrainConfig()) if role is Role.FREE}
 
@@ -26,7 +26,7 @@ class RunSummary:
 
 def list_runs(address: str) -> list[RunSummary]:
     """Best first."""
-    folders = open_store(address).folders_with(CONFIG)
+    folders = folders_with(open_store(address), CONFIG)
     found = [_summarise(name, open_store(f"{address}/{name}")) for name in folders]
     return sorted(found, key=_sort_key)
 

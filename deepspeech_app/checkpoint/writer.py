@@ -61,6 +61,10 @@ Job = TypeVar("Job")
 _PAUSE_SECONDS = 1.0  # between rounds of retries, each of which lasts a store's whole deadline
 
 
+class _AbandonedError(Exception):
+    """A newer job has gone ahead of this one."""
+
+
 class BackgroundWriter(Generic[Job]):
     """Holds at most two jobs: the one being written, and the newest one waiting.
 
@@ -68,67 +72,96 @@ class BackgroundWriter(Generic[Job]):
     catches up after it.
     """
 
-    def __init__(self, write: Callable[[Job], None]) -> None:
+    def __init__(self, write: Callable[[Job, Callable[[], None]], None]) -> None:
+        """`write` takes a job, and a guard to call before each change that it makes."""
         self._write = write
+        self._worker: threading.Thread | None = None
         self._changed = threading.Condition()
         self._waiting: Job | None = None
         self._spare: Job | None = None
-        self._busy = False
         self._outage: StoreUnavailableError | None = None
         self._failure: BaseException | None = None
         self._closed = False
 
-    def submit(self, make: Callable[[Job | None], Job]) -> None:
-        """Queue `make(spare)`, where `spare` is a job whose memory may be used again."""
+    def submit(self, make: Callable[[Job | None], Job], goes_first: bool = False) -> None:
+        """Queue `make(spare)`, where `spare` is a job whose memory may be used again.
+
+        With `goes_first`, it starts at once, and the write that is under way is abandoned.
+        """
         with self._changed:
             self.raise_failure()
             spare, self._waiting, self._spare = self._waiting or self._spare, None, None
             self._waiting = make(spare)
-            if not self._busy:
-                self._busy = True
-                threading.Thread(target=self._work, name="checkpoints", daemon=True).start()
+            if goes_first or not self._worker:
+                self._worker = threading.Thread(target=self._work, name="checkpoints", daemon=True)
+                self._worker.start()
 
     def raise_failure(self) -> None:
         if self._failure:
             raise self._failure
 
-    def wait(self, give_up: Callable[[], object] = lambda: False) -> None:
-        """Wait for all writes. An outage is waited out, unless `give_up()` is true."""
+    def wait(
+        self, give_up: Callable[[], object] = bool, is_too_late: Callable[[], bool] = bool
+    ) -> bool:
+        """Wait for all writes. An outage is waited out, unless `give_up()` is true.
+
+        Returns False, having abandoned them, once `is_too_late()`.
+        """
         with self._changed:
             earlier = self._outage
-            while self._busy:
+            while self._worker:
                 if self._outage and self._outage is not earlier and give_up():
                     raise self._outage
+                if is_too_late():
+                    self._worker = None
+                    return False
                 self._changed.wait(0.05)
         self.raise_failure()
+        return True
 
     def close(self) -> None:
         """Finish the write that is under way, and start no other."""
         self._closed = True
         with self._changed:
-            self._changed.wait_for(lambda: not self._busy or self._outage)
+            self._changed.wait_for(lambda: not self._worker or self._outage)
+
+    def _is_current(self) -> bool:
+        return self._worker is threading.current_thread()
+
+    def _guard(self) -> None:
+        if not self._is_current():
+            raise _AbandonedError
 
     def _work(self) -> None:
         while job := self._take():
             try:
-                self._write(job)
-            except StoreUnavailableError as error:
-                log.warning("%s The newest checkpoint is NOT saved yet; still trying.", error)
-                with self._changed:
-                    self._outage, self._waiting = error, self._waiting or job
-                    self._changed.notify_all()
-                time.sleep(_PAUSE_SECONDS)
+                self._write(job, self._guard)
             except BaseException as error:
+                self._record(job, error)
+                time.sleep(_PAUSE_SECONDS * isinstance(error, StoreUnavailableError))
+            else:
+                self._record(job, None)
+
+    def _record(self, job: Job, error: BaseException | None) -> None:
+        with self._changed:
+            if not self._is_current():
+                return
+            if isinstance(error, StoreUnavailableError):
+                log.warning("%s The newest checkpoint is NOT saved yet; still trying.", error)
+                self._outage, self._waiting = error, self._waiting or job
+            elif error:
                 self._failure = error
             else:
                 if self._outage:
                     log.warning("Checkpoints are being saved again.")
-                with self._changed:
-                    self._outage, self._spare = None, job
+                self._outage, self._spare = None, job
+            self._changed.notify_all()
 
     def _take(self) -> Job | None:
         with self._changed:
+            if not self._is_current():
+                return None
             job = None if self._failure or self._closed else self._waiting
-            self._waiting, self._busy = None, job is not None
+            self._waiting, self._worker = None, self._worker if job else None
             self._changed.notify_all()
             return job

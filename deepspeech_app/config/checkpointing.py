@@ -17,6 +17,7 @@ class Bucket(NamedTuple):
     folder_key: str  # the setting that gives the folder
     options: dict[str, Any]  # for the store's class
     local_copy: str | None = None
+    stop_seconds: float = 25.0
 
 
 @dataclass
@@ -52,24 +53,71 @@ class FileCheckpointingConfig(CheckpointingConfig):
     kind: ClassVar[str] = "file"
 
 
+_BUCKET, _FOLDER = "The bucket's name.", "Run folder. Default: runs/NAME-HASH."
+_TIMEOUT = "Retry a request after this much silence."
+_DEADLINE = "Retry this long, then report an outage."
+
+
 @dataclass
-class GcsCheckpointingConfig(CheckpointingConfig):
-    kind: ClassVar[str] = "gcs"
+class BucketCheckpointingConfig(CheckpointingConfig):
+    """A subclass's own keys start with its kind, as in `gcs_bucket`."""
+
+    scheme: ClassVar[str]
 
     save_folder: str | None = setting(None, "Local log folder. Default: in runs/.", local=True)
-    gcs_bucket: str = setting(REQUIRED, "The bucket's name.")
-    gcs_save_folder: str | None = setting(None, "Run folder. Default: runs/NAME-HASH.", local=True)
     local_save_file: str | None = setting(None, "Local copy of the newest checkpoint.", local=True)
-    gcs_timeout_seconds: float = setting(20.0, "Retry a request after this much silence.", above=0)
-    gcs_deadline_seconds: float = setting(60.0, "Retry this long, then report an outage.", above=0)
+    stop_seconds: float = setting(25.0, "Time allowed for saving after a signal.", above=0)
+
+    def _own(self, name: str) -> Any:
+        return getattr(self, f"{self.kind}_{name}", None)
 
     @property
     def bucket(self) -> Bucket:
-        options = {"timeout": self.gcs_timeout_seconds, "deadline": self.gcs_deadline_seconds}
-        address, folder = f"gs://{self.gcs_bucket}", self.gcs_save_folder
-        return Bucket(address, folder, "gcs_save_folder", options, self.local_save_file)
+        options = {name: self._own(f"{name}_seconds") for name in ("timeout", "deadline")}
+        if endpoint := self._own("endpoint"):
+            options["endpoint"] = endpoint
+        where = f"{self.scheme}://{self._own('bucket')}", self._own("save_folder")
+        key = f"{self.kind}_save_folder"
+        return Bucket(*where, key, options, self.local_save_file, self.stop_seconds)
 
     def check(self) -> None:
         super().check()
-        if self.gcs_bucket != REQUIRED and not re.fullmatch(r"[a-z0-9][\w.-]*", self.gcs_bucket):
-            self.refuse("gcs_bucket", "it must be a bucket's bare name, without gs:// or a folder")
+        name = self._own("bucket")
+        if name != REQUIRED and not re.fullmatch(r"[a-z0-9][\w.-]*", name):
+            reason = f"it must be a bucket's bare name, without {self.scheme}:// or a folder"
+            self.refuse(f"{self.kind}_bucket", reason)
+
+
+@dataclass
+class GcsCheckpointingConfig(BucketCheckpointingConfig):
+    kind: ClassVar[str] = "gcs"
+    scheme: ClassVar[str] = "gs"
+
+    gcs_bucket: str = setting(REQUIRED, _BUCKET)
+    gcs_save_folder: str | None = setting(None, _FOLDER, local=True)
+    gcs_timeout_seconds: float = setting(20.0, _TIMEOUT, above=0)
+    gcs_deadline_seconds: float = setting(60.0, _DEADLINE, above=0)
+
+
+@dataclass
+class S3CheckpointingConfig(BucketCheckpointingConfig):
+    kind: ClassVar[str] = "s3"
+    scheme: ClassVar[str] = "s3"
+
+    s3_bucket: str = setting(REQUIRED, _BUCKET)
+    s3_save_folder: str | None = setting(None, _FOLDER, local=True)
+    s3_endpoint: str | None = setting(None, "The service's URL. Default: AWS_ENDPOINT_URL, or AWS.")
+    s3_timeout_seconds: float = setting(20.0, _TIMEOUT, above=0)
+    s3_deadline_seconds: float = setting(60.0, _DEADLINE, above=0)
+
+
+@dataclass
+class OssCheckpointingConfig(BucketCheckpointingConfig):
+    kind: ClassVar[str] = "oss"
+    scheme: ClassVar[str] = "oss"
+
+    oss_bucket: str = setting(REQUIRED, _BUCKET)
+    oss_save_folder: str | None = setting(None, _FOLDER, local=True)
+    oss_endpoint: str | None = setting(None, "The region's endpoint. Default: OSS_ENDPOINT.")
+    oss_timeout_seconds: float = setting(20.0, _TIMEOUT, above=0)
+    oss_deadline_seconds: float = setting(60.0, _DEADLINE, above=0)

@@ -2,11 +2,11 @@
 
 import base64
 import builtins
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from http import HTTPStatus
-from typing import IO
+from typing import IO, Any
 
 import google_crc32c
 import requests
@@ -17,12 +17,13 @@ from google.cloud import storage
 from google.cloud.storage.exceptions import DataCorruption
 from google.cloud.storage.retry import DEFAULT_RETRY
 
-from deepspeech_app.errors import DamagedCheckpointError, StoreError, StoreUnavailableError
+from deepspeech_app.errors import StoreError, StoreUnavailableError
+from deepspeech_app.storage import transfer
+from deepspeech_app.storage.local import Guard, Write
 
-_TRANSFER_ATTEMPTS = 3  # after a checksum mismatch; the client retries other failures
-_CHUNK_BYTES = 16 << 20  # the client holds a chunk in memory, and repeats only that one
-_CUT_SHORT = (requests.exceptions.ChunkedEncodingError, urllib3.exceptions.ProtocolError)
+_FIRST_REFRESHES = 3  # tried before any request has worked, when the credentials may be wrong
 _OUTAGES = (
+    DataCorruption,  # raised for a download that is cut short
     api_errors.RetryError,
     api_errors.ServerError,
     api_errors.TooManyRequests,
@@ -32,50 +33,71 @@ _OUTAGES = (
 )
 
 
+class _GuardedReader:
+    """Runs the guard between an upload's chunks, so that a needless upload ends early."""
+
+    def __init__(self, file: IO[bytes], guard: Guard) -> None:
+        self._file, self._guard, self.seek, self.tell = file, guard, file.seek, file.tell
+
+    def read(self, size: int = -1) -> bytes:
+        if self._guard and self.tell():
+            self._guard()
+        return self._file.read(size)
+
+
 class GcsStore:
+    has_preconditions = True
+
     def __init__(self, bucket: str, folder: str, timeout: float = 20, deadline: float = 60) -> None:
         folder = folder.strip("/")
         self._prefix = f"{folder}/" if folder else ""
         self.address = f"gs://{bucket}/{folder}".rstrip("/")
-        self._retry = DEFAULT_RETRY.with_delay(initial=0.1, maximum=5).with_timeout(deadline)
-        self._request_options = {"timeout": timeout, "retry": self._retry}
+        retry = DEFAULT_RETRY.with_delay(initial=0.1, maximum=5).with_timeout(deadline)
+        self._request_options = {"timeout": timeout, "retry": retry.with_predicate(self._may_retry)}
         with self._translate_errors("reach"):
             self._bucket = storage.Client(project=None).bucket(bucket)
+        self._has_worked, self._failed_refreshes = False, 0
 
-    def put(self, name: str, write: Callable[[IO[bytes]], object], replace: bool = False) -> None:
-        with tempfile.TemporaryFile() as file:
-            try:
-                write(file)
-                file.flush()
-            except OSError as error:
-                raise StoreError(
-                    f"Cannot stage {name} in {tempfile.gettempdir()}: {error.strerror}."
-                ) from error
-            size, checksum = _size_and_checksum(file)
-            with self._translate_errors(f"write {name} to"):
-                for _ in range(_TRANSFER_ATTEMPTS):
-                    if self._upload(name, file, size, checksum, replace):
-                        return
+    def _may_retry(self, error: Exception) -> bool:
+        """The client gives up at once when it cannot refresh its access token."""
+        if isinstance(error, auth_errors.RefreshError | auth_errors.TransportError):
+            self._failed_refreshes += 1
+            return self._has_worked or self._failed_refreshes < _FIRST_REFRESHES
+        return bool(DEFAULT_RETRY._predicate(error))
+
+    def put(self, name: str, write: Write, replace: bool = False, guard: Guard = None) -> None:
+        with transfer.staged(name, write) as file, self._translate_errors(f"write {name} to"):
+            for _ in range(2 * transfer.ATTEMPTS):
+                if self._upload(name, file, replace, guard):
+                    return
         raise StoreUnavailableError(f"{name} keeps arriving damaged in {self.address}.")
 
-    def _upload(self, name: str, file: IO[bytes], size: int, checksum: str, replace: bool) -> bool:
-        blob = self._bucket.blob(self._prefix + name, chunk_size=_CHUNK_BYTES)
+    def _upload(self, name: str, file: IO[bytes], replace: bool, guard: Guard) -> bool:
+        generation = None if replace else 0
+        if replace and guard:
+            generation = found.generation if (found := self._describe(name)) else 0
+        if guard:
+            guard()
+        size, checksum = _size_and_checksum(file)
+        blob = self._bucket.blob(self._prefix + name, chunk_size=transfer.CHUNK_BYTES)
         # With the checksum sent first, the server rejects corrupt data. The client's own check
         # would run after the object was replaced, and would then delete it.
         blob.crc32c = checksum
         try:
             blob.upload_from_file(
-                file,
+                _GuardedReader(file, guard),
                 rewind=True,
                 size=size,
                 checksum=None,
-                if_generation_match=None if replace else 0,
+                if_generation_match=generation,
                 **self._request_options,
             )
         except api_errors.PreconditionFailed:
-            blob.reload(**self._request_options)
-            if blob.crc32c != checksum:  # if equal, our upload worked and its reply was lost
+            found = self._describe(name)
+            is_ours = bool(found and found.crc32c == checksum)  # and its reply was lost
+            if found and not (is_ours or replace):
                 raise FileExistsError(f"{self.address}/{name}") from None
+            return is_ours
         except api_errors.GoogleAPICallError as error:
             if _needs_new_upload(error):
                 return False
@@ -84,37 +106,26 @@ class GcsStore:
             self.delete(name)
         return bool(blob.crc32c == checksum)
 
+    def _describe(self, name: str) -> Any:
+        return self._bucket.get_blob(self._prefix + name, **self._request_options)
+
     def get(self, name: str) -> IO[bytes]:
         with self._translate_errors(f"read {name} from"):
-            for _ in range(_TRANSFER_ATTEMPTS):
-                try:
-                    if file := self._download(name):
-                        return file
-                except api_errors.NotFound:
-                    raise self._not_found(name) from None
-        raise DamagedCheckpointError(f"{self.address}/{name} keeps arriving damaged or cut short.")
+            download = partial(self._download, name)
+            try:
+                return transfer.verified_download(f"{self.address}/{name}", download)
+            except api_errors.NotFound:
+                raise self._not_found(name) from None
 
-    def _download(self, name: str) -> IO[bytes] | None:
+    def _download(self, name: str, file: IO[bytes]) -> str | None:
         blob = self._bucket.blob(self._prefix + name)
         blob.reload(**self._request_options)
-        expected = (blob.size, blob.crc32c)
-        file = tempfile.TemporaryFile()  # noqa: SIM115 (the caller closes it)
-        try:
-            # A reloaded blob would follow the server's media link instead of our endpoint.
-            self._bucket.blob(blob.name).download_to_file(
-                file, checksum=None, **self._request_options
-            )
-        except BaseException as error:
-            file.close()
-            cause = error.cause if isinstance(error, api_errors.RetryError) else error
-            if isinstance(cause, (*_CUT_SHORT, DataCorruption)):
-                return None
-            raise
-        if _size_and_checksum(file) != expected:
-            file.close()
+        # A reloaded blob would follow the server's media link instead of our endpoint.
+        self._bucket.blob(blob.name).download_to_file(file, checksum=None, **self._request_options)
+        size, checksum = _size_and_checksum(file)
+        if (size, checksum) == (blob.size, blob.crc32c):
             return None
-        file.seek(0)
-        return file
+        return checksum if size == blob.size else transfer.CUT_SHORT
 
     def get_range(self, name: str, start: int, size: int) -> bytes:
         blob = self._bucket.blob(self._prefix + name)
@@ -128,7 +139,10 @@ class GcsStore:
                 raise self._not_found(name) from None
 
     def _not_found(self, name: str) -> FileNotFoundError:
-        self.list()  # raises if the bucket itself is missing
+        """Raises if the bucket itself is missing."""
+        first = {"max_results": 1, "prefix": self._prefix + name}
+        with self._translate_errors("list"):
+            next(iter(self._bucket.list_blobs(**first, **self._request_options)), None)
         return FileNotFoundError(f"{self.address}/{name}")
 
     def list(self) -> builtins.list[str]:
@@ -139,11 +153,23 @@ class GcsStore:
             names = [blob.name.removeprefix(self._prefix) for blob in blobs]
         return sorted(name for name in names if name and "/" not in name and name[0] != ".")
 
-    def folders_with(self, name: str) -> builtins.list[str]:
+    def walk(self) -> builtins.list[str]:
         with self._translate_errors("list"):
             blobs = self._bucket.list_blobs(prefix=self._prefix, **self._request_options)
-            paths = [blob.name.removeprefix(self._prefix).rpartition("/") for blob in blobs]
-        return [folder for folder, _, file in paths if file == name]
+            names = [blob.name.removeprefix(self._prefix) for blob in blobs]
+        return sorted(name for name in names if name and not name.endswith("/"))
+
+    def retention_warning(self) -> str | None:
+        with suppress(api_errors.GoogleAPIError, *_OUTAGES):  # the account may not ask
+            self._bucket.reload(timeout=self._request_options["timeout"], retry=None)
+            if seconds := self._bucket.soft_delete_policy.retention_duration_seconds:
+                bucket = f"gs://{self._bucket.name}"
+                return (
+                    f"{bucket} has soft delete, so every pruned checkpoint is billed for "
+                    f"{seconds / 86_400:g} more days. To turn that off:\n"
+                    f"  gcloud storage buckets update {bucket} --clear-soft-delete"
+                )
+        return None
 
     def delete(self, name: str) -> None:
         with self._translate_errors(f"delete {name} from"), suppress(api_errors.NotFound):
@@ -154,6 +180,7 @@ class GcsStore:
         what = f"Cannot {action} {self.address}"
         try:
             yield
+            self._has_worked = True
         except _OUTAGES as error:
             cause = error.cause if isinstance(error, api_errors.RetryError) else error
             reason = getattr(cause, "code", None) or type(cause).__name__
@@ -170,11 +197,17 @@ class GcsStore:
             raise StoreError(f"{what}: there is no such bucket.") from error
         except (api_errors.Forbidden, api_errors.Unauthorized) as error:
             raise StoreError(
-                f"{what}: permission denied ({error.code}). The account must be able to list, "
-                "read, create and delete objects there."
+                f"{what}: permission denied ({error.code}: {_reason(error)}). "
+                + transfer.PERMISSIONS
             ) from error
         except api_errors.GoogleAPICallError as error:
             raise StoreError(f"{what}: {error}") from error
+
+
+def _reason(error: api_errors.GoogleAPICallError) -> str:
+    with suppress(AttributeError, LookupError, TypeError, ValueError):
+        return str(error.response.json()["error"]["message"]).rstrip(".")
+    return str(getattr(error.response, "text", None) or error.message).strip()[:500].rstrip(".")
 
 
 def _needs_new_upload(error: api_errors.GoogleAPICallError) -> bool:

@@ -13,6 +13,7 @@ from deepspeech_app.errors import StoreError
 PARTIAL_SUFFIX = ".partial"
 
 Write = Callable[[IO[bytes]], object]
+Guard = Callable[[], None] | None  # raises if the write must not happen
 
 
 @contextmanager
@@ -50,16 +51,20 @@ def _sync_folder(folder: Path) -> None:
 
 
 class FileStore:
+    has_preconditions = True  # the folder's lock keeps other writers out
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.address = folder, str(folder)
 
-    def put(self, name: str, write: Write, replace: bool = False) -> None:
+    def put(self, name: str, write: Write, replace: bool = False, guard: Guard = None) -> None:
         path = self.folder / name
-        if not replace and path.exists():  # the folder's lock keeps other writers out
+        if not replace and path.exists():
             raise FileExistsError(path)
         try:
             with atomic_write(path) as file:
                 write(file)
+                if guard:
+                    guard()
         except OSError as error:
             raise StoreError(
                 f"Cannot write {path}: {error.strerror}. Earlier checkpoints are intact. "
@@ -78,8 +83,12 @@ class FileStore:
         paths = self.folder.iterdir() if self.folder.exists() else []
         return sorted(p.name for p in paths if not p.name.startswith(".") and not p.is_dir())
 
-    def folders_with(self, name: str) -> builtins.list[str]:
-        return [str(path.parent.relative_to(self.folder)) for path in self.folder.rglob(name)]
+    def walk(self) -> builtins.list[str]:
+        paths = (path for path in self.folder.rglob("*") if not path.is_dir())
+        return sorted(path.relative_to(self.folder).as_posix() for path in paths)
+
+    def retention_warning(self) -> None:
+        return None
 
     def delete(self, name: str) -> None:
         (self.folder / name).unlink(missing_ok=True)

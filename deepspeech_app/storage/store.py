@@ -6,19 +6,27 @@ from pathlib import Path
 from typing import IO, Any, Protocol
 
 from deepspeech_app.errors import StoreError
-from deepspeech_app.storage.local import FileStore, Write
+from deepspeech_app.storage.local import FileStore, Guard, Write
 
 # By name, because cloud clients are slow to import. Each class takes a bucket and a folder.
-STORES = {"gs": "deepspeech_app.storage.gcs:GcsStore"}
+STORES = {
+    "gs": "deepspeech_app.storage.gcs:GcsStore",
+    "s3": "deepspeech_app.storage.s3:S3Store",
+    "oss": "deepspeech_app.storage.oss:OssStore",
+}
+# By scheme. A run's endpoint and timeouts also apply to its data and to the models that it reads.
+DEFAULT_OPTIONS: dict[str, dict[str, Any]] = {}
 
 
 class Store(Protocol):
     address: str
+    has_preconditions: bool  # a write can depend on the version that it replaces
 
-    def put(self, name: str, write: Write, replace: bool = False) -> None:
+    def put(self, name: str, write: Write, replace: bool = False, guard: Guard = None) -> None:
         """Store everything that `write` writes, atomically and durably.
 
-        Without `replace`, raises FileExistsError if the name is taken.
+        Without `replace`, raises FileExistsError if the name is taken. `guard` is called before
+        the write, which then fails or is guarded again if another write has come between.
         """
 
     def get(self, name: str) -> IO[bytes]:
@@ -30,8 +38,11 @@ class Store(Protocol):
     def list(self) -> builtins.list[str]:
         """The sorted file names, without hidden files or subfolders."""
 
-    def folders_with(self, name: str) -> builtins.list[str]:
-        """The relative paths of the folders, at any depth, that hold a file of this name."""
+    def walk(self) -> builtins.list[str]:
+        """The sorted relative paths of all files at any depth, hidden ones included."""
+
+    def retention_warning(self) -> str | None:
+        """A message, if deleted files are kept and billed."""
 
     def delete(self, name: str) -> None:
         """Deleting a missing file is not an error."""
@@ -47,14 +58,21 @@ def open_store(address: str, **options: Any) -> Store:
         return FileStore(Path(address))
     scheme, _, path = address.partition("://")
     if scheme not in STORES:
-        raise StoreError(f"{address}: an address must start with {':// or '.join(STORES)}://.")
+        raise StoreError(f"{address}: an address must start with one of {'://, '.join(STORES)}://.")
     bucket, _, folder = path.partition("/")
+    options = DEFAULT_OPTIONS.get(scheme, {}) | options
     store: Store = pkgutil.resolve_name(STORES[scheme])(bucket, folder, **options)
     return store
 
 
-def put_bytes(store: Store, name: str, data: bytes) -> None:
-    store.put(name, lambda file: file.write(data), replace=True)
+def folders_with(store: Store, name: str) -> list[str]:
+    """The relative paths of the folders, at any depth, that hold a file of this name."""
+    paths = (path.rpartition("/") for path in store.walk())
+    return [folder for folder, _, file in paths if file == name]
+
+
+def put_bytes(store: Store, name: str, data: bytes, guard: Guard = None) -> None:
+    store.put(name, lambda file: file.write(data), replace=True, guard=guard)
 
 
 def get_bytes(store: Store, name: str) -> bytes:

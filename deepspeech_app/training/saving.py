@@ -1,19 +1,29 @@
 """When a run is saved, and what a save writes. Only rank 0 saves, and it needs no collective."""
 
+import logging
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 
 from deepspeech_app.checkpoint.contents import Contents
-from deepspeech_app.checkpoint.run_folder import AVERAGE, BEST_STEP_PREFIX, METRICS, RunFolder
+from deepspeech_app.checkpoint.run_folder import (
+    AVERAGE,
+    BEST_STEP_PREFIX,
+    METRICS,
+    METRICS_ARCHIVE,
+    RunFolder,
+)
 from deepspeech_app.checkpoint.writer import BackgroundWriter, is_finite
 from deepspeech_app.config.checkpointing import CheckpointingConfig as Config
-from deepspeech_app.errors import DivergedError
-from deepspeech_app.storage.store import put_bytes
+from deepspeech_app.errors import DivergedError, StoreUnavailableError
+from deepspeech_app.tracking import history
 from deepspeech_app.training.launch import signals
 from deepspeech_app.training.state import Results, Run
+
+log = logging.getLogger(__name__)
 
 Info = tuple[Contents, Contents]  # what never changes: for all model files, and for checkpoints
 
@@ -39,6 +49,18 @@ class Checkpoints:
         self._saved = current if is_saved else None
         self._saved_step, self._saved_at = run.state.position.step, time.monotonic()
         self._written_models: dict[str, Any] = {}  # which model each file is known to hold
+        self._is_out_of_time = False
+        self._archives: dict[int, str] = {}  # by their last step, until they are written
+
+    def bound_history(self) -> None:
+        """Every checkpoint holds the history. So a long one moves to a file, leaving a sample."""
+        results = self._run.state.results
+        if len(results.history) > history.MAX_LINES:
+            if self._folder:
+                lines = results.history[results.archived_lines :]
+                self._archives[self._run.state.position.step] = "".join(lines)
+            results.history[:] = history.thin(results.history)
+            results.archived_lines = len(results.history)
 
     def save_if_due(self) -> None:
         self._writer.raise_failure()
@@ -55,8 +77,28 @@ class Checkpoints:
 
     def finish(self, result: dict[str, Any] | None) -> None:
         """Save what is not saved yet, then the result, and wait until both are safe."""
+        if self._is_out_of_time:
+            return
         self._save(result)
-        self._writer.wait(give_up=lambda: signals.received() or not self._run.is_finished)
+        bucket, state = self._config.bucket, self._run.state
+        if self._writer.wait(
+            give_up=lambda: signals.received() or not self._run.is_finished,
+            is_too_late=lambda: bool(
+                bucket and signals.seconds_since_received() > bucket.stop_seconds
+            ),
+        ):
+            return
+        limit = f"checkpointing.stop_seconds={bucket and bucket.stop_seconds:g}"
+        if self._saved != (state.position.step, len(state.results.history)):
+            raise StoreUnavailableError(
+                f"Cannot write the checkpoint of step {state.position.step} within {limit}. "
+                "Repeat the command to resume from the one before it."
+            )
+        log.info(
+            "The checkpoint is saved. After %s, the other files wait for the next launch.", limit
+        )
+        self._is_out_of_time = True
+        raise signals.Preempted(signals.received())
 
     def close(self) -> None:
         self._writer.close()
@@ -71,14 +113,17 @@ class Checkpoints:
             state = self._run.state.snapshot(spare.contents if spare else None)
             return _Save(self._model_info | self._run_info | state, result)
 
-        self._writer.submit(make)
+        self._writer.submit(make, goes_first=self._folder.is_remote and bool(signals.received()))
         self._saved_step, self._saved_at = self._run.state.position.step, time.monotonic()
 
-    def _write(self, save: _Save) -> None:
+    def _write(self, save: _Save, guard: Callable[[], None]) -> None:
         """Runs in the background: the checkpoint, then the files derived from it, then pruning."""
-        folder, contents = self._folder, save.contents
-        assert folder is not None
+        assert self._folder is not None
+        folder, contents = self._folder.guarded(guard), save.contents
         step, results = contents["position"]["step"], Results.from_plain(contents["results"])
+        for last_step, lines in list(self._archives.items()):  # the checkpoint lacks these lines
+            folder.put_file(METRICS_ARCHIVE.format(last_step), lines.encode())
+            self._archives.pop(last_step, None)
         if (step, len(results.history)) == self._saved:
             folder.check_ownership()
         elif is_finite([contents["state_dict"], contents["optimizer"]]):
@@ -86,10 +131,12 @@ class Checkpoints:
             self._saved = step, len(results.history)
         else:
             raise DivergedError(f"The weights are not finite at step {step}, and were not saved.")
+        if save.result and not folder.store.has_preconditions:
+            self._written_models.clear()  # a superseded launch's last upload may have replaced one
         self._write_models(folder, results)
         if folder.is_remote:
-            put_bytes(folder.store, METRICS, "".join(results.history).encode())
-        folder.series.prune(self._config.save_n_recent_models)
+            folder.put_file(METRICS, "".join(results.history).encode())
+        folder.series.prune(self._config.save_n_recent_models, folder.check_ownership)
         if save.result:
             folder.put_result(save.result)
 
@@ -100,7 +147,7 @@ class Checkpoints:
                 models[f"{BEST_STEP_PREFIX}{best.position['step']}.pth"] = best
             for name in folder.store.list():
                 if name.startswith(BEST_STEP_PREFIX) and name not in models:
-                    folder.store.delete(name)
+                    folder.delete(name)
         lm = results.language_model
         for name, model in models.items():
             has_lm = name == self._config.best_val_model_name and bool(lm and lm["arpa"])
@@ -108,6 +155,7 @@ class Checkpoints:
                 contents = (
                     self._model_info | vars(model) | {"language_model": lm if has_lm else None}
                 )
+                self._written_models.pop(name, None)  # unknown, if this write is abandoned
                 folder.put_model(name, self._with_constants(contents))
                 self._written_models[name] = model.position, model.metrics, has_lm
 

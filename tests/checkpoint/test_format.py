@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from deepspeech_app.checkpoint.format import read_checkpoint, write_checkpoint
 from deepspeech_app.checkpoint.writer import is_finite, snapshot
-from deepspeech_app.errors import DamagedCheckpointError, UserError
+from deepspeech_app.errors import DamagedFileError, UserError
 
 
 def written(contents):
@@ -30,13 +30,13 @@ def test_any_flipped_byte_is_noticed():
     for position in range(len(DATA)):
         data = bytearray(DATA)
         data[position] ^= 0x40
-        with pytest.raises(DamagedCheckpointError):
+        with pytest.raises(DamagedFileError):
             read_checkpoint(io.BytesIO(data), "x")
 
 
 @given(st.integers(0, len(DATA) - 1))
 def test_any_cut_is_noticed(size):
-    with pytest.raises(DamagedCheckpointError):
+    with pytest.raises(DamagedFileError):
         read_checkpoint(io.BytesIO(DATA[:size]), "x")
 
 

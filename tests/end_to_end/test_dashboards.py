@@ -14,9 +14,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from deepspeech_app.tracking.plots import smooth
 from tests.support import faults, runs
-from tests.support.gcs import BUCKET
 from tests.support.loopback import free_port, is_listening, wait_until
 from tests.support.processes import run
+from tests.support.proxy import BUCKET
 
 KILL = {"hooks": [partial(faults.signal_at, faults.STEP, 17)], "code": -9}
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from tests.support import runs
-from tests.support.gcs import BUCKET
 from tests.support.loopback import free_port, is_listening, wait_until
 from tests.support.processes import ROOT
+from tests.support.proxy import BUCKET
 
 SETTINGS = ("training.micro_batches=2", "training.epochs=20")
 
@@ -80,4 +80,4 @@ def test_a_run_outlives_a_killed_worker_a_lost_node_and_a_new_one(
     for epoch in range(20):
         in_epoch = [i for key, indices in steps.items() if key[0] == epoch for i in indices]
         assert sorted(in_epoch) == list(range(24))
-    runs.assert_same_run(cloud.copy_folder(cloud.folder, Path("copy")), uninterrupted(*SETTINGS))
+    runs.assert_same_run(cloud.copy_folder("copy"), uninterrupted(*SETTINGS))

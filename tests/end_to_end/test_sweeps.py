@@ -11,9 +11,9 @@ import pytest
 import yaml
 
 from tests.support import faults, runs
-from tests.support.gcs import BUCKET
 from tests.support.loopback import free_port, wait_until
 from tests.support.processes import ROOT, run
+from tests.support.proxy import BUCKET
 
 SHORT = ["training.max_steps=6", "checkpointing.checkpoint_per_iteration=1"]
 PAUSE = "+callbacks.pause._target_=tests.support.callbacks.Pause"

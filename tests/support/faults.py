@@ -6,6 +6,7 @@ import json
 import os
 import resource
 import signal
+import threading
 import time
 
 STEP = "deepspeech_app.training.loop:train_step"
@@ -58,6 +59,22 @@ def wait_for_file_at(point, call, path):
 
 def remove_at(call, *paths):
     before(STEP, lambda count, *_: count == call and [path.unlink() for path in paths])
+
+
+def hide(path, seconds):
+    """As if its disk were gone for that long."""
+    hidden = path.rename(path.with_suffix(".hidden"))
+    threading.Timer(seconds, hidden.rename, [path]).start()
+
+
+def hide_at(point, call, path, seconds):
+    before(point, lambda count, *_: count == call and hide(path, seconds))
+
+
+def set_attribute(point, value):
+    module, _, name = point.partition(":")
+    assert hasattr(importlib.import_module(module), name)
+    setattr(importlib.import_module(module), name, value)
 
 
 def cut_at(call, path):

@@ -7,6 +7,11 @@ import time
 
 ENVIRONMENT = {
     "NO_GCE_CHECK": "true",  # or Google's client probes the cloud's metadata address
+    "AWS_EC2_METADATA_DISABLED": "true",  # and so would Amazon's
+    "AWS_ACCESS_KEY_ID": "made-up",
+    "AWS_SECRET_ACCESS_KEY": "made-up",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
     "no_proxy": "127.0.0.1,localhost",
