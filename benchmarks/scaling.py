@@ -5,8 +5,6 @@ Usage: python -m benchmarks.scaling [--manifest data/an4/train.jsonl] [--noise F
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from contextlib import closing
@@ -14,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.measure import compose, in_new_process, peak_gigabytes, timed
+from benchmarks.measure import compose, in_new_process, peak_gigabytes, time_to_first_step, timed
 from deepspeech_app.corpora import DEMO
 from deepspeech_app.data.manifests.files import write_manifest
 from deepspeech_app.data.utterances import load_utterances
@@ -23,7 +21,6 @@ from deepspeech_app.models.device import tune_cpu
 from deepspeech_app.training.build import build_run
 from deepspeech_app.training.launch.ranks import join_ranks
 from deepspeech_app.training.step import train_step
-from tests.support.loopback import wait_until
 
 ROWS = 1_000_000
 
@@ -76,14 +73,7 @@ def huge_manifest(source: str, folder: Path) -> str:
         for turn, row in rows
     )
     write_manifest(folder / "huge.jsonl", entries)
-    command = [sys.executable, "train.py", f"data.train_manifest={folder}/huge.jsonl"]
-    command += ["data.num_workers=4", f"checkpointing.save_folder={folder}/run"]
-    metrics, start = folder / "run/metrics.jsonl", time.perf_counter()
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        wait_until(lambda: process.poll() or (metrics.exists() and metrics.stat().st_size))
-        seconds, memory = time.perf_counter() - start, peak_gigabytes(process.pid)
-        process.kill()
-    return f"first step after {seconds:.0f} s, {memory:.2f} GB with 4 workers"
+    return time_to_first_step(folder / "run", f"data.train_manifest={folder}/huge.jsonl")
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ __all__ = ["Callback", "UserError", "load"]
 
 
 def load(path: str | os.PathLike[str], device: str | None = None, **lm: Any) -> Recogniser:
-    """Open a checkpoint, a run folder (its best model) or a gs:// address for transcription.
+    """Open a checkpoint, a run folder (its best model) or its address for transcription.
 
     The keywords are the commands' `lm.*` keys, as in `load(path, lm_path="lm.arpa", alpha=0.8)`.
     """

@@ -1,19 +1,25 @@
 """Data augmentation. Each function draws only from the generator that it is given."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from deepspeech_app.audio.decode import audio_seconds, read_audio
+from deepspeech_app.audio.decode import audio_seconds, read_twice_if_needed
 from deepspeech_app.audio.samples import Samples, resample
-from deepspeech_app.audio.source import AudioSource, find_audio
+from deepspeech_app.audio.source import AudioSource, file_checksum, find_audio_by_address
 from deepspeech_app.config.data import AugmentationConfig as Config
-from deepspeech_app.errors import AudioError, SettingError
+from deepspeech_app.errors import (
+    AudioError,
+    SettingError,
+    StoreError,
+    UnavailableAudioError,
+    UserError,
+)
 
 log = logging.getLogger(__name__)
 
@@ -27,21 +33,32 @@ _HISS_DB = (-60, -25)  # relative to the clip
 class Noise:
     path: str
     seconds: float
+    checksum: int
 
 
 def find_noises(folder: str | None) -> list[Noise]:
     if folder is None:
         return []
-    noises = [Noise(str(path), audio_seconds(str(path))) for path in find_audio(Path(folder))]
+    paths = find_audio_by_address(str(folder))
+    noises = [Noise(path, audio_seconds(path), file_checksum(path)) for path in paths]
     if not any(noise.seconds for noise in noises):
         raise SettingError(f"data.augmentation.noise_dir: there is no audio in {folder}.")
     return [noise for noise in noises if noise.seconds]
 
 
 def augment(
-    samples: Samples, rate: int, speed: float, noises: list[Noise], config: Config, rng: Generator
+    samples: Samples,
+    rate: int,
+    speed: float,
+    noises: list[Noise],
+    config: Config,
+    rng: Generator,
+    report: Callable[[UserError], None] | None = None,
 ) -> Samples:
-    """Change the clip's speed and pitch by `speed`, then change its gain and add noise."""
+    """Change the clip's speed and pitch by `speed`, then change its gain and add noise.
+
+    `report` is told of a noise that cannot be had just now.
+    """
     if config.speed_volume_perturb:
         gain = 10 ** (rng.uniform(-config.gain_db, config.gain_db) / 20)
         samples = resample(samples, rate * speed, rate, quality="MQ") * np.float32(gain)
@@ -50,11 +67,14 @@ def augment(
         level = rng.uniform(config.noise_min, config.noise_max)
         seconds = len(samples) / rate
         offset = rng.uniform(0, max(0.0, noise.seconds - seconds))
+        source = AudioSource(noise.path, offset, seconds, checksum=noise.checksum)
         try:
-            samples = mix(
-                samples, read_audio(AudioSource(noise.path, offset, seconds), rate), level
-            )
-        except AudioError:
+            samples = mix(samples, read_twice_if_needed(source, rate), level)
+        except (UnavailableAudioError, StoreError) as error:
+            if report is None:
+                raise
+            report(error)
+        except AudioError:  # any run would fail on these bytes alike
             _warn_of_damage(noise.path)
     return samples
 

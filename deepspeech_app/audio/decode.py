@@ -11,7 +11,7 @@ import soundfile
 
 from deepspeech_app.audio.samples import Resampler, Samples, resample, to_mono
 from deepspeech_app.audio.source import AudioSource
-from deepspeech_app.errors import AudioError
+from deepspeech_app.errors import AudioError, DamagedAudioError, UnavailableAudioError
 
 Blocks = Generator[tuple[Samples, int], None, None]  # samples, and their rate
 
@@ -37,7 +37,7 @@ def open_audio(source: AudioSource) -> Iterator[soundfile.SoundFile | Blocks]:
                 _check_rate(path, file.samplerate)
                 yield file
     except FileNotFoundError as error:
-        raise AudioError(f"{path} does not exist") from error
+        raise UnavailableAudioError(f"{path} does not exist") from error
     except (soundfile.SoundFileError, OSError, TypeError, ValueError) as error:
         raise _unreadable(path, error) from error
 
@@ -45,7 +45,9 @@ def open_audio(source: AudioSource) -> Iterator[soundfile.SoundFile | Blocks]:
 def _unreadable(path: str, error: Exception) -> AudioError:
     reason = getattr(error, "error_string", None) or getattr(error, "strerror", None) or error
     reason = str(reason).removeprefix("Error : ").rstrip(".")
-    return AudioError(f"{path} cannot be read as audio ({reason})")
+    is_system_error = type(error).__module__ == "builtins" and isinstance(error, OSError)
+    kind = UnavailableAudioError if is_system_error else AudioError
+    return kind(f"{path} cannot be read as audio ({reason})")
 
 
 def _check_rate(path: str, rate: int) -> None:
@@ -119,6 +121,16 @@ def read_audio(source: AudioSource, rate: int) -> Samples:
     if not blocks:
         return np.zeros(0, np.float32)
     return resample(np.concatenate([block for block, _ in blocks]), blocks[0][1], rate)
+
+
+def read_twice_if_needed(source: AudioSource, rate: int) -> Samples:
+    """If its disk vanishes in mid-read, libsndfile blames the file. A second try tells which."""
+    try:
+        return read_audio(source, rate)
+    except (UnavailableAudioError, DamagedAudioError):
+        raise
+    except AudioError:
+        return read_audio(source, rate)
 
 
 def stream_audio(path: str, rate: int) -> Iterator[Samples]:

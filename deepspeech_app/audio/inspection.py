@@ -15,9 +15,11 @@ from rich.console import Console
 from rich.progress import track
 
 from deepspeech_app.audio.decode import audio_seconds, decode_blocks, open_audio
-from deepspeech_app.audio.source import AudioSource
+from deepspeech_app.audio.source import AudioSource, file_checksum
 from deepspeech_app.errors import AudioError
+from deepspeech_app.storage.files import CONNECTIONS
 from deepspeech_app.storage.local import cache_folder
+from deepspeech_app.storage.store import is_remote
 
 _SILENT_PEAK = 1e-4  # three steps of 16-bit audio
 _TOLERANCE_SECONDS = 0.1
@@ -74,8 +76,25 @@ log = logging.getLogger(__name__)
 _CHUNK = 256  # files between commits to the cache, so an interrupted check keeps its work
 
 
-def inspect_files(paths: Sequence[str], deep: bool) -> dict[str, AudioInfo]:
-    """With `deep`, decode each file that is not in the cache. Without it, read its header."""
+def inspect_files(
+    paths: Sequence[str], deep: bool, checksums: dict[str, int] | None = None
+) -> dict[str, AudioInfo]:
+    """With `deep`, decode each file that is not in the cache. Without it, read its header.
+
+    `checksums` is filled in on the way, while a file from a bucket is still on this disk.
+    """
+
+    def add_checksum(path: str) -> None:
+        if checksums is not None:
+            with suppress(AudioError):
+                checksums[path] = file_checksum(path)
+
+    def inspect(path: str) -> AudioInfo:
+        add_checksum(path)
+        return inspect_audio(path) if deep else read_header(path)
+
+    has_remote = any(map(is_remote, paths))
+    threads = CONNECTIONS if has_remote else min(16, os.cpu_count() or 1)
     infos: dict[str, AudioInfo] = {}
     chunks = [paths[start : start + _CHUNK] for start in range(0, len(paths), _CHUNK)]
     console = Console(stderr=True)
@@ -83,17 +102,21 @@ def inspect_files(paths: Sequence[str], deep: bool) -> dict[str, AudioInfo]:
         progress = track(chunks, "Checking audio", console=console, transient=True)
     else:
         progress = chunks
-        if deep and len(paths) > 5000:
+        if len(paths) > (_CHUNK if has_remote else 5000 if deep else len(paths)):
             log.info("Checking %d audio files.", len(paths))
-    with _open_cache() as cache, ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
+    with _open_cache() as cache, ThreadPoolExecutor(threads) as pool:
         for chunk in progress:
             keys = {path: _cache_key(path) for path in chunk}
             known = {path: found for path in chunk if (found := _cached(cache, keys[path]))}
             new = [path for path in chunk if path not in known]
-            results = pool.map(inspect_audio, new) if deep else map(read_header, new)
+            results = (pool.map if deep or has_remote else map)(inspect, new)
+            for path in known:
+                add_checksum(path)
             infos |= known | dict(zip(new, results, strict=True))
             # Problems are not cached: their cause may be a permission or a missing extra.
-            good = [(keys[p], infos[p].seconds) for p in new if deep and not infos[p].problem]
+            good = [
+                (keys[p], infos[p].seconds) for p in new if keys[p] and not infos[p].problem
+            ] * deep
             with suppress(sqlite3.Error), cache:
                 cache.executemany("INSERT OR REPLACE INTO good VALUES (?, ?)", good)
     return infos

@@ -4,12 +4,16 @@ import io
 import logging
 import os
 import sys
+import threading
 from collections.abc import Sequence
+from typing import NoReturn
 
 from deepspeech_app.errors import SettingError, UserError, nearest
 from deepspeech_app.training.launch import signals
 
 log = logging.getLogger(__name__)
+
+_EXIT_SECONDS = 2
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -23,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _dispatch(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()
     except signals.Preempted as stop:
-        sys.exit(128 + stop.number)
+        _exit(128 + stop.number)
     except signals.JobPreemptedError as stop:
         sys.exit(128 + (signals.received() or stop.args[0]))
     except BrokenPipeError:  # as in `| head`
@@ -31,11 +35,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(141)
     except (UserError, OSError) as error:
         log.error("%s", error)
-        sys.exit(2 if isinstance(error, SettingError) else 1)
+        _exit(2 if isinstance(error, SettingError) else 1)
     except Exception:
         if signals.received():  # the signal killed a launcher's worker before it was listening
             sys.exit(128 + signals.received())
         raise
+
+
+def _exit(code: int) -> NoReturn:
+    """Python waits for the loader's threads, and one may hang on a dead disk or bucket."""
+    if any(thread.name.startswith(("loader", "fetcher")) for thread in threading.enumerate()):
+        timer = threading.Timer(_EXIT_SECONDS, os._exit, [code])
+        timer.daemon = True
+        timer.start()
+    sys.exit(code)
 
 
 def _dispatch(arguments: list[str]) -> None:

@@ -21,7 +21,7 @@ TableFormat = StrEnum("TableFormat", "text csv json")
 class RunsConfig(Section):
     """Compare runs in a table."""
 
-    folder: str = setting("runs", "Compare the runs below this folder or gs:// address.")
+    folder: str = setting("runs", "Compare the runs below this folder or address.")
     format: TableFormat = setting(TableFormat.text, "How to print the table.")
 
 
@@ -51,6 +51,15 @@ class PrepareConfig(Section):
 
 
 @dataclass
+class PackConfig(Section):
+    """Pack a manifest's audio into shards, to train from a bucket."""
+
+    manifest: str = setting(REQUIRED, "The manifest to pack.")
+    target: str = setting(REQUIRED, "The folder or address for the shards and manifest.jsonl.")
+    shard_minutes: float = setting(60.0, "Audio in each shard.", above=0)
+
+
+@dataclass
 class CheckDataConfig(Section):
     prefix: ClassVar[str] = "data"
 
@@ -74,7 +83,7 @@ class CheckConfig(Section):
 class ModelPathConfig(Section):
     prefix: ClassVar[str] = "model"
 
-    model_path: str = setting(REQUIRED, "A checkpoint, a run folder or a gs:// address.")
+    model_path: str = setting(REQUIRED, "A checkpoint, a run folder, or its address in a bucket.")
 
 
 @dataclass

@@ -66,17 +66,30 @@ class DataConfig(Section):
         None, "A JSON list of characters; _ is the blank. Default: from the text.", Role.LOCATION
     )
     batch_seconds: float | int | str = setting(
-        16.0, "Padded seconds per micro-batch, or auto.", above=0
+        "auto", "Padded seconds per micro-batch, or auto.", above=0
     )
     batch_size: int | None = setting(
         None, "Clips per micro-batch, in place of seconds.", at_least=1
     )
     sortagrad: bool = setting(True, "Run the first epoch from short clips to long ones.")
+    largest_first: bool = setting(
+        True, "With batch_size and no sortagrad, begin with a full step of the longest clips."
+    )
     max_clips: int | None = setting(None, "Use only each manifest's first rows.", at_least=1)
     validate_on_train: bool = setting(False, "Validate on the training data, to debug.")
     max_bad_share: float = setting(
         0.2, "Stop if more than this share of rows is unusable.", Role.FREE, at_least=0, at_most=1
     )
+    outage_seconds: float = setting(
+        600.0, "How long to wait for data that was readable before.", Role.FREE, at_least=0
+    )
+    skip_unreadable: bool = setting(
+        False, "Go on without it instead, which changes the model.", Role.FREE
+    )
+    cache_dir: str | None = setting(
+        None, "For data in buckets. Default: ~/.cache/deepspeech_app/data.", Role.FREE, local=True
+    )
+    cache_gb: float = setting(10.0, "Size limit of that cache.", Role.FREE, above=0)
     num_workers: int = setting(1, "Threads that load audio; 0 for none.", Role.FREE, at_least=0)
     spect: SpectConfig = field(default_factory=SpectConfig)
     text: TextConfig = field(default_factory=TextConfig)

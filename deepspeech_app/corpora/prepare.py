@@ -12,7 +12,8 @@ from deepspeech_app.corpora.download import download, is_archive, unpack
 from deepspeech_app.corpora.readers import Utterance
 from deepspeech_app.data.manifests.files import write_manifest
 from deepspeech_app.data.seeding import RandomStream, generator
-from deepspeech_app.errors import SettingError, UserError
+from deepspeech_app.errors import SettingError, UserError, count_hidden_warnings, warn_first_few
+from deepspeech_app.storage.local import write_text
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,9 @@ def prepare(config: PrepareConfig) -> Iterator[str]:
         raise SettingError(f"target: {clash.pop()} is a source, and would be overwritten.")
     read = getattr(readers, f"read_{config.corpus}")
     utterances = _with_durations([each for source in sources for each in read(source)], config)
+    if warnings := count_hidden_warnings():
+        write_text(target / "warnings.txt", "".join(f"{line}\n" for line in warnings))
+        log.warning("All %d are listed in %s.", len(warnings), target / "warnings.txt")
     if not utterances:
         raise UserError(f"source: no usable recording in {', '.join(map(str, sources))}.")
     utterances = _add_missing_splits(utterances, config)
@@ -70,7 +74,8 @@ def _with_durations(utterances: list[Utterance], config: PrepareConfig) -> list[
         duration = utterance.duration or seconds - (utterance.offset or 0)
         fits = config.min_duration <= duration <= (config.max_duration or duration)
         if problem or not utterance.text.strip():
-            log.warning("%s %s. Left out.", utterance.path, problem or "has an empty transcript")
+            reason = problem or "has an empty transcript"
+            warn_first_few(log, "%s %s. Left out.", utterance.path, reason)
         elif fits or utterance.split == "test":  # a filtered test set would not be comparable
             kept.append(replace(utterance, duration=duration))
         else:

@@ -10,7 +10,7 @@ from pathlib import Path
 from deepspeech_app.audio.source import find_audio
 from deepspeech_app.data.manifests import files as manifests
 from deepspeech_app.data.manifests.row import locate
-from deepspeech_app.errors import UserError
+from deepspeech_app.errors import UserError, warn_first_few
 from deepspeech_app.text.encoding import open_text
 
 log = logging.getLogger(__name__)
@@ -207,13 +207,13 @@ def read_folder(source: Path) -> Iterator[Utterance]:
             part = folders.pop(0).lower() if has_split else "train"
             yield Utterance(path, text, folders[0] if folders else None, split_from_name(part))
         else:
-            log.warning("%s has no %s beside it. Left out.", path, names[0].name)
+            warn_first_few(log, "%s has no %s beside it. Left out.", path, names[0].name)
 
 
 def read_manifest(source: Path) -> Iterator[Utterance]:
     for row in manifests.read_manifest(str(source)):
         if row.problem:
-            log.warning("%s:%d: %s. Left out.", source, row.line, row.problem)
+            warn_first_few(log, "%s:%d: %s. Left out.", source, row.line, row.problem)
             continue
         path = (locate(row.path, str(source)) or (row.path, 0))[0]
         duration = None if row.offset is None else row.duration

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from deepspeech_app.audio.samples import Samples
 from deepspeech_app.data.dataset import Indices, Seconds
-from deepspeech_app.errors import AudioError, UserError
+from deepspeech_app.errors import AudioError, UnreadableFileError, UserError
 from deepspeech_app.text.alphabet import BLANK, Alphabet
 
 BASES = Alphabet((BLANK, "A", "C", "G", "T"))
@@ -28,6 +28,7 @@ class Chunks:
     lengths: Indices
     rows: Indices  # those in use
     rate: int
+    fetch = None
 
     @property
     def durations(self) -> Seconds:
@@ -80,7 +81,7 @@ def load_array(path: Path, *dimensions: int) -> NDArray[Any]:
     try:
         array = np.load(path, mmap_mode="r", allow_pickle=False)
     except FileNotFoundError:
-        raise UserError(f"{path} does not exist.") from None
+        raise UnreadableFileError(f"{path} does not exist.") from None
     except (OSError, ValueError, EOFError) as error:
         raise UserError(f"{path} is cut short, or is not a .npy file of numbers.") from error
     if not isinstance(array, np.ndarray) or array.dtype.kind not in "iuf":

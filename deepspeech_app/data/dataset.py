@@ -1,7 +1,8 @@
 """Datasets: the interface that the loader needs, speech as one, and a run's set of them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Protocol
 
 import numpy as np
@@ -9,12 +10,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from deepspeech_app.audio.augment import Noise
-from deepspeech_app.audio.decode import read_audio
+from deepspeech_app.audio.decode import read_twice_if_needed
 from deepspeech_app.audio.inspection import inspect_audio
 from deepspeech_app.audio.samples import Samples
 from deepspeech_app.audio.source import LOSSY_SUFFIXES, AudioSource
 from deepspeech_app.config.train import Monitor
-from deepspeech_app.errors import AudioError
+from deepspeech_app.errors import AudioError, DamagedAudioError, UnavailableAudioError
+from deepspeech_app.storage.store import is_remote
 from deepspeech_app.text.alphabet import Alphabet
 
 Indices = NDArray[np.int64]
@@ -29,6 +31,10 @@ class Dataset(Protocol):
 
     @property
     def durations(self) -> Seconds: ...
+
+    @property
+    def fetch(self) -> Callable[[int], None] | None:
+        """For remote data: brings an example to this disk, ahead of `signal`."""
 
     def signal(self, index: int) -> Samples: ...
 
@@ -55,6 +61,9 @@ class UtteranceTable:
     audio_checksums: Indices  # a checksum of each row's audio file
     problems: dict[int, str] = field(default_factory=dict)  # why a row cannot be used
     warnings: list[str] = field(default_factory=list)  # about rows that are still used
+    shards: list[str] = field(default_factory=list)
+    members: Indices | None = None  # [rows, 4]: a packed row's shard, start, size and CRC-32
+    is_trusted: bool = False  # it is so large that its files were not opened
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -62,10 +71,17 @@ class UtteranceTable:
     def where(self, index: int) -> str:
         return f"{self.manifests[index]}:{self.lines[index]}"
 
+    def is_packed(self, index: int) -> bool:
+        return self.members is not None and self.members[index, 0] >= 0
+
     def source(self, index: int) -> AudioSource:
+        if self.members is not None and self.is_packed(index):
+            shard, start, size, crc32 = self.members[index].tolist()
+            return AudioSource(self.shards[shard], byte_range=(start, size), checksum=crc32)
+        path, checksum = self.paths[index], int(self.audio_checksums[index]) or None
         if self.offsets[index] < 0:
-            return AudioSource(self.paths[index])
-        return AudioSource(self.paths[index], self.offsets[index], self.durations[index])
+            return AudioSource(path, checksum=checksum)
+        return AudioSource(path, self.offsets[index], self.durations[index], checksum=checksum)
 
 
 class SpeechDataset:
@@ -78,25 +94,40 @@ class SpeechDataset:
         self.durations = utterances.durations[rows]
         self._decoded: dict[int, Samples] = {}
         self._is_small = may_cache and self.durations.sum() <= _MAX_CACHED_SECONDS
+        self.fetch = (
+            self._fetch if any(map(is_remote, chain(utterances.shards, utterances.paths))) else None
+        )
+
+    def _fetch(self, index: int) -> None:
+        source = self.utterances.source(self.rows[index])
+        if is_remote(source.address) and index not in self._decoded:
+            source.open().close()
 
     def signal(self, index: int) -> Samples:
         if index in self._decoded:
             return self._decoded[index]
         row = self.rows[index]
-        samples = read_audio(self.utterances.source(row), self.rate)
-        self._check_not_truncated(row, len(samples) / self.rate)
+        try:
+            samples = self._read(row)
+        except AudioError as error:
+            if self.utterances.is_trusted or isinstance(error, DamagedAudioError):
+                raise
+            raise UnavailableAudioError(str(error)) from error  # it was readable when checked
         # Decoding Opus takes about as long as a small model takes to train on it.
         if self._is_small and self.utterances.paths[row].lower().endswith(LOSSY_SUFFIXES):
             self._decoded[index] = samples
         return samples
 
-    def _check_not_truncated(self, row: int, seconds: float) -> None:
-        """Most decoders do not report a truncated file. A wrong duration alone is not an error."""
-        path = self.utterances.paths[row]
-        if seconds < self.utterances.durations[row] - 0.1 and (
-            problem := inspect_audio(path).problem
-        ):
-            raise AudioError(f"{path} {problem}")
+    def _read(self, row: int) -> Samples:
+        """Most decoders do not report a read that ended early. A wrong duration is not an error."""
+        table = self.utterances
+        samples = read_twice_if_needed(source := table.source(row), self.rate)
+        if len(samples) / self.rate < table.durations[row] - 0.002 and not source.byte_range:
+            samples = read_twice_if_needed(source, self.rate)
+            is_far_off = len(samples) / self.rate < table.durations[row] - 0.1
+            if is_far_off and (problem := inspect_audio(source.address).problem):
+                raise AudioError(f"{source.address} {problem}")
+        return samples
 
     def text(self, index: int) -> str:
         return self.utterances.texts[int(self.rows[index])]

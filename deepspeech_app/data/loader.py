@@ -1,12 +1,10 @@
 """Turning the plan into batches: one rank's share of each step, prefetched and augmented."""
 
-import logging
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,11 +19,10 @@ from deepspeech_app.config.data import DataConfig
 from deepspeech_app.data.batch import Batch, Example, collate
 from deepspeech_app.data.dataset import Dataset, Indices, Seconds, TrainingData
 from deepspeech_app.data.plan import BatchBudget, Position, plan, sorted_batches
+from deepspeech_app.data.prefetching import Attempt, Fault, FaultKind, Load, attempts, fetch_ahead
 from deepspeech_app.data.seeding import RandomStream, generator
-from deepspeech_app.errors import AudioError, UserError
+from deepspeech_app.errors import AudioError, StoreError, UserError
 from deepspeech_app.models.base import AcousticModel
-
-log = logging.getLogger(__name__)
 
 _MAX_JOINED_SECONDS = 30
 
@@ -33,27 +30,12 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def prefetch(
-    work: Callable[[Item], Result], items: Iterable[Item], workers: int
-) -> Generator[Result, None, None]:
-    """`map(work, items)`, in order, with at most two items per worker done in advance.
-
-    Workers are threads, because decoding releases the GIL and threads share the manifest.
-    """
-    if not workers:
-        yield from map(work, items)
-        return
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="loader")
-    ahead: deque[Future[Result]] = deque()
-    try:
-        for item in items:
-            ahead.append(pool.submit(work, item))
-            if len(ahead) > 2 * workers:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+def refuse_faults(attempt: Attempt[Any]) -> Any:
+    while attempt.faults:
+        if attempt.faults[0].kind is not FaultKind.STALLED:
+            raise UserError(attempt.faults[0].message)
+        attempt = attempt.again()
+    return attempt.value
 
 
 @dataclass(frozen=True)
@@ -87,24 +69,47 @@ class Loader:
     rank: int = 0
     ranks: int = 1
     pin: bool = False
-    _unreadable: set[str] = field(default_factory=set)
+    settle: Callable[[Attempt[Any]], Any] = refuse_faults  # decides about what cannot be read
 
     @property
     def budget(self) -> BatchBudget:
-        return BatchBudget(
-            float(self.config.batch_seconds), self.config.batch_size, self.micro_batches
-        )
+        config = self.config
+        seconds, size = float(config.batch_seconds), config.batch_size
+        return BatchBudget(seconds, size, self.micro_batches, config.largest_first)
 
     def steps(self, start: Position) -> Generator[Step, None, None]:
         """An endless stream of steps from `start`. No audio is read for earlier steps."""
-        return prefetch(self._load_step, self._planned_steps(start), self.config.num_workers)
+
+        def own_rows(planned: tuple[Step, _EpochDraws]) -> list[int]:
+            own = planned[0].micro_batches[self.rank :: self.ranks]
+            return [row for rows in own for row in rows.tolist()]
+
+        return self._stream(self.data.train, self._load_step, self._planned_steps(start), own_rows)
 
     def validation_batches(self, dataset: Dataset) -> Generator[Batch | None, None, None]:
         """This rank's batches, padded with None so that every rank gets the same number."""
         batches = sorted_batches(dataset.durations, self.budget)
         batches += [batches[0][:0]] * (-len(batches) % self.ranks)
         load = partial(self._load_unaugmented, dataset)
-        return prefetch(load, batches[self.rank :: self.ranks], self.config.num_workers)
+        return self._stream(dataset, load, batches[self.rank :: self.ranks], np.ndarray.tolist)
+
+    def _stream(
+        self,
+        dataset: Dataset,
+        load: Load[Item, Result],
+        items: Iterable[Item],
+        rows_of: Callable[[Item], list[int]],
+    ) -> Generator[Result, None, None]:
+        def where(item: Item) -> str:
+            return dataset.where(next(iter(rows_of(item)), 0))
+
+        workers = self.config.num_workers
+        with ExitStack() as stack:
+            if dataset.fetch:
+                items = stack.enter_context(closing(fetch_ahead(dataset.fetch, items, rows_of)))
+                workers = max(1, workers)  # or a hung request would keep a signal waiting
+            loaded = stack.enter_context(closing(attempts(load, items, workers, where)))
+            yield from map(self.settle, loaded)
 
     def _planned_steps(self, position: Position) -> Iterator[tuple[Step, _EpochDraws]]:
         while True:
@@ -129,49 +134,48 @@ class Loader:
         rng = generator(self.seed, RandomStream.PADDING, variant)
         return _EpochDraws(variant, speeds, draw_paddings(clips, config.pad_prob, rng))
 
-    def _load_step(self, planned: tuple[Step, _EpochDraws]) -> Step:
-        step, draws = planned
+    def _load_step(self, planned: tuple[Step, _EpochDraws], faults: list[Fault]) -> Step:
+        step, draws = replace(planned[0], batches={}), planned[1]
         for number in range(self.rank, len(step.micro_batches), self.ranks):
-            clips = list(self._read(self.data.train, step.micro_batches[number]))
+            clips = list(self._read(self.data.train, step.micro_batches[number], faults))
             if not clips:
                 continue
             rngs = {
                 c.index: generator(self.seed, RandomStream.AUGMENT, draws.variant, c.index)
                 for c in clips
             }
-            examples = self._join([self._augment(c, draws, rngs[c.index]) for c in clips], draws)
+            examples = [self._augment(c, draws, rngs[c.index], faults) for c in clips]
+            examples = self._join(examples, draws)
             if self.config.augmentation.spec_augment:
                 examples = [self._mask(e, step.position.epoch, rngs[e.index]) for e in examples]
             step.batches[number] = collate(examples, self.data.alphabet, self.pin)
         return step
 
-    def _load_unaugmented(self, dataset: Dataset, indices: Indices) -> Batch | None:
-        examples = list(self._read(dataset, indices))
+    def _load_unaugmented(
+        self, dataset: Dataset, indices: Indices, faults: list[Fault]
+    ) -> Batch | None:
+        examples = list(self._read(dataset, indices, faults))
         return collate(examples, self.data.alphabet, self.pin) if examples else None
 
-    def _read(self, dataset: Dataset, indices: Indices) -> Iterator[Example]:
+    def _read(self, dataset: Dataset, indices: Indices, faults: list[Fault]) -> Iterator[Example]:
         for index in indices.tolist():
+            is_in_vain = any(fault.kind is not FaultKind.UNUSABLE for fault in faults)
+            if is_in_vain and not self.config.skip_unreadable:
+                return
             try:
                 yield Example(index, dataset.signal(index), dataset.text(index))
-            except AudioError as error:
-                self._report_unreadable(f"{dataset.where(index)}: {error}.")
+            except (AudioError, StoreError) as error:
+                faults.append(Fault.of(error, dataset.where(index)))
 
-    def _report_unreadable(self, problem: str) -> None:
-        if problem in self._unreadable:
-            return
-        self._unreadable.add(problem)
-        share = self.config.max_bad_share
-        if len(self._unreadable) > share * len(self.data.train.durations) / self.ranks:
-            raise UserError(
-                f"{problem} That makes {len(self._unreadable)} unreadable files, over "
-                f"data.max_bad_share={share:g}. Bring them back, then repeat the command."
-            )
-        log.warning("%s Training goes on without it.", problem)
+    def _augment(
+        self, example: Example, draws: _EpochDraws, rng: np.random.Generator, faults: list[Fault]
+    ) -> Example:
+        def report(error: UserError) -> None:
+            faults.append(Fault.of(error, "data.augmentation.noise_dir"))
 
-    def _augment(self, example: Example, draws: _EpochDraws, rng: np.random.Generator) -> Example:
         config, rate = self.config.augmentation, self.config.spect.sample_rate
         speed, padding = draws.speeds[example.index], draws.paddings[example.index]
-        signal = augment(example.signal, rate, speed, self.data.noises, config, rng)
+        signal = augment(example.signal, rate, speed, self.data.noises, config, rng, report)
         if padding.any():
             signal = pad_with_silence(signal, int(padding[0] * rate), int(padding[1] * rate), rng)
         if config.telephone_prob and rng.random() < config.telephone_prob:

@@ -15,6 +15,7 @@ class BatchBudget:
     seconds: float  # padded, in one micro-batch
     utterances: int | None = None  # if set, used instead of `seconds`
     micro_batches: int = 1  # in one step
+    largest_first: bool = False  # with `utterances`, the longest clips fill a whole step
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,15 @@ def plan(
     rng = generator(seed, RandomStream.ORDER, epoch)
     jittered = durations * rng.uniform(1 - _JITTER, 1 + _JITTER, len(durations))
     order = np.argsort(jittered, kind="stable")
-    batches = pack(order, durations, budget)
+    # From the longest down, so that the step which is not full holds the shortest clips.
+    descends = epoch == 0 and not sortagrad and budget.largest_first and bool(budget.utterances)
+    batches = pack(order[::-1] if descends else order, durations, budget)
     size = budget.micro_batches
     steps = [batches[start : start + size] for start in range(0, len(batches), size)]
     if epoch == 0 and sortagrad:
         return steps
     # The longest clips come first, so that running out of memory shows at once.
-    first = [steps.pop()] if epoch == 0 and steps else []
+    first = [steps.pop(0 if descends else -1)] if epoch == 0 and steps else []
     return first + [steps[index] for index in rng.permutation(len(steps))]
 
 

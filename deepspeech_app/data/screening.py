@@ -5,15 +5,14 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from deepspeech_app.audio.source import AudioSource
 from deepspeech_app.config.text import Tokens
 from deepspeech_app.ctc.loss import frames_needed
 from deepspeech_app.data.dataset import Indices, UtteranceTable
 from deepspeech_app.data.utterances import MAX_CHECKED_ROWS
-from deepspeech_app.errors import UserError
+from deepspeech_app.errors import SHOWN_WARNINGS, UserError
 from deepspeech_app.models.base import OutputFrames
 from deepspeech_app.text.alphabet import Alphabet
-
-SHOWN_PROBLEMS = 5
 
 
 def screen_for_training(
@@ -78,19 +77,25 @@ def _repeats(table: UtteranceTable, other: UtteranceTable) -> Iterator[tuple[int
     for row in np.flatnonzero(is_repeat).tolist():
         first = int(first_of[row])
         is_usable = row not in table.problems and first not in other.problems
-        if is_usable and _is_same_file(table.paths[row], other.paths[first]):
+        if is_usable and _is_same_audio(table.source(row), other.source(first)):
             yield row, first
 
 
 def _audio_keys(table: UtteranceTable, by_path: bool) -> Indices:
     """Equal for the same part of the same audio."""
     files = np.fromiter(map(hash, table.paths), np.int64) if by_path else table.audio_checksums
+    if table.members is not None:
+        files = np.where(table.members[:, 0] < 0, files, table.members[:, 3])
     return np.asarray(files * 1_000_003 + np.rint(table.offsets.clip(min=0) * 1000).astype(int))
 
 
-def _is_same_file(first: str, second: str) -> bool:
+def _is_same_audio(first: AudioSource, second: AudioSource) -> bool:
+    """Their keys are equal already. Only local files are compared in full."""
+    if first.byte_range and second.byte_range:
+        return first.byte_range[1] == second.byte_range[1]
     try:
-        return first == second or filecmp.cmp(first, second, shallow=False)
+        is_same_path = first.address == second.address
+        return is_same_path or filecmp.cmp(first.address, second.address, shallow=False)
     except OSError:
         return False
 
@@ -104,8 +109,8 @@ def describe_problems(table: UtteranceTable) -> list[str]:
 
 
 def first_few(lines: list[str]) -> str:
-    more = len(lines) - SHOWN_PROBLEMS
-    return "\n".join(lines[:SHOWN_PROBLEMS] + [f"... and {more} more."] * (more > 0))
+    more = len(lines) - SHOWN_WARNINGS
+    return "\n".join(lines[:SHOWN_WARNINGS] + [f"... and {more} more."] * (more > 0))
 
 
 def check_bad_share(table: UtteranceTable, max_share: float, advice: str = "") -> None:

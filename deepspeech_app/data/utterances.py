@@ -1,26 +1,31 @@
 """Loading manifests into a table of utterances, and fingerprinting it to notice any change."""
 
 import hashlib
-import os
 import zlib
 from array import array
 from collections.abc import Sequence
 from enum import Enum, auto
+from functools import cache, partial
 from itertools import islice
 
 import numpy as np
 import torch
 
+from deepspeech_app.audio.decode import decode_blocks
 from deepspeech_app.audio.inspection import AudioInfo, inspect_audio, inspect_files
 from deepspeech_app.data.dataset import Fingerprint, UtteranceTable
 from deepspeech_app.data.manifests.files import read_manifest
-from deepspeech_app.data.manifests.row import locate
-from deepspeech_app.errors import UserError
+from deepspeech_app.data.manifests.row import Row, locate
+from deepspeech_app.data.prefetching import prefetch
+from deepspeech_app.errors import AudioError, DataOutageError, UserError
+from deepspeech_app.storage.files import CONNECTIONS, split_address
+from deepspeech_app.storage.store import is_remote
 
 # Above this many rows, `train` trusts the stated durations, as decoding all files would take hours.
 MAX_CHECKED_ROWS = 100_000
 MAX_SECONDS = 30 * 60  # in one row; CTC's table grows with the square of it
 _TOLERANCE_SECONDS = 0.1  # allows for rounding and codec delay
+_MISSING = "does not exist"
 
 
 class AudioCheck(Enum):
@@ -30,15 +35,27 @@ class AudioCheck(Enum):
 
 
 def load_utterances(
-    manifests: Sequence[str], check: AudioCheck = AudioCheck.USUAL, max_rows: int | None = None
+    manifests: Sequence[str],
+    check: AudioCheck = AudioCheck.USUAL,
+    max_rows: int | None = None,
+    stored: Fingerprint | None = None,
 ) -> UtteranceTable:
+    """With a resumed run's `stored` fingerprint, files in buckets are checked only when read."""
     table = _read_rows(manifests, max_rows)
-    trust = len(table) > MAX_CHECKED_ROWS and check is not AudioCheck.EVERYTHING
-    unknown = np.flatnonzero(table.durations <= 0).tolist() if trust else range(len(table))
-    rows = [row for row in unknown if row not in table.problems]
+    table.is_trusted = len(table) > MAX_CHECKED_ROWS and check is not AudioCheck.EVERYTHING
+    is_unknown = table.durations <= 0 if table.is_trusted else np.ones(len(table), bool)
+    if table.members is not None:
+        is_unknown &= table.members[:, 0] < 0
+        if check is AudioCheck.EVERYTHING:
+            _check_members(table)
+    rows = [row for row in np.flatnonzero(is_unknown).tolist() if row not in table.problems]
+    if stored is not None and len(stored) == len(table):
+        remote = [row for row in rows if is_remote(table.paths[row])]
+        table.audio_checksums[remote] = stored.numpy()[remote, 1]
+        table.durations[remote] = stored.numpy()[remote, 2] / 1e9
+        rows = [row for row in rows if not is_remote(table.paths[row])]
     paths = list(dict.fromkeys(table.paths[row] for row in rows))
-    infos = inspect_files(paths, deep=check is not AudioCheck.HEADERS and not trust)
-    checksums = {path: audio_checksum(path) for path in paths}
+    infos, checksums = _inspect(paths, check is not AudioCheck.HEADERS and not table.is_trusted)
     for row in rows:
         table.audio_checksums[row] = checksums[table.paths[row]]
         if problem := _set_duration(table, row, infos[table.paths[row]]):
@@ -50,30 +67,62 @@ def load_utterances(
     return table
 
 
+def _inspect(paths: list[str], deep: bool) -> tuple[dict[str, AudioInfo], dict[str, int]]:
+    """Each file's length or problem, and its checksum."""
+    infos = inspect_files(paths, deep, checksums := dict.fromkeys(paths, 0))
+    for path in paths:
+        if not (checksums[path] or infos[path].problem):
+            raise DataOutageError(f"{path} was there a moment ago, and cannot be read now.")
+    return infos, checksums
+
+
+def _check_members(table: UtteranceTable) -> None:
+    def problem(row: int) -> str | None:
+        try:
+            return None if sum(len(b) for b, _ in decode_blocks(table.source(row))) else "no audio"
+        except AudioError as error:
+            return str(error)
+
+    rows = [row for row in range(len(table)) if table.is_packed(row)]
+    found = zip(rows, prefetch(problem, rows, CONNECTIONS), strict=True)
+    table.problems |= {row: text for row, text in found if text}
+
+
 def _read_rows(manifests: Sequence[str], max_rows: int | None) -> UtteranceTable:
     names: list[str] = []
     paths: list[str] = []
     texts: list[str] = []
     problems: dict[int, str] = {}
-    lines, checksums, sizes = array("q"), array("q"), array("q")
+    shards: dict[str, int] = {}
+    lines, checksums, sizes, members = array("q"), array("q"), array("q"), array("q")
     offsets, durations = array("d"), array("d")
     for manifest in manifests:
+        find_shard = cache(partial(locate, manifest=manifest))
         for row in islice(read_manifest(manifest), max_rows):
-            file = None if row.problem else locate(row.path, manifest)
+            if member := row.member:
+                file = find_shard(member.shard)
+                path, size = row.path, member.fingerprint
+                members.extend([-1] * (4 * len(paths) - len(members)))
+                shard = shards.setdefault(file[0] if file else member.shard, len(shards))
+                members.extend((shard, member.start, member.size, member.crc32))
+            else:
+                file = None if row.problem else locate(row.path, manifest)
+                path, size = file or (row.path, 0)
             if file is None:
-                problems[len(paths)] = row.problem or f"{row.path} does not exist"
-            path, size = file or (row.path, 0)
-            segment = "" if row.offset is None else f"{row.offset:.6f} {row.duration or 0:.6f} "
+                missing = member.shard if member else row.path
+                problems[len(paths)] = row.problem or f"{missing} {_MISSING}"
             paths.append(path)
             texts.append(row.text)
             lines.append(row.line)
-            checksums.append(zlib.crc32((segment + " ".join(row.text.split())).encode()))
+            checksums.append(_text_checksum(row))
             sizes.append(size)
             offsets.append(-1 if row.offset is None else row.offset)
             durations.append(-1 if row.duration is None else row.duration)
         if len(paths) == len(names):
             raise UserError(f"The manifest {manifest} has no rows.")
         names += [manifest] * (len(paths) - len(names))
+    if shards:
+        members.extend([-1] * (4 * len(paths) - len(members)))
     return UtteranceTable(
         manifests=names,
         lines=np.array(lines),
@@ -84,7 +133,40 @@ def _read_rows(manifests: Sequence[str], max_rows: int | None) -> UtteranceTable
         text_checksums=np.array(checksums),
         audio_checksums=np.array(sizes),
         problems=problems,
+        shards=list(shards),
+        members=np.frombuffer(members, np.int64).reshape(-1, 4) if shards else None,
     )
+
+
+def _text_checksum(row: Row) -> int:
+    offset, duration = (row.member and row.member.cut_from) or (row.offset, row.duration)
+    segment = "" if offset is None else f"{offset:.6f} {duration or 0:.6f} "
+    return zlib.crc32((segment + " ".join(row.text.split())).encode())
+
+
+def check_no_outage(table: UtteranceTable) -> None:
+    """A new run would leave out, for good, the files that an outage hid while they were checked."""
+    missing = [row for row, problem in table.problems.items() if problem.endswith(_MISSING)]
+    rows = range(len(table))
+    loose = (row for row in rows if not (row in table.problems or table.is_packed(row)))
+    for row in [*missing, *islice(loose, bool(missing))]:
+        path, is_missing = table.paths[row], row in table.problems
+        found = None if table.is_packed(row) else locate(path, table.manifests[row])
+        is_listed = not is_missing or table.problems[row] == f"{path} {_MISSING}"
+        if is_listed and not (found and is_remote(found[0])) and bool(found) == is_missing:
+            raise DataOutageError(f"{table.where(row)}: {path} comes and goes.")
+
+
+def check_shards(table: UtteranceTable) -> None:
+    """Shards that were never readable are an error before step 1, and no outage to wait for."""
+    for address in filter(is_remote, table.shards[:1]):
+        store, name = split_address(address)
+        try:
+            store.get_range(name, 0, 1)
+        except FileNotFoundError:
+            raise UserError(
+                f"{address} {_MISSING}, though {table.manifests[0]} lists it."
+            ) from None
 
 
 def _set_duration(table: UtteranceTable, row: int, info: AudioInfo) -> str | None:
@@ -106,17 +188,6 @@ def _set_duration(table: UtteranceTable, row: int, info: AudioInfo) -> str | Non
     return None
 
 
-def audio_checksum(path: str) -> int:
-    """A quick checksum of a file's size and of 4 kB from its middle."""
-    try:
-        with open(path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            file.seek(size // 2)
-            return zlib.crc32(file.read(4096), size & 0xFFFFFFFF)
-    except OSError:
-        return 0
-
-
 DATA_CHANGED_ADVICE = (
     "Restore the data to resume this run. To train on the new data, name another "
     "checkpointing.save_folder, with checkpointing.continue_from to keep this run's progress."
@@ -132,10 +203,10 @@ def take_fingerprint(table: UtteranceTable) -> Fingerprint:
     )
 
 
-def restore_rows(table: UtteranceTable, stored: Fingerprint) -> None:
+def restore_rows(table: UtteranceTable, stored: Fingerprint, may_skip: bool = False) -> None:
     """Restore the rows and durations that the run started with, or say what has changed.
 
-    A row whose file has gone bad since old keeps its place, so the order of the rest is unchanged.
+    With `may_skip`, a row whose file has gone bad keeps its place, so the others keep their order.
     """
     names = " and ".join(dict.fromkeys(table.manifests))
     if len(stored) != len(table):
@@ -150,14 +221,21 @@ def restore_rows(table: UtteranceTable, stored: Fingerprint) -> None:
         if not was_used[row]:
             table.problems.setdefault(row, "it was unusable when this run started")
         elif old[row, 0] != new[row, 0]:
+            if "the transcript" in table.problems.get(row, ""):
+                raise DataOutageError(f"{table.where(row)}: {table.problems[row]}.")
             cause = f" ({table.problems[row]})" if row in table.problems else ""
             raise _changed(table, row, f"its text or offset{cause}")
-        elif row not in table.problems and not (problem := inspect_audio(table.paths[row]).problem):
+        elif row not in table.problems and (
+            table.is_packed(row) or not (problem := inspect_audio(table.paths[row]).problem)
+        ):
             raise _changed(table, row, "its audio")
         else:
             reason = table.problems.pop(row, None) or f"{table.paths[row]} {problem}"
-            table.warnings.append(f"{table.where(row)}: {reason}, though it was fine before.")
-    table.durations = old[:, 2] / 1e9
+            message = f"{table.where(row)}: {reason}, though it was fine before."
+            if not may_skip:
+                raise DataOutageError(message)
+            table.warnings.append(message)
+    table.durations, table.audio_checksums = old[:, 2] / 1e9, old[:, 1]
 
 
 def _changed(table: UtteranceTable, row: int, what: str) -> UserError:

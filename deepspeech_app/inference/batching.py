@@ -8,8 +8,8 @@ import numpy as np
 
 from deepspeech_app.audio.samples import Samples
 from deepspeech_app.ctc.alignment import LogProbs
-from deepspeech_app.data.loader import prefetch
 from deepspeech_app.data.plan import BatchBudget, sorted_batches
+from deepspeech_app.data.prefetching import prefetch
 from deepspeech_app.errors import AudioError
 from deepspeech_app.inference.recogniser import MAX_UNSPLIT_SECONDS, Recogniser
 from deepspeech_app.inference.transcript import Transcript

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from deepspeech_app.audio.augment import find_noises
+from deepspeech_app.audio.augment import Noise, find_noises
 from deepspeech_app.audio.decode import stream_audio
 from deepspeech_app.audio.inspection import read_header
 from deepspeech_app.audio.source import find_audio
@@ -21,7 +21,7 @@ from deepspeech_app.data import screening, utterances
 from deepspeech_app.data.dataset import Indices, SpeechDataset, TrainingData, UtteranceTable
 from deepspeech_app.data.plan import hold_out
 from deepspeech_app.data.utterances import DATA_CHANGED_ADVICE, AudioCheck, load_utterances
-from deepspeech_app.errors import UserError
+from deepspeech_app.errors import AudioError, DataOutageError, SettingError, UserError
 from deepspeech_app.models.base import OutputFrames
 from deepspeech_app.tasks.task import Inherited, Recording, Screen, Task
 from deepspeech_app.text.alphabet import Alphabet, is_unspaced
@@ -72,18 +72,22 @@ def _read_splits(config: DataConfig, seed: int, old: Inherited) -> tuple[Split, 
     """The training split, and each validation split by name."""
     check = AudioCheck.USUAL if old.fingerprints is None else AudioCheck.HEADERS
 
-    def read(manifests: list[str]) -> Split:
-        table = load_utterances(manifests, check, config.max_clips)
+    def read(name: str, manifests: list[str]) -> Split:
+        stored = (old.fingerprints or {}).get(name)
+        table = load_utterances(manifests, check, config.max_clips, stored)
+        if old.fingerprints is None:
+            utterances.check_no_outage(table)
+            utterances.check_shards(table)
         return table, np.arange(len(table))
 
-    table, _ = train = read(config.train_manifests or [str(DEMO / "train.jsonl")])
+    table, _ = train = read("train", config.train_manifests or [str(DEMO / "train.jsonl")])
     if config.validate_on_train:
         return train, {"val": train}
     if config.train_manifests and not config.val_manifests:
         kept, held = hold_out(len(table), config.held_out_share, seed)
         return (table, kept), {"val": (table, held)}
     manifests = config.val_manifests or {"val": str(DEMO / "val.jsonl")}
-    return train, {name: read([path]) for name, path in manifests.items()}
+    return train, {name: read(f"val {name}", [path]) for name, path in manifests.items()}
 
 
 def _choose_alphabet(config: DataConfig, old: Inherited, texts: list[str]) -> Alphabet:
@@ -120,12 +124,15 @@ def _screen(
             screening.warn_of_overlap(table, train)
             tables[f"val {name}"] = table
     has_old_labels = alphabet is old.alphabet and not (old.fingerprints or old.finetune)
-    for table in tables.values():
-        screening.check_bad_share(table, config.max_bad_share, _FINETUNE * has_old_labels)
-    noises = find_noises(config.augmentation.noise_dir)
+    if old.fingerprints is None or config.skip_unreadable:
+        for table in tables.values():
+            screening.check_bad_share(table, config.max_bad_share, _FINETUNE * has_old_labels)
+    noises = _find_noises(
+        config.augmentation.noise_dir, len((old.fingerprints or {}).get("noise", ()))
+    )
 
     current = {name: utterances.take_fingerprint(table) for name, table in tables.items()}
-    current["noise"] = torch.tensor([utterances.audio_checksum(noise.path) for noise in noises])
+    current["noise"] = torch.tensor([noise.checksum for noise in noises])
     fingerprints = old.fingerprints or current
     if fingerprints.keys() != current.keys():
         raise UserError(f"data.val_manifest changed since the checkpoint. {DATA_CHANGED_ADVICE}")
@@ -133,7 +140,7 @@ def _screen(
         key = "data.augmentation.noise_dir"
         raise UserError(f"{key} changed since the checkpoint. {DATA_CHANGED_ADVICE}")
     for name, table in tables.items():
-        utterances.restore_rows(table, fingerprints[name])
+        utterances.restore_rows(table, fingerprints[name], config.skip_unreadable)
 
     training_set = _dataset(*training, rate, "training")
     sets = {name: _dataset(*split, rate, "validation") for name, split in validation.items()}
@@ -149,6 +156,16 @@ def _screen(
         warnings=[line for table in tables.values() for line in table.warnings],
         noises=noises,
     )
+
+
+def _find_noises(folder: str | None, expected: int) -> list[Noise]:
+    try:
+        noises = find_noises(folder)
+    except (AudioError, SettingError) as error:
+        raise DataOutageError(str(error)) if expected else error from None
+    if folder and len(noises) < expected:
+        raise DataOutageError(f"{folder} holds {len(noises)} of this run's {expected} noises.")
+    return noises
 
 
 def _dataset(table: UtteranceTable, rows: Indices, rate: int, purpose: str) -> SpeechDataset:

@@ -1,15 +1,16 @@
 """Opening text files in UTF-8, UTF-16, UTF-32 or Windows-1252."""
 
+import io
 import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TextIO
 
 from bs4 import UnicodeDammit
 
-from deepspeech_app.errors import UserError
+from deepspeech_app.errors import UnreadableFileError, UserError, warn_first_few
+from deepspeech_app.storage.files import open_file
 
 log = logging.getLogger(__name__)
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # our own message names the file
@@ -18,17 +19,28 @@ ENCODINGS = ["utf-8", "windows-1252"]  # a byte-order mark takes priority over t
 
 
 @contextmanager
-def open_text(path: str | os.PathLike[str], what: str) -> Iterator[TextIO]:
-    """Every line ending reads as a newline. `what` names the kind of file in messages."""
+def open_text(
+    path: str | os.PathLike[str], what: str, own_prefix: bytes | None = None
+) -> Iterator[TextIO]:
+    """Every line ending reads as a newline. `what` names the kind of file in messages.
+
+    A file that starts with `own_prefix` is one that we wrote as UTF-8, and is not read whole first.
+    """
     try:
-        with open(path, encoding=_encoding(Path(path).read_bytes(), path)) as file:
-            if file.read(1) != "\ufeff":
-                file.seek(0)
-            yield file
+        with open_file(os.fspath(path)) as raw:
+            is_own = own_prefix and raw.read(len(own_prefix)) == own_prefix
+            raw.seek(0)
+            encoding = "utf-8" if is_own else _encoding(raw.read(), path)
+            raw.seek(0)
+            with io.TextIOWrapper(raw, encoding) as file:
+                if file.read(1) != "\ufeff":
+                    file.seek(0)
+                yield file
     except OSError as error:
-        raise UserError(f"Cannot read the {what} {path}: {error.strerror}.") from error
+        reason = error.strerror or "No such file"
+        raise UnreadableFileError(f"Cannot read the {what} {path}: {reason}.") from error
     except UnicodeError as error:
-        raise UserError(f"{path} is not the text that its byte-order mark announces.") from error
+        raise UserError(f"{path} is not the text that its first bytes announce.") from error
 
 
 def _encoding(data: bytes, path: object) -> str:
@@ -48,5 +60,7 @@ def _encoding(data: bytes, path: object) -> str:
         lines = enumerate(text.splitlines(), 1)
         number, line = next(((n, x) for n, x in lines if not x.isascii()), (1, ""))
         advice = "If that is wrong, save the file as UTF-8"
-        log.warning("%s:%d is read as Windows-1252: %.200r. %s.", path, number, line, advice)
+        warn_first_few(
+            log, "%s:%d is read as Windows-1252: %.200r. %s.", path, number, line, advice
+        )
     return encoding

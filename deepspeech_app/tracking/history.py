@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -11,6 +12,10 @@ from typing import Any, NamedTuple
 from deepspeech_app.storage.local import write_text
 
 Record = dict[str, Any]  # one line of metrics.jsonl
+
+MAX_LINES = 20_000  # in a checkpoint: about 6 MB
+_KEPT_LINES = 4000
+_STEP, _STEP_LINE = re.compile(r'"step": (\d+)'), '{"event": "step"'
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,18 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def thin(history: list[str]) -> list[str]:
+    """A sample of the step lines and one of the other lines, each spread evenly over the run."""
+    steps = [int(match[1]) if (match := _STEP.search(line)) else 0 for line in history]
+    is_step = [line.startswith(_STEP_LINE) for line in history]
+    has_room = len(history) - sum(is_step) <= _KEPT_LINES
+    last: dict[tuple[bool, int], int] = {}
+    for number, (step, kind) in enumerate(zip(steps, is_step, strict=True)):
+        slot = number if has_room and not kind else step * _KEPT_LINES // (steps[-1] + 1)
+        last[kind, slot] = number
+    return [history[number] for number in sorted(last.values())]
+
+
 class Tracker:
     """Receives a run's progress on rank 0. It cannot change the run."""
 
@@ -88,7 +105,7 @@ Curve = list[tuple[int, float]]
 
 def curves(history: Sequence[str], max_points: int = 2000) -> dict[str, Curve]:
     """Each scalar against the step. A long run's steps are subsampled."""
-    is_step = [line.startswith('{"event": "step"') for line in history]
+    is_step = [line.startswith(_STEP_LINE) for line in history]
     steps = list(itertools.compress(history, is_step))
     others = [line for line, step in zip(history, is_step, strict=True) if not step]
     found: dict[str, Curve] = {}
@@ -120,9 +137,13 @@ def scalars(record: Record) -> dict[str, float]:
 class MetricsFile(Tracker):
     def __init__(self, path: Path, history: list[str]) -> None:
         """`history` is the run's live list of lines."""
-        write_text(path, "".join(history))  # drops the steps that a kill has undone
-        self._file = path.open("ab", buffering=0)
-        self._history, self._written = history, len(history)
+        self._path, self._history = path, history
+        self._rewrite()  # drops the steps that a kill has undone
+
+    def _rewrite(self) -> None:
+        write_text(self._path, "".join(self._history))
+        self._file = self._path.open("ab", buffering=0)
+        self._written = len(self._history)
 
     def step(self, report: StepReport) -> None:
         self._write_new_lines()
@@ -131,6 +152,9 @@ class MetricsFile(Tracker):
         self._write_new_lines()
 
     def _write_new_lines(self) -> None:
+        if len(self._history) < self._written:  # it was thinned
+            self._file.close()
+            self._rewrite()
         if lines := self._history[self._written :]:
             self._file.write("".join(lines).encode())
             self._written += len(lines)

@@ -11,7 +11,7 @@ from deepspeech_app.config.train import Monitor, TrainConfig
 from deepspeech_app.training.state import Run
 
 _SCRATCH_HOURS = 50  # with less speech than this, a pretrained encoder is far better
-_NEW_RUN = ("checkpointing.save_folder", "checkpointing.gcs_save_folder")
+_NEW_RUN = tuple(f"checkpointing.{kind}save_folder" for kind in ("", "gcs_", "s3_", "oss_"))
 
 
 @dataclass(frozen=True)

@@ -7,29 +7,45 @@ from functools import partial
 from deepspeech_app.callback import Callback
 from deepspeech_app.checkpoint.contents import Contents, stored_alphabet
 from deepspeech_app.checkpoint.loading import load_checkpoint
-from deepspeech_app.config.fields import from_flat
-from deepspeech_app.config.model import ModelConfig, PretrainedConfig
+from deepspeech_app.config.fields import flatten, from_flat
+from deepspeech_app.config.model import ModelConfig
 from deepspeech_app.config.train import PartConfig, Precision, TrainConfig
 from deepspeech_app.data.dataset import TrainingData
 from deepspeech_app.data.loader import Loader
+from deepspeech_app.data.prefetching import Fault, FaultKind, attempt
 from deepspeech_app.data.seeding import RandomStream, keyed_seed
 from deepspeech_app.data.utterances import digest
-from deepspeech_app.errors import SettingError, UserError, require
-from deepspeech_app.models import build_model
+from deepspeech_app.errors import (
+    DataOutageError,
+    SettingError,
+    StoreUnavailableError,
+    UnavailableAudioError,
+    UnreadableFileError,
+    UserError,
+    require,
+)
+from deepspeech_app.models import build_model, fixed_alphabet
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.models.device import choose_precision, seed_generators, set_deterministic
-from deepspeech_app.models.pretrained.hub import published_alphabet
 from deepspeech_app.tasks import TASKS
 from deepspeech_app.tasks.task import Inherited
 from deepspeech_app.training.launch.ranks import Ranks
 from deepspeech_app.training.launch.starting_point import StartingPoint
 from deepspeech_app.training.optimizers import build_optimizer, build_scaler
+from deepspeech_app.training.outages import DataWaiter
 from deepspeech_app.training.preparation import auto_batch_seconds, auto_epochs
 from deepspeech_app.training.schedules import learning_rate
 from deepspeech_app.training.state import Run, TrainingState
 from deepspeech_app.training.weights import freeze, initialise, load_part
 
 log = logging.getLogger(__name__)
+
+_DATA_PATHS = (
+    "data.train_manifest",
+    "data.val_manifest",
+    "data.labels_path",
+    "data.augmentation.noise_dir",
+)
 
 
 def build_run(
@@ -47,16 +63,19 @@ def build_run(
     training = replace(
         config.training,
         micro_batches=count,
-        epochs=auto_epochs(durations, ranks.device) if epochs == "auto" else epochs,
+        epochs=auto_epochs(config, durations, ranks.device) if epochs == "auto" else epochs,
         monitor=config.training.monitor or data.monitor,
         precision=choose_precision(config.training.precision, ranks.device),
     )
     config, task = replace(config, training=training), TASKS[config.data.task]
     set_deterministic(ranks.device, training.deterministic)
     pin = ranks.device.type == "cuda"
+    state = _build_state(config, start, model, data, ranks, callbacks)
+    waiter = DataWaiter(config.data, ranks, state.results.notes, len(durations))
+    share = count, ranks.rank, ranks.size
     run = Run(
-        state=_build_state(config, start, model, data, ranks, callbacks),
-        loader=Loader(data, config.data, model, training.seed, count, ranks.rank, ranks.size, pin),
+        state=state,
+        loader=Loader(data, config.data, model, training.seed, *share, pin, waiter),
         ranks=ranks,
         objective=task.objective(training, data.alphabet.blank),
         score=task.score,
@@ -78,6 +97,43 @@ def _model_and_data(
     config: TrainConfig, start: StartingPoint | None, ranks: Ranks
 ) -> tuple[AcousticModel, TrainingData]:
     """Each rank reads from its own disk, so the ranks compare their data."""
+    outages: tuple[type[UserError], ...] = (
+        DataOutageError,
+        StoreUnavailableError,
+        UnavailableAudioError,
+    )
+    if start and start.is_resume:
+        # A path that has changed is more likely mistyped than out of reach.
+        now, then = flatten(config), start.contents["settings"]
+        has_moved = any(now[key] != then.get(key) for key in _DATA_PATHS)
+        outages = (StoreUnavailableError,) if has_moved else (*outages, UnreadableFileError)
+
+    def load(_: None, faults: list[Fault]) -> tuple[AcousticModel, TrainingData] | UserError:
+        try:
+            return _read_model_and_data(config, start, ranks)
+        except UserError as error:
+            if isinstance(error, outages):
+                faults.append(Fault(FaultKind.UNAVAILABLE, f"{str(error).rstrip('.')}."))
+            return error
+
+    waiter = DataWaiter(replace(config.data, skip_unreadable=False), ranks)
+    loaded = waiter(attempt(load, None))
+    results = ranks.gather(
+        loaded if isinstance(loaded, UserError) else digest(loaded[1].fingerprints)
+    )
+    if isinstance(loaded, UserError):
+        raise loaded
+    for rank, result in enumerate(results):
+        if isinstance(result, UserError):
+            raise UserError(f"On rank {rank}: {result}")
+        if result != results[0]:
+            raise UserError(f"Rank {rank} finds other data than rank 0 under the same paths.")
+    return loaded
+
+
+def _read_model_and_data(
+    config: TrainConfig, start: StartingPoint | None, ranks: Ranks
+) -> tuple[AcousticModel, TrainingData]:
     seed, inherited = config.training.seed, Inherited()
     if start and start.is_resume:
         inherited = Inherited(stored_alphabet(start.contents), start.contents["data"])
@@ -85,27 +141,12 @@ def _model_and_data(
         inherited = Inherited(stored_alphabet(start.contents), finetune=config.training.finetune)
     fits = start and from_flat(ModelConfig, start.contents["model"]).source == config.model.source
     architecture = start.contents.get("architecture", {}) if start and fits else {}
-    try:
-        if (
-            not fits
-            and isinstance(config.model, PretrainedConfig)
-            and config.model.keep_output_layer
-        ):
-            inherited = Inherited(published_alphabet(config.model.encoder), finetune=True)
-        alphabet, screen = TASKS[config.data.task].read_data(config.data, seed, inherited)
-        seed_generators(ranks.device, keyed_seed(seed, RandomStream.WEIGHTS))
-        model = build_model(config.model, config.data.spect, len(alphabet), **architecture)
-        data = screen(model.output_frames)
-    except UserError as error:
-        ranks.gather(error)
-        raise
-    results = ranks.gather(digest(data.fingerprints))
-    for rank, result in enumerate(results):
-        if isinstance(result, UserError):
-            raise UserError(f"On rank {rank}: {result}")
-        if result != results[0]:
-            raise UserError(f"Rank {rank} finds other data than rank 0 under the same paths.")
-    return model, data
+    if not fits and (published := fixed_alphabet(config.model)):
+        inherited = Inherited(published, finetune=True)
+    alphabet, screen = TASKS[config.data.task].read_data(config.data, seed, inherited)
+    seed_generators(ranks.device, keyed_seed(seed, RandomStream.WEIGHTS))
+    model = build_model(config.model, config.data.spect, len(alphabet), **architecture)
+    return model, screen(model.output_frames)
 
 
 def _build_state(

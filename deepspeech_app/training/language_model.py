@@ -2,18 +2,24 @@
 
 import logging
 from dataclasses import asdict
+from functools import partial
 
 import numpy as np
 
+from deepspeech_app.audio.samples import Samples
 from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.ctc.kneser_ney import arpa_lines
-from deepspeech_app.errors import AudioError
+from deepspeech_app.data.dataset import Dataset
+from deepspeech_app.data.prefetching import Fault, attempt
+from deepspeech_app.errors import AudioError, StoreError
 from deepspeech_app.evaluation.lm_tuning import search_weights
 from deepspeech_app.inference.decoder import build_decoder
 from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.tasks import TASKS
 from deepspeech_app.tracking.history import to_line
 from deepspeech_app.training.launch import signals
+from deepspeech_app.training.launch.ranks import Ranks
+from deepspeech_app.training.outages import DataWaiter
 from deepspeech_app.training.state import Run
 
 log = logging.getLogger(__name__)
@@ -42,12 +48,14 @@ def add_language_model(run: Run) -> None:
     rows = [(dataset, index) for dataset in sets for index in range(len(dataset.durations))]
     stride = int(np.ceil(sum(dataset.durations.sum() for dataset in sets) / _MAX_TUNING_SECONDS))
     frames, references = [], []
+    waiter = DataWaiter(
+        run.loader.config, Ranks(model.device), results.notes, len(data.train.durations)
+    )
     for dataset, index in rows[::stride]:
         _stop_if_signalled()
-        try:
-            frames += recogniser.run([dataset.signal(index)])
-        except AudioError:  # validation has reported it
+        if (signal := waiter(attempt(partial(_read, dataset), index))) is None:
             continue
+        frames += recogniser.run([signal])
         references.append(data.alphabet.normalise(dataset.text(index)))
     weights, wer, greedy_wer = search_weights(decoder, frames, references, _stop_if_signalled)
 
@@ -57,6 +65,14 @@ def add_language_model(run: Run) -> None:
     position = asdict(run.state.position)
     record = {"event": "language_model", "step": position["step"], "epoch": position["epoch"]}
     results.history.append(to_line(record | weights | scores))
+
+
+def _read(dataset: Dataset, index: int, faults: list[Fault]) -> Samples | None:
+    try:
+        return dataset.signal(index)
+    except (AudioError, StoreError) as error:
+        faults.append(Fault.of(error, dataset.where(index)))
+        return None
 
 
 def _stop_if_signalled() -> None:

@@ -27,6 +27,7 @@ def fit(run: Run, checkpoints: Checkpoints) -> None:
                     _record_validation(run, report)
                 add_language_model(run)
                 return
+            checkpoints.bound_history()
             checkpoints.save_if_due()
             _take_step(run, steps)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from deepspeech_app.checkpoint.run_folder import CURVES, METRICS, SKIPPED, RunFolder
+from deepspeech_app.checkpoint.run_folder import CURVES, METRICS, RESULT, SKIPPED, RunFolder
 from deepspeech_app.config.fields import flatten
 from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.data.dataset import Dataset
@@ -77,6 +77,10 @@ def _describe_size(*datasets: Dataset) -> str:
     return f"{sum(len(dataset.durations) for dataset in datasets)} clips ({length})"
 
 
+def _skipped_note(run: Run) -> str:
+    return f"Rows that were unusable at the start: {len(run.data.skipped)}. See {SKIPPED}."
+
+
 def result_of(run: Run, status: str) -> dict[str, Any]:
     state = run.state
     best, lm = state.results.final_model, state.results.language_model or {}
@@ -87,6 +91,7 @@ def result_of(run: Run, status: str) -> dict[str, Any]:
         "stopped_early": run.has_stopped_early,
         "monitor": str(run.training.monitor),
         "skipped_steps": state.results.skipped_steps,
+        "notes": [_skipped_note(run)] * bool(run.data.skipped) + state.results.notes,
         "best_step": best.position["step"] if best else None,
         **dict.fromkeys(f"best_{name}" for name in (run.data.monitor, run.training.monitor)),
         **{f"best_{name}": value for name, value in (best.metrics if best else {}).items()},
@@ -105,6 +110,8 @@ def log_end(run: Run, config: TrainConfig, folder: RunFolder, command: CommandLi
     source = "an average" if best is run.state.results.average else f"step {best.position['step']}"
     score = describe_scores({run.data.monitor: best.metrics[run.data.monitor]})
     log.info("Finished. The best model (%s, %s) is %s", source, score, model)
+    if run.state.results.notes:
+        log.warning("It may differ from an undisturbed run's. See the notes in %s.", RESULT)
     if best.metrics["empty"] == 100:
         log.warning(
             "Its transcripts are still empty, which is normal early on. Train longer, or add data."

@@ -32,6 +32,15 @@ class ValidatedModel:
     metrics: dict[str, float]
     state_dict: dict[str, torch.Tensor]
 
+    @property
+    def order(self) -> tuple[float, ...]:
+        return model_order(self.score, self.metrics)
+
+
+def model_order(score: float, metrics: dict[str, float]) -> tuple[float, ...]:
+    """Lower is better. Empty and garbled output can have the same WER, but seldom the same CER."""
+    return score, metrics.get("cer", 0), metrics["loss"]
+
 
 @dataclass
 class Results:
@@ -43,11 +52,14 @@ class Results:
     validated_step: int = 0
     skipped_steps: int = 0
     skipped_in_a_row: int = 0
+    archived_lines: int = 0  # of `history`; they are a sample of those in the archives
+    environment: dict[str, str] = field(default_factory=dict)  # of the last launch that trained
+    notes: list[str] = field(default_factory=list)  # all that may have changed the result
 
     @property
     def final_model(self) -> ValidatedModel | None:
         candidates = [self.average] if self.average else []
-        return min(candidates + self.best[:1], key=lambda one: one.score, default=None)
+        return min(candidates + self.best[:1], key=lambda one: one.order, default=None)
 
     def to_plain(self) -> dict[str, Any]:
         """Shares the saved models' weights, and copies everything that can change."""
@@ -56,6 +68,7 @@ class Results:
             "best": [dict(vars(candidate)) for candidate in self.best],
             "average": self.average and dict(vars(self.average)),
             "scores": list(self.scores),
+            "notes": list(self.notes),
         }
 
     @classmethod

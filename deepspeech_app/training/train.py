@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,11 @@ from deepspeech_app.config.resolve import Request
 from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.errors import DivergedError, StoreError, UserError
 from deepspeech_app.models.device import tune_cpu
+from deepspeech_app.storage import files, store
 from deepspeech_app.training import reporting
 from deepspeech_app.training.advice import CommandLine
 from deepspeech_app.training.build import build_run
-from deepspeech_app.training.launch import signals, starting_point
+from deepspeech_app.training.launch import environment, signals, starting_point
 from deepspeech_app.training.launch.ranks import join_ranks
 from deepspeech_app.training.loop import fit
 from deepspeech_app.training.preparation import fill_cache, log_time_estimate
@@ -32,12 +34,16 @@ from deepspeech_app.training.state import Run
 
 log = logging.getLogger(__name__)
 
+_READ_DEADLINE_SECONDS = 2
+
 
 def train(
     request: Request, callbacks: dict[str, Callback], in_sweep: bool, command: CommandLine
 ) -> dict[str, Any]:
     """Train or resume, and return the contents of result.json. Raises Preempted on a signal."""
-    tune_cpu(request.config.training.threads)
+    tune_cpu(None)
+    environment.choose_threads(request.config.training.threads, {})
+    _configure_storage(request.config)
     ranks = join_ranks(request.config.training)
     ranks.stop_if_signalled()  # a signal may have come at the end of a sweep's previous job
     with ExitStack() as stack:
@@ -55,6 +61,9 @@ def train(
         config = starting_point.launch_config(request, start)
         ranks.stop_if_signalled()
         stack.enter_context(_explain_out_of_memory(config.data))
+        if start and start.is_resume:
+            before = start.contents["results"].get("environment", {})
+            environment.choose_threads(config.training.threads, before)
         run, config = build_run(config, start, ranks, callbacks)
         is_saved, recipes = bool(start and start.is_resume), {*request.recipes}
         if start and start.is_resume:
@@ -62,6 +71,7 @@ def train(
         if folder:
             _prepare_folder(run, config, folder, is_saved)
             reporting.log_start(run, config, folder, start)
+        _note_environment(run, is_saved)
         del start  # frees a whole checkpoint
         if folder and request.config.training.epochs == "auto" and not run.state.position.step:
             log_time_estimate(run)
@@ -87,6 +97,27 @@ def train(
         return result
 
 
+def _configure_storage(config: TrainConfig) -> None:
+    store.DEFAULT_OPTIONS.clear()
+    if bucket := config.checkpointing.bucket:
+        store.DEFAULT_OPTIONS[bucket.address.partition(":")[0]] = bucket.options
+    # A read gives up soon, so that the wait for data can name the file and keep its own time.
+    deadline = {} if config.data.skip_unreadable else {"deadline": _READ_DEADLINE_SECONDS}
+    files.configure(config.data.cache_dir, config.data.cache_gb, **deadline)
+
+
+def _note_environment(run: Run, is_resumed: bool) -> None:
+    results, now = run.state.results, environment.describe_environment(run.ranks)
+    if run.is_finished:
+        return
+    change = environment.describe_change(results.environment, now, run.state.position.step + 1)
+    if change and is_resumed:
+        results.notes.append(change)
+        if run.ranks.is_main:
+            log.warning("%s", change)
+    results.environment = now
+
+
 def checkpoint_info(run: Run, config: TrainConfig, recipes: list[str]) -> tuple[Contents, Contents]:
     """The parts of a checkpoint that never change: the model's description, and the run's."""
     clip_seconds = float(np.percentile(run.data.train.durations, 99))
@@ -101,7 +132,14 @@ def _prepare_folder(run: Run, config: TrainConfig, folder: RunFolder, is_resumed
     if run.data.skipped and not is_resumed:  # a resumed run reads only headers, so it finds less
         folder.put_file(SKIPPED, "\n".join([*run.data.skipped, ""]).encode())
     if not (run.is_finished or run.has_diverged):
-        folder.store.delete(RESULT)
+        folder.delete(RESULT)
+    if not is_resumed and (warning := folder.store.retention_warning()):
+        _warn_once(warning)
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 def _fit_and_save(run: Run, folder: RunFolder | None, checkpoints: Checkpoints) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from deepspeech_app.data.seeding import RandomStream
 from deepspeech_app.errors import UserError
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.tracking.history import Sample, ValidationReport
-from deepspeech_app.training.state import Run, ValidatedModel
+from deepspeech_app.training.state import Run, ValidatedModel, model_order
 from deepspeech_app.training.step import forward, seed_randomness
 
 _SAMPLES = 2
@@ -32,7 +32,8 @@ def validate(run: Run) -> ValidationReport:
     report, score = _evaluate(run, model)
     results.scores.append(score)
     results.validated_step, results.language_model = state.position.step, None
-    rank = sum(other.score < score for other in results.best)  # on a tie, the later model wins
+    order = model_order(score, report.metrics)
+    rank = sum(other.order < order for other in results.best)  # on a full tie, the later one wins
     if rank >= keep or score == math.inf:
         return report
     results.best.insert(rank, _copy_model(run, model, report, score))

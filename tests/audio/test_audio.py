@@ -3,7 +3,6 @@ import pytest
 import soundfile
 
 from deepspeech_app.audio.augment import (
-    Noise,
     augment,
     draw_masks,
     find_noises,
@@ -97,7 +96,7 @@ def test_noise_prob_is_the_share_of_clips_that_get_noise():
     config = AugmentationConfig(speed_volume_perturb=False, noise_prob=0.2, noise_min=0.5)
     clip, noises, rngs = (
         tone(400)[:80],
-        [Noise("noise.wav", 1)],
+        find_noises("."),
         map(np.random.default_rng, range(300)),
     )
     is_noisy = [(augment(clip, 16_000, 1, noises, config, rng) != clip).any() for rng in rngs]

@@ -11,7 +11,7 @@ from deepspeech_app.audio.inspection import inspect_audio
 from deepspeech_app.audio.source import AudioSource
 from deepspeech_app.errors import AudioError
 from deepspeech_app.storage.store import open_store, put_bytes
-from tests.support.gcs import BUCKET
+from tests.support.proxy import BUCKET
 
 TONE = (0.3 * np.sin(2 * np.pi * 440 * np.arange(4 * 48_000) / 48_000)).astype(np.float32)
 FORMATS = {

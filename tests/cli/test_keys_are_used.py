@@ -11,9 +11,8 @@ import requests
 from deepspeech_app.cli.parsing.commands import COMMANDS
 from deepspeech_app.config.fields import GROUPS, Section
 from deepspeech_app.corpora import DEMO
-from tests.support import key_reads
+from tests.support import faults, key_reads
 from tests.support.encoders import save_encoder
-from tests.support.gcs import BUCKET
 from tests.support.loopback import free_port, wait_until
 from tests.support.processes import Process, run, start_ranks
 from tests.support.runs import write_lines
@@ -60,11 +59,11 @@ def test_every_key_of_train_is_read(tiny, cloud, own_corpus):
     Path("lexicon").write_text(
         "".join(f"{w} X\n" for w in Path("own/train.jsonl").read_text().replace('"', " ").split())
     )
-    bucket = f"checkpointing.gcs_bucket={BUCKET} checkpointing.gcs_save_folder={cloud.folder}"
+    bucket = " ".join(cloud.arguments())
     variants = [
         "optim=sgd model=unidirectional schedule=anneal data.val_manifest=null",
         "data.text.tokens=bpe data.train_manifest=accents.jsonl",
-        f"schedule=piecewise checkpointing=gcs {bucket} visualization.tensorboard=true",
+        f"schedule=piecewise {bucket} visualization.tensorboard=true",
         "schedule=plateau training.patience=5 training.validate_every=1 visualization.visdom=true "
         f"visualization.visdom_server=http://127.0.0.1:{free_port()}",
         "data.text.tokens=phoneme data.text.lexicon_path=lexicon data.augmentation.noise_prob=1",
@@ -87,6 +86,13 @@ def test_every_key_of_train_is_read(tiny, cloud, own_corpus):
         "checkpointing.save_folder=p",
         hooks=LOG,
     )
+    for kind in ("s3", "oss"):  # nothing listens there
+        closed = f"bucket=b endpoint=http://127.0.0.1:{free_port()} deadline_seconds=0.01".split()
+        keys = (f"checkpointing.{kind}_{key}" for key in closed)
+        run(*short, f"checkpointing={kind}", *keys, hooks=LOG, code=1)
+    lose = partial(faults.remove_at, 1, *own_corpus[0].glob("val*.wav"))
+    lost = [*own_corpus[1], "data.outage_seconds=0", "checkpointing.save_folder=lost"]
+    run(*short, *lost, hooks=[*LOG, lose], code=1)
     for rank in start_ranks(2, *short, hooks={0: LOG}):
         rank.wait()
     # Other tests check these: an alias, and a key that is read from the flattened settings.
@@ -106,6 +112,7 @@ def test_every_key_of_a_command_is_read(name, uninterrupted, corpus):
             f"manifest={accents()} data.text.tokens=bpe",
             f"manifest={val} data.text.tokens=phoneme data.text.lexicon_path=x",
         ],
+        "pack": [f"manifest={val} target=packed"],
         "evaluate": [f"{decode} test_manifest={val}"],
         "transcribe": [f"{decode} audio_path={clip}", f"{decode} audio_path=- format=srt"],
         "build-lm": [f"manifest={val} output=other.arpa"],

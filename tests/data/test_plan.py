@@ -45,3 +45,10 @@ def test_the_first_epoch_starts_with_the_longest_clips_or_with_sortagrad_the_sho
     assert MANY[plan(MANY, 0, 0, BatchBudget(30))[0][0]].min() > 5.8
     means = [MANY[batch].mean() for [batch] in plan(MANY, 0, 0, BatchBudget(300), sortagrad=True)]
     assert means == sorted(means)
+
+
+@given(lengths, st.integers(1, 9), st.integers(1, 4))
+def test_with_a_batch_size_the_first_step_is_full_of_the_longest_clips(durations, size, count):
+    first = np.concatenate(plan(durations, 0, 0, BatchBudget(16, size, count, True))[0])
+    assert len(first) == min(size * count, len(durations))
+    assert durations[first].min() >= 0.97 * np.delete(durations, first).max(initial=0)

@@ -62,7 +62,9 @@ def test_case_is_matched_and_other_unknown_characters_are_reported(own_corpus):
     data = load(folder, labels_path="labels.json")
     assert data.skipped == [f"{folder}/train.jsonl:25: the labels lack '6'."]
     assert "val.jsonl:6: the labels lack 'É'" in data.warnings[0]
-    batches = Loader(data, DataConfig(), MODEL, 0).validation_batches(data.validation["val"])
+    batches = Loader(data, DataConfig(batch_seconds=16), MODEL, 0).validation_batches(
+        data.validation["val"]
+    )
     assert "CAFÉ" in [text for batch in batches for text in batch.texts]
 
 
@@ -91,8 +93,14 @@ def test_without_a_validation_manifest_a_seeded_part_is_held_out(corpus):
 
 def test_batches_do_not_depend_on_workers_or_on_where_loading_began(corpus):
     data = load(corpus, augmentation=AugmentationConfig(noise_dir=corpus / "noise"))
-    whole = list(islice(Loader(data, DataConfig(num_workers=0), MODEL, 0).steps(Position()), 7))
-    late = Loader(data, DataConfig(num_workers=3), MODEL, 0).steps(whole[3].position)
+    whole = list(
+        islice(
+            Loader(data, DataConfig(batch_seconds=16, num_workers=0), MODEL, 0).steps(Position()), 7
+        )
+    )
+    late = Loader(data, DataConfig(batch_seconds=16, num_workers=3), MODEL, 0).steps(
+        whole[3].position
+    )
     for expected, step in zip(whole[3:], late, strict=False):
         assert step.position == expected.position
         assert_identical(step.batches[0].signals, expected.batches[0].signals)
@@ -100,7 +108,10 @@ def test_batches_do_not_depend_on_workers_or_on_where_loading_began(corpus):
 
 
 def test_no_audio_is_read_for_finished_steps(corpus, monkeypatch):
-    loader, read = Loader(load(corpus), DataConfig(batch_size=2, num_workers=0), MODEL, 0), []
+    loader, read = (
+        Loader(load(corpus), DataConfig(batch_seconds=16, batch_size=2, num_workers=0), MODEL, 0),
+        [],
+    )
     original = loader.data.train.signal
     monkeypatch.setattr(loader.data.train, "signal", lambda i: read.append(i) or original(i))
     step = next(loader.steps(Position(step=11, epoch=0, index=11)))
@@ -120,9 +131,9 @@ def test_joined_clips_keep_every_sample_and_word_in_order(corpus):
     only_join = AugmentationConfig(
         speed_volume_perturb=False, pad_prob=0, telephone_prob=0, join_prob=1
     )
-    steps = Loader(data, DataConfig(batch_size=7, augmentation=only_join), MODEL, 0).steps(
-        Position()
-    )
+    steps = Loader(
+        data, DataConfig(batch_seconds=16, batch_size=7, augmentation=only_join), MODEL, 0
+    ).steps(Position())
     for step in islice(steps, 4):
         [batch] = step.batches.values()
         assert len(batch.texts) < len(batch.indices) == step.utterances

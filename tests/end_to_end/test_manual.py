@@ -15,9 +15,9 @@ from deepspeech_app.cli.parsing.commands import COMMANDS, all_keys
 from tests.end_to_end.test_basecall import simulate
 from tests.support import runs
 from tests.support.encoders import save_encoder
-from tests.support.gcs import BUCKET
 from tests.support.loopback import wait_until
 from tests.support.processes import ROOT, Process, run
+from tests.support.proxy import BUCKET
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Only the size is changed, and what would reach another machine.

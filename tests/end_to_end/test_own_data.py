@@ -201,3 +201,12 @@ def test_duration_limits_leave_a_corpuss_own_test_set_whole():
             put(f"mine/{split}/{seconds}.txt", "hi")
     train, _, test = prepare("folder", "mine", "max_duration=2", "val_share=0")
     assert [[row["duration"] for row in rows] for rows in (train, test)] == [[1], [1, 5]]
+
+
+def test_one_fault_in_many_rows_gives_a_few_warnings_a_count_and_a_list(corpus):
+    rows = [{"audio_filepath": f"missing{number}.wav", "text": "a"} for number in range(50)]
+    rows += [{"audio_filepath": f"{corpus}/train{number}.wav", "text": "a"} for number in range(5)]
+    Path("a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    said = run("prepare", "corpus=manifest", "source=a.jsonl", "target=out").err
+    assert (said.count("Left out"), "and 45 more" in said) == (6, True)
+    assert Path("out/warnings.txt").read_text().count("Left out") == 50

@@ -38,6 +38,7 @@ _ALL = [
     Command("train", TrainConfig, "optim=adam model=bidirectional data.train_manifest=train.jsonl"),
     Command("prepare", commands.PrepareConfig, "corpus=an4 target=data/an4"),
     Command("check", commands.CheckConfig, "manifest=train.csv"),
+    Command("pack", commands.PackConfig, "manifest=train.jsonl target=gs://my-bucket/train"),
     Command("evaluate", commands.EvaluateConfig, f"{_MODEL} test_manifest=data/an4/test.jsonl"),
     Command("transcribe", commands.TranscribeConfig, f"{_MODEL} audio_path=clip.wav"),
     Command("build-lm", commands.BuildLmConfig, "manifest=train.jsonl output=lm.arpa"),

@@ -11,6 +11,7 @@ from deepspeech_app.data.manifests.row import (
     MAX_CHARACTERS,
     Row,
     RowError,
+    make_packed_row,
     make_row,
     recognise_columns,
 )
@@ -32,7 +33,7 @@ def read_manifest(path: str) -> Iterator[Row]:
             f"{path} is a folder. Name the manifest or table in it, "
             "or make manifests with `prepare corpus=folder`."
         )
-    with open_text(path, "manifest") as file:
+    with open_text(path, "manifest", own_prefix=b'{"shard": "shard-') as file:
         start, head = file.tell(), file.read(1 << 16)
         file.seek(start)
         if not head.strip() and len(head) < 1 << 16:
@@ -135,6 +136,8 @@ def _object_line_numbers(text: str, wanted_depth: int) -> list[int]:
 def _row(number: int, entry: Any, manifest: str, root: str = "") -> Row:
     if not isinstance(entry, dict):
         raise RowError("this is not a JSON object")
+    if "shard" in entry and "byte_offset" in entry and "crc32" in entry:
+        return make_packed_row(number, entry)
     columns = recognise_columns(tuple(entry))
     if not columns:
         raise RowError('it needs the keys "audio_filepath" and "text"')

@@ -5,9 +5,11 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from deepspeech_app.errors import UserError
+from deepspeech_app.errors import StoreError, UserError
+from deepspeech_app.storage.files import join_address
+from deepspeech_app.storage.store import is_remote
 from deepspeech_app.text.encoding import open_text
 
 MAX_CHARACTERS = 1_000_000  # in a line, or in a transcript's file
@@ -35,6 +37,17 @@ _SECONDS = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+
 _INVALID_CHARACTERS = re.compile("[\x00\ud800-\udfff]")
 
 
+class Member(NamedTuple):
+    """Where `pack` put a row's audio."""
+
+    shard: str  # relative to the manifest
+    start: int
+    size: int
+    crc32: int
+    fingerprint: int  # of the file that it came from
+    cut_from: tuple[float, float] | None  # the offset and duration that the row had there
+
+
 class Row(NamedTuple):
     line: int
     path: str = ""  # as written
@@ -43,6 +56,7 @@ class Row(NamedTuple):
     offset: float | None = None  # with one, the row is a segment of its file
     speaker: str | None = None
     problem: str | None = None
+    member: Member | None = None
 
 
 class RowError(ValueError):
@@ -99,6 +113,22 @@ def make_row(
     return Row(line, path, text, duration, offset, None if speaker in (None, "") else str(speaker))
 
 
+def make_packed_row(line: int, entry: Mapping[str, Any]) -> Row:
+    path, text = _string(entry, "audio_filepath"), _string(entry, "text")
+    if entry["shard"] is None:
+        return Row(line, path, text, problem=str(entry.get("problem")))
+    numbers = [entry.get(key) for key in ("byte_offset", "bytes", "crc32", "fingerprint")]
+    duration, cut = _seconds(entry, "duration", 1), entry.get("cut_from")
+    is_cut_valid = cut is None or (
+        type(cut) is list and [type(x) in (int, float) for x in cut] == [True] * 2
+    )
+    if not (duration and is_cut_valid and all(type(n) is int and 0 <= n < 2**62 for n in numbers)):
+        raise RowError("it is not as `pack` wrote it")
+    start, size, crc32, fingerprint = cast(list[int], numbers)
+    member = Member(_string(entry, "shard"), start, size, crc32, fingerprint, cut and tuple(cut))
+    return Row(line, path, text, duration, None, entry.get("speaker"), None, member)
+
+
 def _string(entry: Mapping[str, Any], name: str) -> str:
     value = entry.get(name)
     if not isinstance(value, str):
@@ -128,6 +158,8 @@ def _read_transcript(path: str, manifest: str) -> str:
     try:
         with open_text(found[0], "transcript") as file:
             text = file.read(MAX_CHARACTERS + 1)
+    except StoreError:
+        raise  # it says nothing about this row
     except UserError as error:
         raise RowError(str(error).rstrip(".")) from error
     if len(text) > MAX_CHARACTERS:
@@ -136,7 +168,14 @@ def _read_transcript(path: str, manifest: str) -> str:
 
 
 def locate(path: str, manifest: str) -> tuple[str, int] | None:
-    """A file and its size. The manifest's folder is tried first, then the working directory."""
+    """A file and its size. The manifest's folder is tried first, then the working directory.
+
+    A file in a bucket is not looked for, and its size is given as 0.
+    """
+    if is_remote(path):
+        return path, 0
+    if is_remote(manifest) and not os.path.isabs(path):
+        return join_address(_folder(manifest), path.replace("\\", "/")), 0
     for spelling in _spellings(path):
         for candidate in (os.path.join(_folder(manifest), spelling), spelling):
             try:

@@ -58,6 +58,10 @@ class Ranks:
                 distributed.all_gather_object(values, value)
         return values
 
+    def any(self, flag: bool) -> bool:
+        """Through the CPU, so that it does not wait for the device."""
+        return flag if self.size == 1 else bool(self.sum_(torch.tensor([float(flag)])))
+
     def from_main(self, work: Callable[[], Value]) -> Value:
         """Run `work` on rank 0, and give every rank its result or its UserError."""
         if self.size == 1:

@@ -33,6 +33,7 @@ class JobPreemptedError(Exception):
 @dataclass
 class _Listener:
     received: int = 0
+    received_at: float = 0.0
     deferring: bool = False
     watching: bool = False
     is_worker: bool = False  # a process that a sweep's launcher started
@@ -46,6 +47,10 @@ _listener = _Listener()
 def received() -> int:
     """The number of the first signal that this process got, or 0."""
     return _listener.received
+
+
+def seconds_since_received() -> float:
+    return time.monotonic() - _listener.received_at if _listener.received else 0.0
 
 
 def listen() -> None:
@@ -101,7 +106,8 @@ def deferred() -> Iterator[None]:
 
 
 def _record(number: int, frame: FrameType | None) -> None:
-    _listener.received = _listener.received or number
+    if not _listener.received:
+        _listener.received_at, _listener.received = time.monotonic(), number
     _listener.requeue_asked |= number == signal.SIGUSR2
 
 

@@ -1,0 +1,174 @@
+"""Packing a manifest's audio into tar shards, with a manifest of each row's bytes in them.
+
+A run on the packed rows has the same bits as a run on the loose ones. So every row keeps its place,
+even one that cannot be used, and its samples do not change.
+"""
+
+import hashlib
+import io
+import json
+import logging
+import tarfile
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import PurePath
+from typing import IO, Any
+
+import numpy as np
+import soundfile
+
+from deepspeech_app.audio.decode import decode_blocks
+from deepspeech_app.config.commands import PackConfig
+from deepspeech_app.data.dataset import Indices, UtteranceTable
+from deepspeech_app.data.manifests.files import read_manifest
+from deepspeech_app.data.manifests.row import Row
+from deepspeech_app.data.prefetching import prefetch
+from deepspeech_app.data.screening import describe_problems, first_few
+from deepspeech_app.data.utterances import MAX_CHECKED_ROWS, AudioCheck, load_utterances
+from deepspeech_app.errors import AudioError, UserError
+from deepspeech_app.storage.store import Store, get_bytes, open_store, put_bytes
+
+log = logging.getLogger(__name__)
+
+MANIFEST = "manifest.jsonl"
+_READERS = 4
+
+Index = dict[str, list[int]]  # a row's number: the start, size and CRC-32 of its audio
+
+
+def pack(config: PackConfig, show: Callable[[float], None]) -> str:
+    """Shards that are there already are kept. Returns a line that describes the result."""
+    store = open_store(config.target)
+    present = set(store.list())
+    table = _checked_table(config.manifest)
+    shards = _plan_shards(table, 60 * config.shard_minutes)
+    if MANIFEST in present:
+        _refuse_other_data(store, set(shards))
+    places: dict[int, tuple[str, list[int]]] = {}
+    for name, rows in shards.items():
+        # The index is written second, so a shard that has one is whole.
+        if not {name, _index_name(name)} <= present:
+            index: Index = {}
+            store.put(name, partial(_write_shard, table, rows, index), replace=True)
+            put_bytes(store, _index_name(name), json.dumps(index).encode())
+        index = json.loads(get_bytes(store, _index_name(name)))
+        places |= {int(row): (name, place) for row, place in index.items()}
+        show(len(places) / (len(table) - len(table.problems)))
+    store.put(MANIFEST, partial(_write_manifest, table, config.manifest, places), replace=True)
+    hours = sum(table.durations[rows].sum() for rows in shards.values()) / 3600
+    return f"{store.address}/{MANIFEST}: {len(places)} rows, {hours:.2f} h, in {len(shards)} shards"
+
+
+def _checked_table(manifest: str) -> UtteranceTable:
+    table = load_utterances([manifest])
+    if table.shards:
+        raise UserError(f"{manifest} is packed already. To move it, copy its folder.")
+    if len(table) > MAX_CHECKED_ROWS:  # `train` would trust its durations, so those are kept
+        table.problems |= load_utterances([manifest], AudioCheck.EVERYTHING).problems
+    problems = first_few(describe_problems(table))
+    if len(table.problems) == len(table):
+        raise UserError(f"{problems}\nNo row of {manifest} can be used.")
+    if table.warnings:
+        log.warning("%s", first_few(table.warnings))
+    if problems:
+        count = f"{len(table.problems)} of {len(table)} rows"
+        log.warning("%s\n%s are listed without audio, and `train` will skip them.", problems, count)
+    table.durations = (table.durations * 1e9).round() / 1e9  # as a run's fingerprint rounds them
+    return table
+
+
+def _plan_shards(table: UtteranceTable, seconds: float) -> dict[str, Indices]:
+    """A shard's name holds a hash of its rows, so a changed row gives another name."""
+    rows = np.setdiff1d(np.arange(len(table)), list(table.problems))
+    starts = (table.durations[rows].cumsum() - table.durations[rows]) // seconds
+    shards = {}
+    for number, part in enumerate(np.split(rows, np.flatnonzero(np.diff(starts)) + 1)):
+        columns = np.stack([part, table.text_checksums[part], table.audio_checksums[part]])
+        shards[f"shard-{number:05d}-{hashlib.sha256(columns.tobytes()).hexdigest()[:8]}.tar"] = part
+    return shards
+
+
+def _index_name(shard: str) -> str:
+    return shard.removesuffix(".tar") + ".index.json"
+
+
+def _refuse_other_data(store: Store, planned: set[str]) -> None:
+    """A run may be reading the manifest that is there."""
+    rows = read_manifest(f"{store.address}/{MANIFEST}")
+    if {row.member.shard for row in rows if row.member} != planned:
+        raise UserError(
+            f"{store.address}/{MANIFEST} exists, and lists other data. "
+            "Use another target, or delete that file."
+        )
+
+
+def _write_shard(table: UtteranceTable, rows: Indices, index: Index, file: IO[bytes]) -> None:
+    """In WebDataset's layout: NUMBER.wav beside NUMBER.txt."""
+    numbers = rows.tolist()
+    with tarfile.open(fileobj=file, mode="w", format=tarfile.USTAR_FORMAT) as tar:
+        members = prefetch(partial(_member, table), numbers, _READERS)
+        for row, (suffix, audio) in zip(numbers, members, strict=True):
+            index[str(row)] = [tar.offset + tarfile.BLOCKSIZE, len(audio), zlib.crc32(audio)]
+            for kind, data in ((suffix, audio), (".txt", table.texts[row].encode())):
+                header = tarfile.TarInfo(f"{row:09d}{kind}")
+                header.size = len(data)
+                tar.addfile(header, io.BytesIO(data))
+
+
+def _member(table: UtteranceTable, row: int) -> tuple[str, bytes]:
+    """A whole file as it is. A segment is decoded, so that reading it costs only its own size."""
+    source, suffix = table.source(row), PurePath(table.paths[row]).suffix.lower()
+    try:
+        if source.seconds is None:
+            with source.open() as file:
+                data = file.read()
+            if suffix != ".mp3" or _is_recognised(data):
+                is_plain = suffix[1:].isalnum() and suffix.isascii() and len(suffix) < 9
+                return suffix if is_plain and suffix != ".txt" else ".audio", data
+        blocks = list(decode_blocks(source)) or [(np.zeros(0, np.float32), 16_000)]
+    except (AudioError, OSError) as error:
+        raise UserError(f"{table.where(row)}: {error}. Repeat the command to go on.") from error
+    return _encode_exactly(np.concatenate([block for block, _ in blocks]), blocks[0][1])
+
+
+def _is_recognised(data: bytes) -> bool:
+    """libsndfile knows some MP3 files only by their name."""
+    try:
+        return bool(soundfile.info(io.BytesIO(data)))
+    except soundfile.SoundFileError:
+        return False
+
+
+def _encode_exactly(samples: Any, rate: int) -> tuple[str, bytes]:
+    file, integers = io.BytesIO(), (samples * 32_768).clip(-32_768, 32_767).astype(np.int16)
+    if len(samples) and rate <= 655_350 and np.array_equal(integers / 32_768, samples):
+        soundfile.write(file, integers, rate, format="FLAC")
+        return ".flac", file.getvalue()
+    # Not soundfile's WAV, whose header for floats holds the time of writing.
+    header = np.array([0x2E736E64, 24, samples.nbytes, 6, rate, 1], ">u4")
+    return ".au", header.tobytes() + samples.astype(">f4").tobytes()
+
+
+def _write_manifest(
+    table: UtteranceTable, source: str, places: dict[int, tuple[str, list[int]]], file: IO[bytes]
+) -> None:
+    for entry in _entries(table, read_manifest(source), places):
+        file.write(json.dumps(entry, ensure_ascii=False).encode(errors="replace") + b"\n")
+
+
+def _entries(
+    table: UtteranceTable, rows: Iterator[Row], places: dict[int, tuple[str, list[int]]]
+) -> Iterator[dict[str, Any]]:
+    for number, row in enumerate(rows):
+        shard, (start, size, crc32) = places.get(number, (None, (None,) * 3))
+        entry: dict[str, Any] = {"shard": shard, "byte_offset": start, "bytes": size}
+        entry |= {"crc32": crc32, "audio_filepath": row.path, "text": table.texts[number]}
+        if shard is None:
+            yield entry | {"problem": table.problems[number]}
+            continue
+        entry["duration"] = float(table.durations[number])
+        entry["fingerprint"] = int(table.audio_checksums[number])
+        if row.offset is not None:
+            entry["cut_from"] = [row.offset, row.duration or 0]
+        yield entry | ({"speaker": row.speaker} if row.speaker else {})

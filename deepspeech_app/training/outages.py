@@ -1,0 +1,89 @@
+"""Waiting for data that was readable and is not now. All ranks wait, stop or skip together."""
+
+import logging
+import time
+from dataclasses import dataclass, field
+from itertools import count
+from typing import TypeVar
+
+from deepspeech_app.config.data import DataConfig
+from deepspeech_app.data.prefetching import Attempt, Fault, FaultKind
+from deepspeech_app.errors import DataOutageError, UserError, warn_first_few
+from deepspeech_app.training.launch.ranks import Ranks
+
+log = logging.getLogger(__name__)
+
+Value = TypeVar("Value")
+
+_STALL_SECONDS = 10, 60  # a slow read is mentioned after the first, and may always last the second
+_MAX_NOTES = 100
+
+
+@dataclass
+class DataWaiter:
+    config: DataConfig
+    ranks: Ranks
+    notes: list[str] = field(default_factory=list)  # the run's own list, which is saved
+    rows: int = 0
+    _skipped: set[str] = field(default_factory=set)
+
+    def __call__(self, attempt: Attempt[Value]) -> Value:
+        """Raises Preempted on a signal, and DataOutageError when the time is up."""
+        start, has_warned = time.monotonic(), False
+        for tries in count():
+            if not self.ranks.any(bool(attempt.faults)):
+                break
+            self.ranks.stop_if_signalled()
+            reports = self.ranks.gather((attempt.faults, time.monotonic() - start))
+            faults, waited = [fault for some, _ in reports for fault in some], reports[0][1]
+            blocking = sorted(filter(self._blocks, faults), key=lambda fault: -fault.kind.value)
+            if not blocking:
+                self._skip(faults)
+                break
+            # The first fault may date from when the batch was prefetched.
+            if tries and self._is_outage(blocking[0], waited) and not has_warned:
+                has_warned, limit = True, self.config.outage_seconds
+                self._log("%s Waiting up to %g s for it.", blocking[0].message, limit)
+            if tries:
+                time.sleep(min(0.05 * tries, 0.5))
+            if attempt.faults:
+                attempt = attempt.again()
+        if has_warned:
+            self._log("The data is back after %.1f s.", time.monotonic() - start)
+        return attempt.value  # type: ignore[return-value]
+
+    def _blocks(self, fault: Fault) -> bool:
+        if fault.kind is FaultKind.STALLED:
+            return True
+        return fault.kind is not FaultKind.UNUSABLE and not self.config.skip_unreadable
+
+    def _is_outage(self, fault: Fault, waited: float) -> bool:
+        """Raises if waiting is of no more use."""
+        is_stall, limit = fault.kind is FaultKind.STALLED, self.config.outage_seconds
+        advice = "then repeat the command. To go on without it, add data.skip_unreadable=true."
+        if fault.kind is FaultKind.DAMAGED:
+            raise DataOutageError(f"{fault.message.rstrip('.')}, {advice}")
+        if waited >= max(limit, _STALL_SECONDS[1] * is_stall):
+            raise DataOutageError(
+                f"{fault.message} It did not come back in data.outage_seconds={limit:g}. "
+                f"Bring it back, {advice}"
+            )
+        return waited >= _STALL_SECONDS[0] * is_stall
+
+    def _skip(self, faults: list[Fault]) -> None:
+        # By row, because a resumed launch words the same fault in another way.
+        for _, message, row in (fault for fault in faults if fault.row not in self._skipped):
+            self._skipped.add(row)
+            if len(self._skipped) > (share := self.config.max_bad_share) * self.rows:
+                raise UserError(
+                    f"{message} That makes {len(self._skipped)} unreadable files, over "
+                    f"data.max_bad_share={share:g}. Bring them back, then repeat the command."
+                )
+            self._log("%s Training goes on without it.", message)
+            note = f"Left out: {message}" if len(self.notes) < _MAX_NOTES else "More were left out."
+            if not any(old == note or old.startswith(f"Left out: {row}: ") for old in self.notes):
+                self.notes.append(note)
+
+    def _log(self, template: str, *values: object) -> None:
+        if self.ranks.is_main:
+            warn_first_few(log, template, *values)
