@@ -14,6 +14,7 @@ import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import MISSING, DictConfig, OmegaConf
@@ -25,11 +26,13 @@ from deepspeech_app.cli.parsing.overrides import by_key, quote_text
 from deepspeech_app.config.fields import GROUPS, Section, flatten, flatten_plain
 from deepspeech_app.config.resolve import Request, resolve
 from deepspeech_app.config.train import TrainConfig
-from deepspeech_app.errors import UserError
+from deepspeech_app.errors import UserError, count_hidden_warnings
 from deepspeech_app.tracking.terminal import configure_logging, main_rank_level
 from deepspeech_app.training.launch import signals
 
 log = logging.getLogger(__name__)
+
+MAX_SLURM_TIMEOUTS = 1000  # six weeks, at the launcher's default limit of an hour
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,19 @@ def register(command: Command) -> None:
     for group, options in command.groups.items():
         for name, option in options.items():
             store.store(name, option, group=group)
+
+
+def _requeue_slurm_jobs_by_default() -> None:
+    """The submitit launcher's own default fails a job at its first time limit.
+
+    This changes the launcher's schema, so a value that is typed or in a recipe still wins.
+    """
+    Plugins.instance()  # finding the plugins stores their schemas, and would overwrite ours
+    store, group = ConfigStore.instance(), "hydra/launcher"
+    if "submitit_slurm.yaml" in store.list(group):  # it comes with the sweeps extra
+        schema = store.load(f"{group}/submitit_slurm.yaml")
+        schema.node.max_num_timeout = MAX_SLURM_TIMEOUTS
+        store.store("submitit_slurm", schema.node, group=group, provider=schema.provider)
 
 
 def to_dataclass(command: Command, config: DictConfig) -> Any:
@@ -116,6 +132,7 @@ def _refuse_unknown_keys(command: Command, node: DictConfig, cls: Any, prefix: s
 def run_with_hydra(command: Command, arguments: list[str]) -> None:
     refuse_flags(command, arguments)
     register(command)
+    _requeue_slurm_jobs_by_default()
     name, launcher = command.name, os.getpid()
 
     def job(config: DictConfig) -> Any:  # launchers pickle this, so it holds only plain values
@@ -147,7 +164,10 @@ def _run_job(name: str, config: DictConfig) -> Any:
         log.info("\nJob %d: %s", hydra_config.job.num + 1, " ".join(hydra_config.overrides.task))
     try:
         settings = to_dataclass(command, config)
-        return importlib.import_module(command.module).run(settings, job)
+        try:
+            return importlib.import_module(command.module).run(settings, job)
+        finally:
+            count_hidden_warnings()
     except (UserError, OSError, OmegaConfBaseException) as error:
         if not job.in_sweep:
             raise _JobError(error) from None
