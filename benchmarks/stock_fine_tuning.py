@@ -58,9 +58,10 @@ def main() -> None:
     model = WhisperCtc(options.encoder, len(labels)).train()
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     epochs = (plan(train.durations, 0, epoch, BatchBudget(16)) for epoch in itertools.count(1))
-    start, seen = time.monotonic(), 0.0
+    # Processor time, so that other work on the machine does not count against the baseline.
+    start, seen, seconds = time.process_time(), 0.0, 60 * options.minutes * torch.get_num_threads()
     for [rows] in itertools.chain.from_iterable(epochs):
-        if (done := (time.monotonic() - start) / 60 / options.minutes) >= 1:
+        if (done := (time.process_time() - start) / seconds) >= 1:
             break
         optimizer.param_groups[0]["lr"] = options.rate * min(done / 0.1, (1 - done) / 0.9)
         log_probs, lengths = model([read_audio(train.source(row), RATE) for row in rows])

@@ -6,13 +6,12 @@ defaults:
   - override /schedule: linear
 
 data:
-  batch_seconds: auto
   sortagrad: false
   num_workers: 0 # on 2 cores, a loader thread holds up torch's threads for longer than it saves
   augmentation:
     time_masks_per_second: 2.0
 optim:
-  learning_rate: 5e-3
+  learning_rate: 6e-3
   weight_decay: 0.05
 schedule:
   warmup: 0.05

@@ -84,7 +84,7 @@ class DeepSpeechConfig(ModelConfig):
     )
     residual: bool = setting(True, "Add each recurrent layer's input to its output.")
     layer_norm: bool = setting(True, "LayerNorm around the recurrent layers; false is BatchNorm.")
-    dropout: float = setting(0.2, "Dropout after each recurrent layer.", at_least=0, below=1)
+    dropout: float = setting(0.1, "Dropout after each recurrent layer.", at_least=0, below=1)
     normalization: Normalization = setting(
         Normalization.speech,
         "Normalise features over the utterance, each band, the last 3 s, or only the speech.",
@@ -139,6 +139,10 @@ class PretrainedConfig(ModelConfig):
     hidden_layers: int = setting(2, "Number of recurrent layers.", at_least=0)
     dropout: float = setting(0.2, "Dropout after each recurrent layer.", at_least=0, below=1)
     pitch: bool = setting(True, "Give the recurrent layers pitch features too.")
+    time_stretch: float = setting(
+        0.2, "Largest random change of the encoded frames' tempo.", at_least=0, at_most=0.5
+    )
+    allow_bf16: bool = setting(True, "Fill the cache in bfloat16 on devices that are fast at it.")
     variants: int = setting(1, "Augmented versions of each clip, for a frozen encoder.", at_least=1)
     cache_dir: str | None = setting(
         None, "Default: ~/.cache/deepspeech_app/encoder.", Role.FREE, local=True

@@ -54,8 +54,8 @@ class Request:
 
     @property
     def chosen(self) -> frozenset[str]:
-        """The keys that were typed, or that a recipe changed from their defaults."""
-        return self.typed | _changed_keys(self.config)
+        """The keys that were typed, or that a recipe set."""
+        return self.typed.union(_changed_keys(self.config), *self.recipes.values())
 
 
 def resolve(
@@ -138,8 +138,8 @@ def _check_pretrained(model: PretrainedConfig, config: TrainConfig, typed: froze
     unused = {
         "freeze_encoder": ["encoder_rate_scale"]
         if model.freeze_encoder
-        else ["variants", "cache_dir", "cache_gb"],
-        "keep_output_layer": ["hidden_size", "hidden_layers", "dropout", "pitch"]
+        else ["variants", "allow_bf16", "cache_dir", "cache_gb"],
+        "keep_output_layer": ["hidden_size", "hidden_layers", "dropout", "pitch", "time_stretch"]
         * model.keep_output_layer,
     }
     for switch, names in unused.items():

@@ -27,7 +27,7 @@ from deepspeech_app.inference.decoder import Decoder, IncrementalDecoder, build_
 from deepspeech_app.inference.long_audio import PAUSE_SECONDS, SecondPass, windowed
 from deepspeech_app.inference.transcript import Transcript
 from deepspeech_app.models.base import AcousticModel
-from deepspeech_app.models.device import autocast, choose_device
+from deepspeech_app.models.device import autocast, choose_device, half_precision
 from deepspeech_app.tasks import TASKS
 from deepspeech_app.tasks.task import Recording, Task
 
@@ -155,7 +155,7 @@ def load_recogniser(
     frame_seconds = model.frame_samples / model.spect.sample_rate
     alphabet, own_lm = stored_alphabet(contents), contents.get("language_model")
     decoder = build_decoder(alphabet, frame_seconds, lm or LmConfig(), own_lm)
-    precision = Precision.fp16 if half else Precision.fp32
+    precision = half_precision(model.device) if half else Precision.fp32
     return Recogniser(model, decoder, contents["clip_seconds"], TASKS[contents["task"]], precision)
 
 

@@ -86,8 +86,8 @@ class AcousticModel(nn.Module, ABC):
         self.load_state_dict(self.constant_state() | weights)
 
     def constant_state(self) -> dict[str, Tensor]:
-        changing = self.changing_state()
-        return {name: t for name, t in self.state_dict().items() if name not in changing}
+        name = self.constant_module()
+        return self.get_submodule(name).state_dict(prefix=f"{name}.") if name else {}
 
     def clone(self) -> Self:
         shared = [self.get_submodule(name)] if (name := self.constant_module()) else []

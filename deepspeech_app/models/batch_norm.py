@@ -12,6 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from deepspeech_app.models.padding import Padding
 
 MOMENTUM = 0.1
+_SAMPLED_FRAMES = 1000
 
 
 class MaskedBatchNorm(nn.Module):
@@ -61,6 +62,25 @@ class MaskedBatchNorm(nn.Module):
         momentum = MOMENTUM * (total > 1).to(mean.dtype)
         self.running_mean.lerp_(mean, momentum)
         self.running_var.lerp_(squares.sum(0) / (total - 1).clamp(min=1), momentum)
+
+
+class InputNorm(MaskedBatchNorm):
+    """Standardises wide inputs in one pass. It has no weights, so its input needs no gradient."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels)
+        del self.weight, self.bias
+
+    def forward(self, x: Tensor, padding: Padding, keep: Tensor | int = 1) -> Tensor:
+        """`keep` multiplies the channels. The padding comes out finite, but not zero."""
+        mean, variance, rows = self.running_mean, self.running_var, padding.real_rows
+        if self.training and len(rows) > 1:
+            sample = x.flatten(0, 1)[rows[:: 1 + len(rows) // _SAMPLED_FRAMES]].float()
+            mean = sample.mean(0)
+            variance = (sample - mean).square().sum(0) / (len(sample) - 1)
+            self.batch_stats = torch.cat([mean.new_full([1], len(sample)), mean, variance]).detach()
+        scale = keep * (variance + 1e-5).rsqrt()
+        return torch.addcmul(-mean * scale, x, scale)
 
 
 class BatchStatistics:

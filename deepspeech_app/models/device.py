@@ -32,6 +32,18 @@ def choose_precision(precision: Precision, device: torch.device) -> Precision:
     return Precision.fp16 if device.type == "cuda" else Precision.fp32
 
 
+def has_fast_bf16(device: torch.device) -> bool:
+    """Whether it multiplies bfloat16 matrices in hardware. Emulation is slower than fp32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def half_precision(device: torch.device) -> Precision:
+    """The 16-bit type for inference. A CPU that is fast at bf16 may still emulate fp16."""
+    return Precision.bf16 if device.type == "cpu" and has_fast_bf16(device) else Precision.fp16
+
+
 def autocast(device: torch.device, precision: Precision) -> torch.autocast:
     dtype = _HALF_TYPES.get(precision)
     return torch.autocast(device.type, dtype, enabled=dtype is not None)

@@ -16,9 +16,9 @@ import torch
 import deepspeech_app
 from tests.support import faults, runs
 from tests.support.encoders import save_encoder
-from tests.support.gcs import BUCKET
 from tests.support.loopback import free_port, wait_until
 from tests.support.processes import Process, run, start_ranks
+from tests.support.proxy import BUCKET
 
 ENCODE = "deepspeech_app.models.pretrained.network:Pretrained._encode_clip"
 

@@ -17,6 +17,7 @@ from deepspeech_app.inference.export import export
 from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.models import build_model
 from deepspeech_app.models.padding import Padding
+from deepspeech_app.models.pretrained import network
 from deepspeech_app.models.pretrained.cache import EncoderCache
 from deepspeech_app.models.pretrained.hub import published_alphabet
 from deepspeech_app.models.pretrained.pitch import Pitch
@@ -69,6 +70,39 @@ def test_padding_changes_no_output_and_the_frames_are_as_predicted(family):
 @pytest.mark.parametrize("family", ["whisper", "wav2vec2"])
 def test_layers_above_the_last_one_read_are_not_built(family):
     assert len(build(family, encoder_layers=[1, 2])[0].encoder.layers) == 2
+
+
+def test_a_frozen_encoder_is_read_in_the_middle_and_at_its_end():
+    assert build("whisper")[0].encoder.outputs == [2, 3]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@torch.no_grad()
+def test_bf16_is_close_to_fp32_and_leaves_the_weights_alone(family):
+    encoder, clip = build(family)[0].encoder, (noise(1, 8000), torch.tensor([8000]))
+    exact = encoder(*clip)
+    assert 0 < (encoder.forward_in_bf16(*clip) - exact).norm() < 0.05 * exact.norm()
+    assert encoder(*clip).equal(exact)
+
+
+def test_the_cache_is_filled_in_bf16_only_where_that_is_fast_and_allowed(monkeypatch):
+    def cached(is_fast, allowed):
+        monkeypatch.setattr(network, "has_fast_bf16", lambda _: is_fast)
+        model, _ = build("whisper", allow_bf16=allowed, cache_dir="cache")
+        return model._cached_outputs(noise(1, 8000), torch.tensor([8000]))[0].tobytes()
+
+    assert cached(True, True) != cached(True, False) == cached(False, True)
+
+
+@torch.no_grad()
+def test_only_training_changes_the_tempo_and_within_its_limit():
+    model, _ = build("whisper", time_stretch=0.2)
+    batch, lengths = noise(2, 32_000), torch.tensor([32_000, 16_000])
+    plain = model(batch, lengths)[1]
+    assert plain.equal(model.output_frames(lengths))
+    stretched = torch.stack([model.train()(batch, lengths)[1] for _ in range(30)])
+    assert stretched[:, 0].min() < plain[0] < stretched[:, 0].max()
+    assert ((plain / 1.2 - 1 <= stretched) & (stretched <= plain / 0.8 + 1)).all()
 
 
 @pytest.mark.parametrize("family", ["whisper", "wav2vec2"])
@@ -170,19 +204,19 @@ def test_the_cache_is_keyed_by_the_clip_and_the_encoder():
 )
 def test_a_damaged_entry_is_a_miss_and_is_replaced(damage):
     Counting(1e6).get(1)
-    [path] = Path("cache").iterdir()
+    [path] = Path("cache").glob("*.cached")
     path.write_bytes(damage(path.read_bytes()))
     assert Counting(1e6).get(1, 1) == [1]
 
 
 def test_a_full_cache_keeps_what_this_run_uses_and_evicts_older_entries(caplog):
     def size():
-        return sum(path.stat().st_size for path in Path("cache").iterdir())
+        return sum(path.stat().st_size for path in Path("cache").glob("*.cached"))
 
     assert Counting(3500).get(1, 2, 3, 4, 5, 1, 2, 3, 4) == [1, 2, 3, 4, 5, 4]
     assert size() <= 3500
     assert caplog.text.count("takes no more clips") == 1
-    for path in Path("cache").iterdir():
+    for path in Path("cache").glob("*.cached"):
         os.utime(path, (time.time() - 60,) * 2)
     assert Counting(3500).get(2, 6, 7, 2, 6, 7) == [6, 7]
     assert size() <= 3500

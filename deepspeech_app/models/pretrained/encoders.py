@@ -7,6 +7,7 @@ needs 30 s of input, and wav2vec2's normalises over the padding.
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ class Encoder(nn.Module, ABC):
     depth_key: str  # in the published config
     frame_samples: int
     layers: Any
+    published_output: tuple[Tensor, Tensor]  # a CTC model's weight and bias, if it was just loaded
 
     def __init__(self, published: dict[str, Any], outputs: list[int]) -> None:
         super().__init__()
@@ -55,6 +57,18 @@ class Encoder(nn.Module, ABC):
         """[batch, samples] to [batch, frames, width]."""
         states = enumerate(self.hidden_states(waveforms, lengths, keep), 1)
         return torch.cat([x for number, x in states if number in self.outputs], dim=2)
+
+    def forward_in_bf16(self, waveforms: Tensor, lengths: Tensor) -> Tensor:
+        """For a frozen encoder. The sums between the layers stay in fp32."""
+        with torch.autocast(waveforms.device.type, torch.bfloat16):
+            x: Tensor = torch.func.functional_call(self, self._bf16_weights, (waveforms, lengths))
+        return x
+
+    @cached_property
+    def _bf16_weights(self) -> dict[str, Tensor]:
+        """Autocast would convert them for every clip, which costs a short one a third more."""
+        modules = self.layers.named_modules(prefix="layers")
+        return {f"{n}.weight": m.weight.bfloat16() for n, m in modules if isinstance(m, nn.Linear)}
 
 
 def _attention_bias(allowed: Tensor) -> Tensor:
@@ -108,10 +122,17 @@ class Wav2Vec2Encoder(Encoder):
     def __init__(self, published: dict[str, Any], outputs: list[int], name: str | None) -> None:
         # Without its own masking, the model has no mask embedding to load.
         super().__init__(published | {"mask_time_prob": 0.0, "mask_feature_prob": 0.0}, outputs)
-        settings, auto = self.settings, hub.transformers().AutoModel
+        settings, library = self.settings, hub.transformers()
         if getattr(settings, "add_adapter", False):
             raise UserError(f"{name} has a subsampling adapter, which is not supported.")
-        model = hub.load_weights(auto, name, settings) if name else auto.from_config(settings)
+        if name and hub.has_ctc_layer(published):
+            whole = hub.load_weights(library.AutoModelForCTC, name, settings)
+            model = whole.base_model
+            self.published_output = whole.lm_head.weight.detach(), whole.lm_head.bias.detach()
+        elif name:
+            model = hub.load_weights(library.AutoModel, name, settings)
+        else:
+            model = library.AutoModel.from_config(settings)
         # The convolutions stay frozen, as in the published fine-tuning recipes.
         self.convs = model.feature_extractor.conv_layers.requires_grad_(False)
         self.projection, self.positions = model.feature_projection, model.encoder.pos_conv_embed

@@ -8,8 +8,12 @@ from deepspeech_app.errors import UserError, require
 from deepspeech_app.text.alphabet import BLANK, Alphabet
 
 
+def _require(module: str) -> Any:
+    return require(module, "pretrained", "model=pretrained")
+
+
 def transformers() -> Any:
-    library = require("transformers", "pretrained", "model=pretrained")
+    library = _require("transformers")
     # It would report each decoder tensor that we leave out. Missing ones are checked below.
     library.logging.set_verbosity_error()
     library.logging.disable_progress_bar()
@@ -20,7 +24,7 @@ def read_json(name: str, file: str) -> dict[str, Any]:
     """A file of the model `name`, or an empty dictionary if the model has no such file."""
     path = Path(name).expanduser() / file
     if not path.parent.is_dir():
-        hub = require("huggingface_hub", "pretrained", "model=pretrained")
+        hub = _require("huggingface_hub")
         try:
             path = Path(hub.hf_hub_download(name, file))
         except hub.errors.RemoteEntryNotFoundError:
@@ -45,7 +49,7 @@ def load_weights(cls: Any, name: str, config: Any, **options: Any) -> Any:
     """An instance of a transformers class, with the published weights in float32."""
     source = str(Path(name).expanduser()) if Path(name).expanduser().is_dir() else name
     options |= {"use_safetensors": True, "dtype": "float32", "output_loading_info": True}
-    unreadable = require("safetensors", "pretrained", "model=pretrained").SafetensorError
+    unreadable = _require("safetensors").SafetensorError
     try:
         model, info = cls.from_pretrained(source, config=config, **options)
     except (OSError, RuntimeError, unreadable) as error:
@@ -58,14 +62,17 @@ def load_weights(cls: Any, name: str, config: Any, **options: Any) -> Any:
     return model
 
 
+def has_ctc_layer(config: dict[str, Any]) -> bool:
+    return any(kind.endswith("ForCTC") for kind in config.get("architectures") or [])
+
+
 def published_labels(name: str) -> dict[str, int]:
     """A published CTC model's labels, as ours, with the row of each in its output layer.
 
     Tokens such as <s> and <unk> are left out, because no transcript holds them.
     """
     vocabulary, tokenizer = read_json(name, "vocab.json"), read_json(name, "tokenizer_config.json")
-    kinds = read_json(name, "config.json").get("architectures") or []
-    if not vocabulary or not any(kind.endswith("ForCTC") for kind in kinds):
+    if not vocabulary or not has_ctc_layer(read_json(name, "config.json")):
         raise UserError(f"{name} has no CTC output layer. Leave out model.keep_output_layer.")
     vocabulary = vocabulary.get(tokenizer.get("target_lang", ""), vocabulary)  # MMS has many
     special = {tokenizer.get("pad_token", "<pad>"): BLANK}

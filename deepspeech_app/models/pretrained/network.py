@@ -7,7 +7,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -18,8 +17,9 @@ from deepspeech_app.config.model import (
     SpectConfig,
 )
 from deepspeech_app.models.base import AcousticModel, ParameterGroup
-from deepspeech_app.models.batch_norm import MaskedBatchNorm
+from deepspeech_app.models.batch_norm import InputNorm
 from deepspeech_app.models.deepspeech.network import RecurrentBlock
+from deepspeech_app.models.device import has_fast_bf16
 from deepspeech_app.models.features import Count, Masks
 from deepspeech_app.models.padding import Padding
 from deepspeech_app.models.pretrained import hub
@@ -41,8 +41,8 @@ class RecurrentHead(nn.Module):
 
     def __init__(self, config: PretrainedConfig, inputs: int) -> None:
         super().__init__()
-        width = config.hidden_size
-        self.input_norm, self.project = MaskedBatchNorm(inputs), nn.Linear(inputs, width)
+        width, self.time_stretch = config.hidden_size, config.time_stretch
+        self.input_norm, self.project = InputNorm(inputs), nn.Linear(inputs, width)
         self.pitch = nn.Conv1d(PITCH_FEATURES, width, 5, padding=2) if config.pitch else None
         self.merge, self.dropout = nn.Linear(2 * width, width), nn.Dropout(config.dropout)
         layer = BidirectionalConfig(
@@ -52,19 +52,37 @@ class RecurrentHead(nn.Module):
         self.rnns = nn.ModuleList(RecurrentBlock(width, layer, first=False) for _ in layers)
         self.output_norm, self.split = nn.LayerNorm(width), nn.Linear(width, 2 * width)
 
-    def forward(self, x: Tensor, pitch: Tensor | None, padding: Padding, keep: _Keep) -> Tensor:
-        """[batch, frames, inputs] to [batch, frames, width]."""
-        frames, x = x.shape[1], self.project(self.input_norm(x, padding) * keep.channels)
+    def forward(
+        self, x: Tensor, pitch: Tensor | None, padding: Padding, keep: _Keep
+    ) -> tuple[Tensor, Tensor]:
+        """[batch, frames, inputs] to [batch, frames, width], and the lengths."""
+        x = self.project(self.input_norm(x, padding, keep.channels))
         if self.pitch is not None and pitch is not None:
             x = x + self.pitch(pitch.transpose(1, 2)).transpose(1, 2)
-        x = padding.zero(self.dropout(functional.gelu(x * keep.frames)))
+        x = x * keep.frames
+        if self.training and self.time_stretch:
+            x, padding = _stretch(x, padding, self.time_stretch)
+        x = padding.zero(self.dropout(functional.gelu(x)))
         x = functional.pad(x, (0, 0, 0, 1))
         x = self.merge(torch.cat([x[:, :-1:2], x[:, 1::2]], dim=2))
         halved = Padding((padding.lengths + 1) // 2, x.shape[1], x.device)
         for block in self.rnns:
             x = block(x, halved)
         pairs: Tensor = self.split(self.output_norm(x))
-        return pairs.reshape(x.shape[0], 2 * x.shape[1], -1)[:, :frames]
+        return pairs.reshape(x.shape[0], 2 * x.shape[1], -1)[:, : padding.frames], padding.lengths
+
+
+def _stretch(x: Tensor, padding: Padding, limit: float) -> tuple[Tensor, Padding]:
+    """Change the tempo by repeating or dropping frames. Cached audio cannot vary otherwise.
+
+    A batch has one tempo, so that it gains no padding.
+    """
+    speed, phase = torch.rand(2).tolist()
+    sources = torch.arange(phase, padding.frames, 1 + limit * (2 * speed - 1)).long()
+    sources = sources.clamp(max=padding.frames - 1)  # against rounding
+    lengths = torch.searchsorted(sources, padding.lengths).clamp(min=1)
+    x = x.index_select(1, sources.to(x.device, non_blocking=True))
+    return x, Padding(lengths, len(sources), x.device)
 
 
 class Pretrained(AcousticModel):
@@ -94,13 +112,14 @@ class Pretrained(AcousticModel):
     def _load_output_layer(self, name: str) -> None:
         """The published labels come first in the alphabet. New ones start out unlikely."""
         rows = list(hub.published_labels(name).values())
-        auto = hub.transformers().AutoModelForCTC
-        published = hub.load_weights(auto, name, self.encoder.settings).lm_head
-        self.output.weight.zero_()[: len(rows)] = published.weight[rows]
-        self.output.bias.fill_(-5)[: len(rows)] = published.bias[rows]
+        weight, bias = self.encoder.published_output
+        self.output.weight.zero_()[: len(rows)] = weight[rows]
+        self.output.bias.fill_(-5)[: len(rows)] = bias[rows]
 
     def train(self, mode: bool = True) -> "Pretrained":
         super().train(mode)
+        if self.head:  # a frozen head keeps its statistics
+            self.head.input_norm.train(mode and self.head.project.weight.requires_grad)
         self.encoder.train(mode and not self.config.freeze_encoder)
         return self
 
@@ -119,30 +138,40 @@ class Pretrained(AcousticModel):
         if self.head is None:
             return self.output(x * keep.channels * keep.frames), padding.lengths
         pitch = self.pitch(waveforms, lengths, padding) if self.pitch else None
-        return self.output(self.head(x, pitch, padding, keep)), padding.lengths
+        x, lengths = self.head(x, pitch, padding, keep)
+        return self.output(x), lengths
 
     def _encode_with_cache(self, waveforms: Tensor, lengths: Tensor, frames: int) -> Tensor:
+        batch = torch.zeros(len(lengths), frames * self.encoder.width, device=waveforms.device)
+        for row, outputs in zip(batch, self._cached_outputs(waveforms, lengths), strict=True):
+            row[: len(outputs)] = torch.from_numpy(outputs)
+        return batch.view(len(lengths), frames, -1)
+
+    def _cached_outputs(self, waveforms: Tensor, lengths: Tensor) -> list[Outputs]:
         """Clip by clip and in float16, so that a hit and a miss give the same bits."""
-        batch = np.zeros((len(lengths), frames * self.encoder.width), np.float16)
-        clips = waveforms.cpu().numpy()
-        for row, length in enumerate(lengths.tolist()):
-            encode = partial(self._encode_clip, waveforms[row, : max(length, 1)], length)
-            outputs = self._cache.get(clips[row, :length], encode)
-            batch[row, : len(outputs)] = outputs
-        return torch.from_numpy(batch).to(waveforms.device).float().view(len(lengths), frames, -1)
+        clips = zip(waveforms, waveforms.cpu().numpy(), lengths.tolist(), strict=True)
+        return [
+            self._cache.get(samples[:n], partial(self._encode_clip, waveform[: max(n, 1)], n))
+            for waveform, samples, n in clips
+        ]
 
     def _encode_clip(self, waveform: Tensor, length: int) -> Outputs:
+        encode = self.encoder.forward_in_bf16 if self._uses_bf16 else self.encoder
         with torch.no_grad(), torch.autocast(waveform.device.type, enabled=False):
-            x = self.encoder(waveform[None].clone(), torch.tensor([length]))
+            x = encode(waveform[None].clone(), torch.tensor([length]))
         outputs: Outputs = x.half().cpu().numpy()
         return outputs
+
+    @cached_property
+    def _uses_bf16(self) -> bool:
+        return self.config.allow_bf16 and has_fast_bf16(self.device)
 
     @cached_property
     def _cache(self) -> EncoderCache:
         on_gpu = self.device.type == "cuda"
         processor = torch.cuda.get_device_name() if on_gpu else torch.cpu.get_capabilities()
         versions = [metadata.version(name) for name in ("torch", "transformers", "deepspeech-app")]
-        facts = [self.architecture, versions, torch.get_num_threads()]
+        facts = [self.architecture, versions, torch.get_num_threads(), self._uses_bf16]
         digest = hashlib.sha256(repr([*facts, self.device.type, processor]).encode())
         for weights in self.encoder.state_dict().values():
             digest.update(weights.cpu().contiguous().numpy().data)
@@ -157,11 +186,12 @@ class Pretrained(AcousticModel):
 
     def precompute(self, waveforms: Tensor, lengths: Tensor) -> bool:
         if self.uses_cache:
-            self._encode_with_cache(waveforms, lengths, self.output_frames(waveforms.shape[1]))
+            self._cached_outputs(waveforms, lengths)
         return self.uses_cache and self._cache.can_write
 
     def start_training(self) -> None:
         self.uses_cache = self.config.freeze_encoder
+        self.train()
 
     @property
     def audio_variants(self) -> int:
@@ -195,4 +225,5 @@ def _choose_layers(config: PretrainedConfig, depth: int) -> list[int]:
         return sorted(set(config.encoder_layers))
     if config.keep_output_layer or not config.freeze_encoder:
         return [depth]
-    return sorted({max(1, round(depth * share)) for share in (0.5, 0.75)})
+    # The last layer suits a language that the encoder knows, and a middle one any other.
+    return sorted({max(1, round(depth * 0.6)), depth})
