@@ -1,7 +1,7 @@
 # The defaults themselves stand in deepspeech_app/config/, each with its line of help.
 defaults:
   - train_schema
-  - optim: adam
+  - optim: muon
   - model: bidirectional
   - schedule: cosine
   - checkpointing: file

@@ -1,6 +1,7 @@
 # @package _global_
 # The network and training of deepspeech.pytorch, exactly: 86.6 M parameters.
 defaults:
+  - override /optim: adam
   - override /schedule: anneal
 
 model:

@@ -1,5 +1,8 @@
 # @package _global_
 # Sized for one GPU of 16 GB or more. It is known to take steps; it has not been trained to the end.
+defaults:
+  - override /optim: adam
+
 data:
   sortagrad: false # the longest batch comes first, so too little memory shows at once
   train_manifest: data/librispeech/train.jsonl

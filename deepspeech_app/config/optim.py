@@ -50,6 +50,8 @@ class MuonConfig(AdamConfig):
 
     kind: ClassVar[str] = "muon"
 
+    learning_rate: float = setting(5e-3, "The peak learning rate.", above=0)
+
 
 @dataclass
 class SgdConfig(OptimConfig):

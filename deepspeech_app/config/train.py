@@ -9,7 +9,7 @@ from deepspeech_app.config.checkpointing import CheckpointingConfig, FileCheckpo
 from deepspeech_app.config.data import DataConfig
 from deepspeech_app.config.fields import REQUIRED, Role, Section, setting
 from deepspeech_app.config.model import BidirectionalConfig, ModelConfig
-from deepspeech_app.config.optim import AdamConfig, CosineConfig, OptimConfig, ScheduleConfig
+from deepspeech_app.config.optim import CosineConfig, MuonConfig, OptimConfig, ScheduleConfig
 from deepspeech_app.errors import SettingError
 
 Precision = StrEnum("Precision", "auto fp32 bf16 fp16")
@@ -40,7 +40,7 @@ class PartConfig(Section):
 
     prefix: ClassVar[str] = "training.load_parts"
 
-    path: str = setting(REQUIRED, "A checkpoint, a run folder or a gs:// address.")
+    path: str = setting(REQUIRED, "A checkpoint, a run folder, or its address in a bucket.")
     source: str = setting("", "Take only the names under this prefix.")
     target: str | None = setting(None, "Put them under this prefix instead.")
     exclude: list[str] = setting([], "Prefixes or globs of the source's names to leave out.")
@@ -57,7 +57,7 @@ class OptLevel(StrEnum):
 class TrainingConfig(Section):
     prefix: ClassVar[str] = "training"
 
-    epochs: int | str = setting(20, "Passes over the data, or auto.", Role.LENGTH, at_least=1)
+    epochs: int | str = setting("auto", "Passes over the data, or auto.", Role.LENGTH, at_least=1)
     max_steps: int | None = setting(None, "End after N steps.", Role.LENGTH, at_least=1)
     seed: int = setting(0, "Seeds weights, data order, augmentation and dropout.", at_least=0)
     micro_batches: int | None = setting(
@@ -156,7 +156,7 @@ class VisualizationConfig(Section):
 class TrainConfig(Section):
     """Train a recogniser. Repeat the command to resume it."""
 
-    optim: OptimConfig = field(default_factory=AdamConfig)
+    optim: OptimConfig = field(default_factory=MuonConfig)
     model: ModelConfig = field(default_factory=BidirectionalConfig)
     schedule: ScheduleConfig = field(default_factory=CosineConfig)
     checkpointing: CheckpointingConfig = field(default_factory=FileCheckpointingConfig)

@@ -18,6 +18,7 @@ _MIN_DEVIATION = 1e-3  # digital silence has none
 _SPEECH_RANGE, _DYNAMIC_RANGE = 6.0, 16.0  # 26 dB and 70 dB below the loudest frame, in nats
 CAUSAL_FRAMES = 300
 _CAUSAL_VARIANCE_FLOOR = 0.1
+_PRIOR_FRAMES = 30  # in a clip of one word, a band's mean is mostly the word, and not the channel
 
 
 class Masks(NamedTuple):
@@ -116,13 +117,18 @@ def _normalise(x: Tensor, padding: Padding, per_band: bool) -> Tensor:
 
 
 def _normalise_by_speech(x: Tensor, padding: Padding) -> Tensor:
-    """Normalise log-mel features by the loud frames alone, so that silence changes nothing."""
+    """Normalise log-mel features by the loud frames alone, so that silence changes nothing.
+
+    Each band loses its mean, which takes out much of the microphone and the room.
+    """
     loudness = torch.where(padding.real, x.logsumexp(2), -100)[..., None]
     peak = loudness.amax(1, keepdim=True)
     x = (x - peak).clamp(min=-_DYNAMIC_RANGE)  # digital silence then looks like faint noise
     weights = (loudness - peak + _SPEECH_RANGE).clamp(0, 1)
     count = weights.sum((1, 2), keepdim=True) * x.shape[2]
     centred = x - (weights * x).sum((1, 2), keepdim=True) / count
+    frames = weights.sum(1, keepdim=True) + _PRIOR_FRAMES
+    centred = centred - (weights * centred).sum(1, keepdim=True) / frames
     variance = (weights * centred.square()).sum((1, 2), keepdim=True) / count
     return padding.zero(centred / variance.sqrt().clamp(min=1))
 

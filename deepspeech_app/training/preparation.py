@@ -4,15 +4,19 @@ import logging
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import replace
 from itertools import islice, takewhile
 
 import numpy as np
 import torch
 
+from deepspeech_app.config.model import PretrainedConfig
+from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.data.dataset import Seconds
-from deepspeech_app.data.loader import Step
+from deepspeech_app.data.loader import Step, refuse_faults
 from deepspeech_app.data.plan import Position
+from deepspeech_app.errors import UserError
 from deepspeech_app.models.batch_norm import BatchStatistics
 from deepspeech_app.tracking.terminal import progress_bar
 from deepspeech_app.training.state import Run
@@ -20,18 +24,25 @@ from deepspeech_app.training.step import forward
 
 log = logging.getLogger(__name__)
 
-_HOURS_SEEN = {"cpu": 42, "accelerator": 400}  # over the whole run
-_BATCH_SECONDS = {"cpu": (16, 40), "accelerator": (16, 240)}
-_STEPS_PER_EPOCH = 450
+# The hours of audio that a whole run sees, and the fewest and most epochs.
+_PRETRAINED_LENGTH = {"cpu": 48, "accelerator": 400}, (4, 50)
+_SCRATCH_LENGTH = {"cpu": 160, "accelerator": 2000}, (20, 50)
+_DEMO_EPOCHS = 20
+_BATCH_SECONDS = {"cpu": (16, 60), "accelerator": (16, 240)}
+_STEPS_PER_EPOCH = 300
 
 
 def _kind(device: torch.device) -> str:
     return "cpu" if device.type == "cpu" else "accelerator"
 
 
-def auto_epochs(durations: Seconds, device: torch.device) -> int:
+def auto_epochs(config: TrainConfig, durations: Seconds, device: torch.device) -> int:
     """A fixed amount of work, within limits. It is not timed, so the result is repeatable."""
-    return int(np.clip(round(_HOURS_SEEN[_kind(device)] * 3600 / durations.sum()), 4, 50))
+    if not config.data.train_manifests:
+        return _DEMO_EPOCHS
+    is_pretrained = isinstance(config.model, PretrainedConfig)
+    hours, limits = _PRETRAINED_LENGTH if is_pretrained else _SCRATCH_LENGTH
+    return int(np.clip(round(hours[_kind(device)] * 3600 / durations.sum()), *limits))
 
 
 def auto_batch_seconds(durations: Seconds, device: torch.device) -> float:
@@ -45,7 +56,8 @@ def log_time_estimate(run: Run) -> None:
     model, encoding, training, audio = run.state.model, 0.0, 0.0, 0.0
     # Other batches at each launch, since those that an earlier one timed are in the cache now.
     epoch = max(1, model.audio_variants) * (1 + secrets.randbelow(1000))
-    with closing(run.loader.steps(Position(epoch=epoch))) as steps:
+    loader = replace(run.loader, settle=refuse_faults)  # only rank 0 is here, so it cannot wait
+    with closing(loader.steps(Position(epoch=epoch))) as steps, suppress(UserError):
         for number, step in enumerate(islice(steps, 5)):
             for batch in step.batches.values():
                 batch_norm, start = BatchStatistics(model), time.perf_counter()

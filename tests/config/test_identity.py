@@ -44,7 +44,7 @@ def test_differences_give_both_values():
     stored = flatten(TrainConfig(training=TrainingConfig(micro_batches=2)))
     config = TrainConfig(optim=SgdConfig(), model=BidirectionalConfig(hidden_size=7))
     assert differences(stored, config, Role.WEIGHTS) == [
-        "optim: adam there, sgd here",
+        "optim: muon there, sgd here",
         f"model.hidden_size: {BidirectionalConfig.hidden_size} there, 7 here",
     ]
 

@@ -16,8 +16,8 @@ from deepspeech_app.config.fields import setting
 from tests.release.observe import FIXTURES, trajectory
 from tests.release.test_releases import RELEASES, assert_close
 from tests.support import faults, runs
-from tests.support.gcs import BUCKET
 from tests.support.processes import run
+from tests.support.proxy import BUCKET
 
 STOP = {"hooks": [partial(faults.signal_at, faults.STEP, 5, signal.SIGTERM)], "code": 143}
 UNTYPED = ("training.epochs", "checkpointing.save_folder")
@@ -34,14 +34,14 @@ def set_default(cls, name, value):
 
 
 def upgrade():
-    set_default(optim.AdamConfig, "learning_rate", 0.02)
+    set_default(optim.MuonConfig, "learning_rate", 0.02)
     set_default(data.AugmentationConfig, "gain_db", 1.0)
     set_default(train.TrainingConfig, "label_smoothing", 0.1)  # it was off
     set_default(train.TrainingConfig, "epochs", 7)
 
 
 def new_rate(rate):
-    return partial(set_default, optim.AdamConfig, "learning_rate", rate)
+    return partial(set_default, optim.MuonConfig, "learning_rate", rate)
 
 
 def use_recipes(folder):
@@ -69,7 +69,7 @@ def test_an_upgraded_command_finds_its_default_folder_and_ends_on_the_same_bits(
     later = [upgrade, edit_recipes(("train.yaml", "schedule: cosine", "schedule: linear"))]
     said = run(*command, hooks=later).err
     assert "Resuming  step 5," in said
-    assert "optim.learning_rate: 0.003 (not 0.02); schedule: cosine (not linear)" in said
+    assert "optim.learning_rate: 0.005 (not 0.02); schedule: cosine (not linear)" in said
     runs.assert_same_run(folder, "whole")
 
     folder.rename("finished")
@@ -80,7 +80,7 @@ def test_an_upgraded_command_finds_its_default_folder_and_ends_on_the_same_bits(
 
 
 def test_typing_an_old_default_does_not_take_over_the_plain_commands_run(command):
-    run(*command, "optim.learning_rate=0.003", hooks=[new_rate(0.02), *STOP["hooks"]], code=143)
+    run(*command, "optim.learning_rate=0.005", hooks=[new_rate(0.02), *STOP["hooks"]], code=143)
     assert "Resuming" not in run(*command, hooks=[new_rate(0.02), *STOP["hooks"]], code=143).err
     said = run(*command, hooks=[new_rate(0.01)]).err
     assert "Resuming  step 5," in said
@@ -115,7 +115,7 @@ def test_a_changed_recipe_is_found_and_keeps_its_stored_values(command):
     command.append("+experiment=an4")
     run(*command, "checkpointing.save_folder=whole")
     run(*command, **STOP)
-    edits = [("keep_best: 5", "ema_decay: 0.9"), ("layer_norm: false", "dropout: 0.5")]
+    edits = [("keep_best: 5", "ema_decay: 0.9"), ("dropout: 0.2", "dropout: 0.5")]
     run(*command, hooks=[edit_recipes(*(("experiment/an4.yaml", *edit) for edit in edits))])
     [folder] = Path("runs").iterdir()
     runs.assert_same_run(folder, "whole")
@@ -167,6 +167,14 @@ def test_a_recipe_may_point_to_the_datas_new_place(tiny, own_corpus):
     Path("own").rename("moved")
     recipe.write_text(recipe.read_text().replace("own/", "moved/"))
     assert "Resuming  step 5," in run(*command).err
+
+
+def test_continuing_an_adam_run_keeps_adam_unless_another_is_typed(tiny):
+    run(*tiny, "optim=adam", "checkpointing.save_folder=first", **STOP)
+    command = [*tiny, "checkpointing.continue_from=first", "training.max_steps=6"]
+    assert "of adam at 0.003" in run(*command).err
+    said = run(*command, "optim=muon", "checkpointing.save_folder=other").err
+    assert "has no muon state" in said
 
 
 def test_dropping_max_steps_lifts_the_limit(tiny):

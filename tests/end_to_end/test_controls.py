@@ -96,6 +96,17 @@ def test_fine_tuning_starts_anew_with_new_letters_and_frozen_parts(tiny, uninter
     assert "Resuming  step 3," in run(*command, "training.max_steps=4").err
 
 
+def test_fine_tuning_honours_a_recipes_key_even_at_its_default_value(tiny, uninterrupted):
+    Path("mine/experiment").mkdir(parents=True)
+    Path("mine/experiment/own.yaml").write_text("# @package _global_\nmodel:\n  dropout: 0.2\n")
+    start = [
+        "training.finetune=true",
+        f"checkpointing.continue_from={uninterrupted('model.dropout=0')}",
+    ]
+    run(*tiny, *start, "training.max_steps=1", "+experiment=own", "--config-dir", "mine")
+    assert runs.newest("run")["model"]["dropout"] == 0.2
+
+
 def test_parts_come_from_several_checkpoints(tiny, uninterrupted):
     first, second = uninterrupted(), uninterrupted(*EVERYTHING)
     parts = f"[{{path:{first},source:convs}},{{path:{second},source:rnns.0}}]"

@@ -11,6 +11,7 @@ import soundfile
 import torch
 import yaml
 
+from deepspeech_app.tasks import speech
 from tests.support import faults, runs
 from tests.support.processes import ROOT, run
 
@@ -73,7 +74,7 @@ def test_mixed_precision_follows_full_precision(tiny, uninterrupted, precision):
     losses = [[row["loss"] for row in runs.events(f, "step")] for f in ("run", uninterrupted())]
     assert losses[0] != losses[1]
     assert losses[0][0] == pytest.approx(losses[1][0], rel=0.02)
-    assert sum(losses[0][-5:]) < 0.9 * sum(losses[0][:5])
+    assert sum(losses[0][-10:]) < 0.9 * sum(losses[0][:10])  # the last epoch, and the first
 
 
 def test_apex_keys_set_a_fixed_loss_scale(tiny):
@@ -114,30 +115,14 @@ def test_skipped_rows_are_named_counted_and_listed(tiny, own_corpus):
     assert "train.jsonl:4:" in Path("run/skipped.txt").read_text()
 
 
-def test_a_file_that_goes_bad_mid_run_is_named_and_costs_no_progress(tiny, own_corpus):
-    folder, data = own_corpus
-    lose = partial(faults.remove_at, 2, folder / "train3.wav")
-    stop = partial(faults.signal_at, faults.STEP, 22, 15)
-    assert "train3.wav does not exist" in run(*tiny, *data, hooks=[lose, stop], code=143).err
-    resumed = run(*tiny, *data)
-    assert "step 22" in resumed.err
-    assert "train.jsonl:4: train3.wav does not exist, though it was fine before" in resumed.err
-
-
-def test_losing_the_audio_saves_and_stops(tiny, own_corpus):
-    folder, data = own_corpus
-    lose = partial(faults.remove_at, 2, *folder.glob("train*.wav"))
-    assert "Bring them back" in run(*tiny, *data, hooks=[lose], code=1).err
-    assert runs.newest("run")["position"]["step"] >= 2
-
-
 def test_a_wav_cut_short_mid_run_and_a_damaged_noise_are_named(tiny, own_corpus):
     folder, data = own_corpus
     soundfile.write("noise.flac", *soundfile.read(folder / "noise/hiss.wav"))
     (folder / "noise/hiss.wav").unlink()
     (folder / "noise/hiss.flac").write_bytes(Path("noise.flac").read_bytes()[:9000])
     cut = partial(faults.cut_at, 1, folder / "train3.wav")
-    warned = run(*tiny, *data, "data.augmentation.noise_dir=own/noise", hooks=[cut]).err
+    more = ["data.augmentation.noise_dir=own/noise", "data.skip_unreadable=true"]
+    warned = run(*tiny, *data, *more, hooks=[cut]).err
     assert warned.count("train3.wav is cut short") == 1
     assert "hiss.flac is damaged" in warned
 
@@ -157,6 +142,19 @@ def test_a_near_twin_is_pointed_out_unless_it_has_other_data(corpus):
     assert "differs only in training.max_steps" in run(*command, "training.max_steps=2").err
     other = f"data.train_manifest={corpus}/train.jsonl"
     assert "differs only" not in run(*command, "training.max_steps=1", other).err
+
+
+def fake_scores(*pairs):
+    scores = iter(pairs)
+    speech.score_text = lambda _: dict(
+        zip(("wer", "cer", "empty"), (*next(scores), 0), strict=True)
+    )
+
+
+def test_of_equal_wers_the_lower_cer_is_kept(tiny):
+    scores = partial(fake_scores, (100, 90), (100, 60), (100, 99))
+    run(*tiny, "training.validate_every=1", "training.max_steps=3", hooks=[scores])
+    assert runs.result("run")["best_step"] == 2
 
 
 def test_of_equal_scores_the_later_model_is_kept(tiny):

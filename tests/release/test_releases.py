@@ -20,6 +20,8 @@ RELEASES = {
 # What to type for the defaults that have changed since a release.
 OLD_DEFAULTS = {
     "version_1": [
+        "optim=adam",
+        "model.dropout=0.2",
         "model.normalization=utterance",
         *(f"data.augmentation.{name}_prob=0" for name in ("pad", "join", "telephone")),
     ]
@@ -76,8 +78,11 @@ def test_the_plan_of_an_epoch_is_unchanged(version):
 @pytest.mark.parametrize(("version", "name"), cases("runs"))
 def test_a_new_run_has_the_recorded_losses(version, name):
     recorded = RELEASES[version]["runs"][name]
-    before = [word for word in OLD_DEFAULTS[version] if name != "streaming" or "model." not in word]
-    run("train", *recorded["command"].split(), *before, "checkpointing.save_folder=run")
+    typed = {word.partition("=")[0] for word in recorded["command"].split()}
+    typed |= {"model.normalization"} if name == "streaming" else set()  # its default is the same
+    before = [word for word in OLD_DEFAULTS[version] if word.partition("=")[0] not in typed]
+    before += ["optim.learning_rate=0.003"] if name == "everything" else []  # Muon's was lower
+    run("train", *before, *recorded["command"].split(), "checkpointing.save_folder=run")
     assert_close(observe.trajectory("run"), recorded["trajectory"])
 
 

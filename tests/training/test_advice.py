@@ -1,4 +1,5 @@
 import shlex
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,13 +21,13 @@ def advice(overrides, losses, wers, hours=2):
     records = [
         {"event": "validation", "loss": a, "wer": b} for a, b in zip(losses, wers, strict=True)
     ]
-    best = ValidatedModel({}, min(wers), {"wer": min(wers)}, {})
+    best = ValidatedModel({}, min(wers), {"wer": min(wers), "loss": min(losses)}, {})
     run = SimpleNamespace(
         state=SimpleNamespace(results=Results(list(map(to_line, records)), [best])),
         data=SimpleNamespace(
             train=SimpleNamespace(durations=np.full(hours, 3600)), monitor=Monitor.wer
         ),
-        training=config.training,
+        training=replace(config.training, epochs=len(losses)),
         has_stopped_early=False,
     )
     return {

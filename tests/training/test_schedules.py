@@ -59,7 +59,7 @@ def test_the_other_schedules(schedule, expected):
 
 def test_a_plateau_cuts_the_rate_each_time_patience_runs_out():
     schedule = PlateauConfig(factor=0.5, patience=2, final_ratio=0.2)
-    config = schedule, AdamConfig(1), TrainingConfig(min_delta=0.5)
+    config = schedule, AdamConfig(1), TrainingConfig(epochs=9, min_delta=0.5)
     scores = [9, 9, 8.8, 5, 6, 6, 6, 6]
     actual = [learning_rate(*config, Position(), 5, scores[: n + 1]) for n in range(len(scores))]
     assert actual == [1, 1, 0.5, 0.5, 0.5, 0.25, 0.25, 0.2]

@@ -11,6 +11,7 @@ from deepspeech_app.checkpoint.loading import load_checkpoint
 from deepspeech_app.checkpoint.run_folder import CONFIG, CheckpointSeries, RunFolder
 from deepspeech_app.config import identity
 from deepspeech_app.config.fields import Role, flatten, flatten_plain, from_flat
+from deepspeech_app.config.optim import AdamConfig
 from deepspeech_app.config.resolve import Request
 from deepspeech_app.config.train import AUTO, TrainConfig
 from deepspeech_app.errors import SettingError, UserError
@@ -87,6 +88,12 @@ def _continued_config(request: Request, start: StartingPoint) -> TrainConfig:
     else:
         for key in ("training.micro_batches", "training.monitor"):
             settings[key] = asked[key] or contents.get("settings", {}).get(key)
+        # AdamW's moments would be of no use to the default optimizer.
+        if contents.get("settings", {}).get("optim.kind") == "adam" and "optim.kind" not in chosen:
+            adam = flatten(TrainConfig(optim=AdamConfig()))
+            settings |= {
+                k: v for k, v in adam.items() if k.startswith("optim.") and k not in chosen
+            }
     config: TrainConfig = from_flat(TrainConfig, settings)
     return config
 
