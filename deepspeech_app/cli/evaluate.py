@@ -11,7 +11,7 @@ from deepspeech_app.config.commands import EvaluateConfig, ReportFormat
 from deepspeech_app.errors import SettingError
 from deepspeech_app.evaluation.analysis import Analysis, render_report
 from deepspeech_app.evaluation.saved_output import saving_output
-from deepspeech_app.inference.batching import recognise_all
+from deepspeech_app.inference.batching import recognising_manifest
 from deepspeech_app.inference.recogniser import Recogniser, open_recogniser
 from deepspeech_app.storage.local import write_text
 
@@ -46,10 +46,12 @@ def _score(recogniser: Recogniser, config: EvaluateConfig) -> dict[str, Any]:
 
 def _results(recogniser: Recogniser, config: EvaluateConfig) -> Iterator[tuple[str, str, str]]:
     """The name, the reference and the hypothesis of each row."""
-    recordings = recogniser.test_recordings(config.test_manifest)
     options = config.batch_size, config.num_workers, bool(config.save_output)
-    with saving_output(config.save_output) as save:
-        for each in recognise_all(recogniser, recordings, *options):
+    with (
+        saving_output(config.save_output) as save,
+        recognising_manifest(recogniser, config.test_manifest, *options) as results,
+    ):
+        for each in results:
             assert not isinstance(each.transcript, Exception)
             result = each.recording.name, each.recording.reference, each.transcript.text
             if config.verbose:

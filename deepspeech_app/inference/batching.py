@@ -1,6 +1,7 @@
 """Transcribing many recordings in batches of similar length. Results keep the input's order."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 
@@ -14,6 +15,7 @@ from deepspeech_app.errors import AudioError
 from deepspeech_app.inference.recogniser import MAX_UNSPLIT_SECONDS, Recogniser
 from deepspeech_app.inference.transcript import Transcript
 from deepspeech_app.tasks.task import Recording
+from deepspeech_app.tracking.terminal import progress_bar
 
 _SORT_GROUP = 256  # recordings sorted together, which bounds memory
 _BATCH_SECONDS = 120.0
@@ -27,17 +29,46 @@ class Recognition:
 
 
 def recognise_all(
-    recogniser: Recogniser, inputs: Iterable[Recording], size: int, workers: int, keep: bool
+    recogniser: Recogniser,
+    inputs: Iterable[Recording],
+    size: int,
+    workers: int,
+    keep: bool,
+    advance: Callable[[float], None] = lambda seconds: None,
 ) -> Iterator[Recognition]:
-    """`size` is the largest batch. With `keep`, the results have their log-probabilities."""
+    """`size` is the largest batch. With `keep`, the results have their log-probabilities.
+
+    `advance` is told the seconds of each batch as it ends, long before its results are due.
+    """
     remaining = iter(inputs)
     while group := list(islice(remaining, _SORT_GROUP)):
         short = [each for each in group if each.seconds < MAX_UNSPLIT_SECONDS]
         done: dict[int, Recognition] = {}
         for loaded in prefetch(_load, _batches(short, size), workers):
             done |= {id(each.recording): each for each in _run(recogniser, loaded, keep)}
+            advance(sum(recording.seconds for recording, _ in loaded))
         for recording in group:
-            yield done.get(id(recording)) or _run_long(recogniser, recording, keep)
+            if (result := done.get(id(recording))) is None:
+                result = _run_long(recogniser, recording, keep)
+                advance(recording.seconds)
+            yield result
+
+
+@contextmanager
+def recognising_manifest(
+    recogniser: Recogniser, manifest: str, size: int, workers: int, keep: bool
+) -> Iterator[Iterator[Recognition]]:
+    """`recognise_all` for a test set, with a progress bar."""
+    recordings = list(recogniser.test_recordings(manifest))
+    total, done = sum(each.seconds for each in recordings), 0.0
+    with progress_bar("Transcribing") as show:
+
+        def advance(seconds: float) -> None:
+            nonlocal done
+            if done := done + seconds:
+                show(done / total)
+
+        yield recognise_all(recogniser, recordings, size, workers, keep, advance)
 
 
 def _batches(recordings: list[Recording], size: int) -> Iterator[list[Recording]]:

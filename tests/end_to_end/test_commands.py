@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tarfile
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import jiwer
@@ -15,6 +16,7 @@ import soxr
 import torch
 
 import deepspeech_app
+from deepspeech_app.inference import batching
 from tests.support import runs
 from tests.support.processes import ROOT, run
 
@@ -39,6 +41,17 @@ def test_evaluate_agrees_with_transcribe_jiwer_and_validation(model, corpus):
     assert scores["cer"] == pytest.approx(100 * jiwer.cer(references, hypotheses))
     assert scores["cer"] == runs.result(model)["best_cer"]
     assert sorted(t for _, _, texts in torch.load("out.pt") for t in texts) == sorted(references)
+
+
+def test_a_test_set_shows_progress_before_its_first_result(model, corpus, monkeypatch):
+    shares = []
+    monkeypatch.setattr(batching, "progress_bar", lambda title: nullcontext(shares.append))
+    arguments = deepspeech_app.load(model), str(corpus / "val.jsonl"), 2, 0, False
+    with batching.recognising_manifest(*arguments) as results:
+        next(results)
+        assert len(shares) >= 3  # five clips, in twos
+    assert shares == sorted(set(shares))
+    assert shares[-1] == pytest.approx(1)
 
 
 def test_paths_arrays_and_other_rates_give_the_same_probabilities(model, corpus):
