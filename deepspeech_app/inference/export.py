@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from deepspeech_app.ctc.alignment import LogProbs
 from deepspeech_app.data.batch import pad
 from deepspeech_app.errors import UserError, require
 from deepspeech_app.inference.recogniser import Recogniser
@@ -64,7 +65,8 @@ def export(recogniser: Recogniser) -> tuple[bytes, float]:
     difference = _largest_difference(recogniser, data)
     if not difference <= TOLERANCE:
         raise UserError(
-            f"The export differs from PyTorch by {difference:.2g}, and was not written."
+            f"The export differs from PyTorch by {difference:.2g}, and was not written. Rounding "
+            f"explains at most {TOLERANCE:g}, so this torch or onnxruntime gets the graph wrong."
         )
     return data, difference
 
@@ -81,6 +83,12 @@ def _largest_difference(recogniser: Recogniser, data: bytes) -> float:
         lengths = {"lengths": np.array(sizes)} if len(sizes) > 1 else {}
         rows, frames = session.run(None, {"waveforms": pad(signals).numpy(), **lengths})
         for row, count, expected in zip(rows, frames, recogniser.run(signals), strict=True):
-            is_as_long = count == len(expected)
-            differences.append(np.abs(row[:count] - expected).max() if is_as_long else np.inf)
+            differences.append(_difference(row[:count], expected))
     return float(np.max(differences))
+
+
+def _difference(found: LogProbs, expected: LogProbs) -> float:
+    """Relative for unlikely labels: a trained model's reach -30, and round in proportion."""
+    if found.shape != expected.shape:
+        return np.inf
+    return float((np.abs(found - expected) / np.maximum(1, -expected)).max())

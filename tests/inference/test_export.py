@@ -3,6 +3,7 @@ import json
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 
 from deepspeech_app.config.model import (
     BidirectionalConfig,
@@ -12,6 +13,7 @@ from deepspeech_app.config.model import (
     SpectConfig,
     UnidirectionalConfig,
 )
+from deepspeech_app.errors import UserError
 from deepspeech_app.inference.export import export
 from tests.support.models import random_recogniser
 
@@ -37,3 +39,17 @@ def test_onnx_matches_pytorch_at_other_sizes(cls, spect, options):
         signals = [row[:n] for row, n in zip(batch, inputs.get("lengths", [9001] * 5), strict=True)]
         for row, count, expected in zip(rows, frames, recogniser.run(signals), strict=True):
             np.testing.assert_allclose(row[:count], expected, atol=1e-4, rtol=0)
+
+
+def test_a_very_sure_model_is_not_refused_for_its_rounding():
+    recogniser = random_recogniser(BidirectionalConfig, SpectConfig())
+    unlikely = torch.tensor([0, 1e5, 1e5, 1e5])  # float32 has steps of 0.008 there
+    recogniser.model.output.register_forward_hook(lambda _, __, y: 1e4 * y - unlikely)
+    assert export(recogniser)[1] < 1e-5
+
+
+def test_a_graph_that_fixed_the_traced_length_is_refused():
+    recogniser = random_recogniser(BidirectionalConfig, SpectConfig())
+    recogniser.model.output.register_forward_hook(lambda _, __, y: y * (int(y.shape[1]) / 30))
+    with pytest.raises(UserError, match="differs from PyTorch"):
+        export(recogniser)
