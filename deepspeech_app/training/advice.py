@@ -11,6 +11,7 @@ from deepspeech_app.config.train import Monitor, TrainConfig
 from deepspeech_app.training.state import Run
 
 _SCRATCH_HOURS = 50  # with less speech than this, a pretrained encoder is far better
+_PRETRAINED_HOURS = 1  # with less than this, no setting helps as much as more speech
 _NEW_RUN = tuple(f"checkpointing.{kind}save_folder" for kind in ("", "gcs_", "s3_", "oss_"))
 
 
@@ -51,10 +52,20 @@ def next_steps(run: Run, config: TrainConfig, command: CommandLine) -> Iterator[
             f"{hours:.1f} h is too little speech to train from scratch. Use a pretrained encoder",
             command.train("+experiment=few_hours", *_manifests(config), without=network + _NEW_RUN),
         )
+    if is_pretrained and hours < _PRETRAINED_HOURS and wer > 25 and config.data.train_manifests:
+        manifests = _typed([*config.data.train_manifests, "more.csv"])
+        yield (
+            f"{60 * hours:.0f} min is little speech, so more of it helps most. "
+            "List it in more.csv, and train on both",
+            command.train(f"data.train_manifest={manifests}", without=_NEW_RUN),
+        )
 
     lowest, score, epochs = min(losses), run.data.monitor, int(run.training.epochs)
     errors = [100 - r[score] if score is Monitor.accuracy else r[score] for r in records]
     earlier = min(errors[: 2 * len(errors) // 3])
+    # The error falls at the end of any decaying schedule, so the loss has to agree.
+    has_lower_loss = lowest < 0.99 * min(losses[: 2 * len(losses) // 3])
+    is_improving = has_lower_loss and min(errors) < min(0.95 * earlier, earlier - 0.5)
     if losses[-1] > 1.15 * lowest:
         dropout = min(0.5, round(getattr(config.model, "dropout", 0.5) + 0.1, 2))
         if dropout > getattr(config.model, "dropout", 0.5):
@@ -63,7 +74,7 @@ def next_steps(run: Run, config: TrainConfig, command: CommandLine) -> Iterator[
                 "More speech helps most. Otherwise, raise the dropout",
                 command.train(f"model.dropout={dropout}", without=_NEW_RUN),
             )
-    elif min(errors) < min(0.95 * earlier, earlier - 0.5) and not run.has_stopped_early:
+    elif is_improving and not run.has_stopped_early:
         yield (
             f"It was still improving: the last third cut the error from {earlier:.1f}% to "
             f"{min(errors):.1f}%. Train a new run for longer",

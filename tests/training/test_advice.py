@@ -25,7 +25,7 @@ def advice(overrides, losses, wers, hours=2):
     run = SimpleNamespace(
         state=SimpleNamespace(results=Results(list(map(to_line, records)), [best])),
         data=SimpleNamespace(
-            train=SimpleNamespace(durations=np.full(hours, 3600)), monitor=Monitor.wer
+            train=SimpleNamespace(durations=np.array([hours * 3600])), monitor=Monitor.wer
         ),
         training=replace(config.training, epochs=len(losses)),
         has_stopped_early=False,
@@ -45,6 +45,17 @@ def test_a_run_that_still_improves_is_doubled_in_a_new_folder():
     assert "from 6.0% to 4.0%" in text
     assert (config.training.epochs, config.optim.kind) == (12, "sgd")
     assert (config.data.train_manifest, config.checkpointing.save_folder) == ("my list.csv", None)
+
+
+def test_a_last_drop_in_the_error_alone_is_not_called_improving():
+    assert advice(MINE, FLAT, FALLING) == {}
+
+
+def test_a_pretrained_model_with_minutes_of_speech_asks_for_more():
+    text, config = next(iter(advice([*MINE, "model=pretrained"], FLAT, [60] * 6, 0.2).items()))
+    assert "12 min is little speech" in text
+    assert config.data.train_manifests == ["my list.csv", "more.csv"]
+    assert not any("little" in text for text in advice(["model=pretrained", *MINE], FLAT, [60] * 6))
 
 
 def test_a_rising_validation_loss_is_called_overfitting():
