@@ -1,5 +1,6 @@
 """Loading a checkpoint from what a user typed: a file or a run folder, on disk or in a bucket."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from deepspeech_app.errors import UserError
 from deepspeech_app.models import build_model
 from deepspeech_app.models.pretrained.hub import published_alphabet
 from deepspeech_app.storage.store import Store, get_bytes, open_store
+
+log = logging.getLogger(__name__)
 
 
 def load_model_file(address: str) -> Contents:
@@ -44,6 +47,8 @@ def load_checkpoint(address: str, newest: bool = False) -> Contents:
         raise UserError(f"There is no model at {address}.")
     best = _best_model_name(store) if CONFIG in names else BEST_MODEL_NAME
     if (newest or best not in names) and (found := CheckpointSeries(store).newest()):
+        if not newest:
+            log.warning("%s has no validated model yet. Using %s.", address, found[0])
         return found[1]
     if best not in names:
         raise UserError(f"{address} holds neither {best} nor a checkpoint. Name the model's file.")

@@ -38,4 +38,7 @@ def run(config: CheckConfig, job: Job) -> None:
         lines += ["", f"{title}: {len(items) or 'none'}", *items]
     print(printable("\n".join(lines)))
     if problems:
-        raise UserError(f"{len(problems)} of {sum(map(len, sets))} rows cannot be used.")
+        raise UserError(
+            f"{len(problems)} of {sum(map(len, sets))} rows cannot be used. "
+            "Training leaves such rows out, up to data.max_bad_share."
+        )

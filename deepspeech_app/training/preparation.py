@@ -74,7 +74,9 @@ def log_time_estimate(run: Run) -> None:
     model.zero_grad()
     if not audio:
         return
-    epochs, passes = int(run.training.epochs), run.data.train.durations.sum() / audio / 60
+    epochs, passes = float(run.training.epochs), run.data.train.durations.sum() / audio / 60
+    if run.training.max_steps:
+        epochs = min(epochs, run.training.max_steps / step.steps_in_epoch)
     validation = sum(dataset.durations.sum() for dataset in run.data.validation.values())
     passes *= 1 + validation / run.data.train.durations.sum() / 2
     # A fifth more, for the optimizer, loading and saving.
@@ -91,7 +93,8 @@ def fill_cache(run: Run) -> None:
     if not epochs:
         return
     total, done = epochs * run.data.train.durations.sum(), 0.0
-    with closing(run.loader.steps(Position())) as steps, progress_bar("Encoding") as show:
+    title = "Filling the encoder's cache"
+    with closing(run.loader.steps(Position())) as steps, progress_bar(title) as show:
         planned: Iterator[Step] = takewhile(lambda step: step.position.epoch < epochs, steps)
         for step in islice(planned, run.training.max_steps):
             batches = (batch.to(model.device) for batch in step.batches.values())

@@ -59,7 +59,9 @@ def test_a_frozen_encoder_runs_once_per_variant_and_the_cache_changes_no_bit(pre
     command.append("data.augmentation.join_prob=0")
     run(*command, "checkpointing.save_folder=uncached", "model.cache_gb=0")
     stopped = run(*command, hooks=[count_encodings, stop_at(ENCODE, 9)], code=143)
-    assert "Encoding." in stopped.err
+    assert "Filling the encoder's cache." in stopped.err
+    early = run("export", "model.model_path=run", "output=early.onnx").err
+    assert "run has no validated model yet" in early
     run(*command, hooks=[count_encodings])
     assert encodings() == 2 * 24 + 5
     runs.assert_same_run("run", "uncached")
@@ -154,6 +156,7 @@ def test_every_command_works_with_it_from_a_bucket_but_streaming(pretrained, clo
         ),
         ("model.keep_output_layer=true", "encoder has no CTC output layer"),
         ("model.encoder_layers=[4]", "encoder has 3 layers"),
+        ("model.encoder=./nowhere", "There is no folder ./nowhere."),
     ],
 )
 def test_settings_that_do_not_fit_are_refused(pretrained, settings, message):
@@ -162,11 +165,11 @@ def test_settings_that_do_not_fit_are_refused(pretrained, settings, message):
     assert message in done.err
 
 
-def use_hub(url):
+def use_hub(url, offline=False):
     from huggingface_hub import constants
 
     time.sleep = lambda seconds: None  # between the client's retries
-    constants.ENDPOINT = url
+    constants.ENDPOINT, constants.HF_HUB_OFFLINE = url, offline
     constants.HUGGINGFACE_CO_URL_TEMPLATE = url + "/{repo_id}/resolve/{revision}/{filename}"
 
 
@@ -188,6 +191,17 @@ def test_an_unknown_name_and_no_network_are_told_apart(tiny):
         finally:
             hub.shutdown()
     assert "the hub cannot be reached" in run(*command, hooks=[hook], code=1).err
+    offline = partial(hook, offline=True)
+    assert "HF_HUB_OFFLINE is set" in run(*command, hooks=[offline], code=1).err
+
+
+def test_a_published_model_without_punctuation_is_scored_without_it(pretrained, corpus):
+    pretrained("wav2vec2")
+    Path("test.csv").write_text(f'path,text\n{corpus}/val0.wav,"A, bad - ad."\n')
+    done = run(
+        "evaluate", "model.model_path=hf://encoder", "test_manifest=test.csv", "verbose=true"
+    )
+    assert "Ref: A BAD AD\n" in done.err
 
 
 def test_untrained_wav2vec2_gives_the_transcripts_of_transformers(real_data, hub_model):
@@ -203,6 +217,16 @@ def test_untrained_wav2vec2_gives_the_transcripts_of_transformers(real_data, hub
         with torch.no_grad():
             [expected] = processor.batch_decode(theirs(inputs.input_values).logits.argmax(-1))
         assert ours.transcribe(clip).text == expected != ""
+
+
+def slow_down_steps():
+    faults.before("deepspeech_app.training.preparation:forward", lambda *_: time.sleep(0.3))
+
+
+def test_the_time_estimate_ends_at_max_steps(tiny):
+    command = [word for word in tiny if not word.startswith("training.epochs")]
+    said = run(*command, "training.max_steps=2", hooks=[slow_down_steps]).err
+    assert "This should take about 1 min." in said  # all 50 epochs would take several
 
 
 def test_few_hours_needs_only_a_manifest_and_stores_its_choices(pretrained, corpus):

@@ -1,9 +1,11 @@
 """Reading a published model from the Hugging Face hub or a folder: JSON and safetensors only."""
 
 import json
+import unicodedata
 from pathlib import Path
 from typing import Any
 
+from deepspeech_app.config.text import Punctuation, TextConfig
 from deepspeech_app.errors import UserError, require
 from deepspeech_app.text.alphabet import BLANK, Alphabet
 
@@ -24,6 +26,8 @@ def read_json(name: str, file: str) -> dict[str, Any]:
     """A file of the model `name`, or an empty dictionary if the model has no such file."""
     path = Path(name).expanduser() / file
     if not path.parent.is_dir():
+        if name.startswith((".", "/", "~")):
+            raise UserError(f"There is no folder {name}.")
         hub = _require("huggingface_hub")
         try:
             path = Path(hub.hf_hub_download(name, file))
@@ -35,9 +39,11 @@ def read_json(name: str, file: str) -> dict[str, Any]:
                 "A private or gated model needs `hf auth login`."
             ) from error
         except (OSError, hub.errors.EntryNotFoundError) as error:
+            cause = "the hub cannot be reached or does not serve it. Check the name and network"
+            if hub.constants.HF_HUB_OFFLINE:
+                cause = "HF_HUB_OFFLINE is set. Unset it"
             raise UserError(
-                f"Cannot download {file} of {name}: the hub cannot be reached, or does not serve "
-                "it. Check the name and the network, or give a folder that holds the model."
+                f"Cannot download {file} of {name}: {cause}, or give a folder that holds the model."
             ) from error
     try:
         return dict(json.loads(path.read_bytes())) if path.exists() else {}
@@ -73,7 +79,10 @@ def published_labels(name: str) -> dict[str, int]:
     """
     vocabulary, tokenizer = read_json(name, "vocab.json"), read_json(name, "tokenizer_config.json")
     if not vocabulary or not has_ctc_layer(read_json(name, "config.json")):
-        raise UserError(f"{name} has no CTC output layer. Leave out model.keep_output_layer.")
+        raise UserError(
+            f"{name} has no CTC output layer, which hf:// and model.keep_output_layer need. "
+            "It can still be the model.encoder of +experiment=few_hours."
+        )
     vocabulary = vocabulary.get(tokenizer.get("target_lang", ""), vocabulary)  # MMS has many
     special = {tokenizer.get("pad_token", "<pad>"): BLANK}
     special[tokenizer.get("word_delimiter_token", "|")] = " "
@@ -86,4 +95,8 @@ def published_labels(name: str) -> dict[str, int]:
 
 
 def published_alphabet(name: str) -> Alphabet:
-    return Alphabet(tuple(published_labels(name)))
+    """A model that writes no punctuation is scored without it."""
+    labels = tuple(published_labels(name))
+    punctuates = any(unicodedata.category(c)[0] == "P" for c in "".join(labels) if c != "'")
+    rule = Punctuation.keep if punctuates else Punctuation.remove
+    return Alphabet(labels, TextConfig(punctuation=rule))
