@@ -34,8 +34,8 @@ def run(config: ServeConfig, job: Job) -> None:
         server = uvicorn.Server(uvicorn.Config(make_app(recogniser, config), **options))
         host = f"[{config.host}]" if ":" in config.host else config.host
         log.info("Listening on http://%s:%d", host, listener.getsockname()[1])
-        with signals.deferred():  # uvicorn ends the requests under way, then repeats the signal
-            server.run([listener])
+        signals.only_record()  # uvicorn ends the requests under way, then repeats the signal
+        server.run([listener])
     if signals.received():
         raise signals.Preempted(signals.received())
 

@@ -33,10 +33,10 @@ def log_start(
     data = run.data
     size = sum(parameter.numel() for parameter in run.state.model.parameters())
     batch = config.data.batch_size
-    budget = f"{batch} utterances" if batch else f"{config.data.batch_seconds:g} s"
-    length = f"{config.training.epochs} epochs"
+    budget = _count(batch, "utterance") if batch else f"{config.data.batch_seconds:g} s"
+    length = _count(int(config.training.epochs), "epoch")
     if config.training.max_steps:
-        length += f" or {config.training.max_steps} steps"
+        length += f" or {_count(config.training.max_steps, 'step')}"
     lines = {
         "Run": folder.store.address,
         "Data": f"{_describe_size(data.train)} to train on, "
@@ -74,7 +74,11 @@ def log_start(
 def _describe_size(*datasets: Dataset) -> str:
     minutes = sum(dataset.durations.sum() for dataset in datasets) / 60
     length = f"{minutes / 60:.1f} h" if minutes > 120 else f"{minutes:.1f} min"
-    return f"{sum(len(dataset.durations) for dataset in datasets)} clips ({length})"
+    return f"{_count(sum(len(dataset.durations) for dataset in datasets), 'clip')} ({length})"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def _skipped_note(run: Run) -> str:

@@ -48,11 +48,12 @@ def test_many_clients_get_the_offline_transcript_and_sigterm_ends_it(serve, corp
     server.wait(143)
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGINT])
 def test_a_signal_ends_it_even_as_it_starts(serve, number):
     server = serve()
     server.send(number)
     server.wait(128 + number, seconds=30)
+    assert "Stop" not in server.err  # the trainer's messages about steps and saving
 
 
 def test_bad_uploads_get_their_status_and_leave_the_server_up(serve, corpus):

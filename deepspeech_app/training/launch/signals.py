@@ -36,6 +36,7 @@ class _Listener:
     received_at: float = 0.0
     deferring: bool = False
     watching: bool = False
+    only_recording: bool = False
     is_worker: bool = False  # a process that a sweep's launcher started
     requeue: Callable[[int, None], object] | None = None  # submitit's handler
     requeue_asked: bool = False
@@ -105,6 +106,11 @@ def deferred() -> Iterator[None]:
         _listener.deferring = False
 
 
+def only_record() -> None:
+    """From now on no signal exits the process or prints: for a server, which has its own rules."""
+    _listener.only_recording = True
+
+
 def _record(number: int, frame: FrameType | None) -> None:
     if not _listener.received:
         _listener.received_at, _listener.received = time.monotonic(), number
@@ -119,6 +125,8 @@ def _watch(reader: int) -> None:
         if number not in SIGNALS:
             continue
         _record(number, None)
+        if _listener.only_recording:
+            continue
         interrupts += number == signal.SIGINT
         children = multiprocessing.active_children()
         for child in children:
