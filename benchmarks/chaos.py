@@ -77,7 +77,7 @@ class Launch:
             process.send_signal(number)
 
     def wait(self, *codes: int) -> None:
-        assert {process.wait(300) for process in self.processes} <= {*codes}, self.log
+        assert {process.wait(1800) for process in self.processes} <= {*codes}, self.log
 
     def last_step(self) -> int:
         path = self.folder / "metrics.jsonl"

@@ -37,6 +37,7 @@ def next_steps(run: Run, config: TrainConfig, command: CommandLine) -> Iterator[
     if not final or len(losses) < 3:
         return
     hours, wer = run.data.train.durations.sum() / 3600, final.metrics.get("wer", 0)
+    amount = f"{hours:.1f} h" if hours >= 1 else f"{60 * hours:.0f} min"
     is_pretrained = isinstance(config.model, PretrainedConfig)
     if not is_pretrained and hours < _SCRATCH_HOURS and wer > 25 and config.data.train_manifests:
         network = (
@@ -49,13 +50,13 @@ def next_steps(run: Run, config: TrainConfig, command: CommandLine) -> Iterator[
             "data.batch",
         )
         yield (
-            f"{hours:.1f} h is too little speech to train from scratch. Use a pretrained encoder",
+            f"{amount} is too little speech to train from scratch. Use a pretrained encoder",
             command.train("+experiment=few_hours", *_manifests(config), without=network + _NEW_RUN),
         )
     if is_pretrained and hours < _PRETRAINED_HOURS and wer > 25 and config.data.train_manifests:
         manifests = _typed([*config.data.train_manifests, "more.csv"])
         yield (
-            f"{60 * hours:.0f} min is little speech, so more of it helps most. "
+            f"{amount} is little speech, so more of it helps most. "
             "List it in more.csv, and train on both",
             command.train(f"data.train_manifest={manifests}", without=_NEW_RUN),
         )

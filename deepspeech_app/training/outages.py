@@ -77,7 +77,8 @@ class DataWaiter:
             if len(self._skipped) > (share := self.config.max_bad_share) * self.rows:
                 raise UserError(
                     f"{message} That makes {len(self._skipped)} unreadable files, over "
-                    f"data.max_bad_share={share:g}. Bring them back, then repeat the command."
+                    f"data.max_bad_share={share:g}. Bring them back, then repeat the command. "
+                    "The steps that were taken without them stay in the model."
                 )
             self._log("%s Training goes on without it.", message)
             note = f"Left out: {message}" if len(self.notes) < _MAX_NOTES else "More were left out."

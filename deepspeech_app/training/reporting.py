@@ -1,6 +1,7 @@
 """What a run reports: its first and last messages, result.json, and its trackers."""
 
 import logging
+import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -128,7 +129,9 @@ def log_end(run: Run, config: TrainConfig, folder: RunFolder, command: CommandLi
         log.info("The language model takes the WER of its tuning clips %s. %s.", change, outcome)
     for advice, typed in next_steps(run, config, command):
         log.info("%s:\n  %s", advice, typed)
-    arguments = [f"model.model_path={folder.store.address}", f"audio_path={run.data.example_path}"]
+    # Packed and remote clips are not on this disk.
+    clip = run.data.example_path if os.path.isfile(run.data.example_path) else "YOUR_CLIP.wav"
+    arguments = [f"model.model_path={folder.store.address}", f"audio_path={clip}"]
     log.info("Try it:\n  %s transcribe %s", command.program, shlex.join(arguments))
 
 

@@ -167,6 +167,8 @@ def _fit_and_save(run: Run, folder: RunFolder | None, checkpoints: Checkpoints) 
     except UserError:  # after a lost peer or lost audio, the steps so far are still good
         if run.state.position.step:
             checkpoints.finish(None)
+            if folder:
+                log.info("Saved at step %d.", run.state.position.step)
         raise
     return result
 

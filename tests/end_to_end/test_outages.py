@@ -64,6 +64,7 @@ def test_a_long_outage_saves_names_the_file_and_costs_nothing(command, folder, u
     said = run(*command, "data.outage_seconds=0.2", hooks=[lose], code=1).err
     assert "train3.wav does not exist. It did not come back in data.outage_seconds=0.2" in said
     assert runs.newest("run")["position"]["step"] == runs.events("run")[-1]["step"] >= 8
+    assert f"Saved at step {runs.events('run')[-1]['step']}." in said
     assert "train3.wav" in run(*command, "data.outage_seconds=0.2", code=1).err
     path.write_bytes(audio)
     run(*command)
