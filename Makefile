@@ -27,5 +27,5 @@ lint: .venv/installed-dev
 .venv/installed-dev: .venv/installed
 	$(INSTALL) 'setuptools<81' wheel
 	$(INSTALL) --no-build-isolation visdom
-	$(INSTALL) --editable '.[dev,av,basecall,export,lm,pretrained,s3,serve,sweeps]'
+	$(INSTALL) --editable '.[dev,basecall,export,g2p,lm,parquet,pretrained,s3,serve,sweeps,text]'
 	touch $@

@@ -1,45 +1,147 @@
-"""Decoding audio files into mono float samples: with libsndfile, or with PyAV for m4a and webm."""
+"""Decoding audio files into mono float samples. Every command reads audio through this module.
 
-import importlib
+libsndfile reads the files that it gets right, so that their samples stay the same from release to
+release. FFmpeg reads the rest.
+"""
+
+import logging
 import os
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import IO, Any
 
+import av
 import numpy as np
 import soundfile
 
-from deepspeech_app.audio.samples import Resampler, Samples, resample, to_mono
+from deepspeech_app.audio import headers
+from deepspeech_app.audio.ffmpeg import FfmpegAudio, NoAudioStreamError
+from deepspeech_app.audio.samples import (
+    BLOCK_SAMPLES,
+    Blocks,
+    Resampler,
+    Samples,
+    channels_cancel,
+    cut_segment,
+    resample,
+    to_mono,
+)
 from deepspeech_app.audio.source import AudioSource
-from deepspeech_app.errors import AudioError, DamagedAudioError, UnavailableAudioError
+from deepspeech_app.errors import (
+    AudioError,
+    DamagedAudioError,
+    UnavailableAudioError,
+    warn_first_few,
+)
 
-Blocks = Generator[tuple[Samples, int], None, None]  # samples, and their rate
+log = logging.getLogger(__name__)
 
 RATES = range(1000, 768_001)  # other rates mean a bad header, and resampling could fill memory
-_BLOCK_SAMPLES = 1 << 20
+_MP3_FRAME = 1152  # samples, at most
+_TAG_BYTES = 128  # ID3v1, at an MP3's end
+_UNKNOWN_FRAMES = 1 << 62
+_CANCELS = "has two channels that cancel each other out, so only the first is used"
+
+
+@dataclass
+class SndfileAudio:
+    file: Any
+    raw: IO[bytes]
+    warnings: list[str] = field(default_factory=list)
+
+    def seconds(self) -> float:
+        return float(self.file.frames / self.file.samplerate)
+
+    def blocks(self, offset: float, seconds: float | None) -> Blocks:
+        file, rate = self.file, self.file.samplerate
+        start = min(round(offset * rate), file.frames) if file.seekable() else 0
+        if file.subtype == "VORBIS":  # a seek into its last page goes astray
+            start = max(min(start, file.frames - 20 * rate), 0)
+        if start:
+            file.seek(start)
+        end = file.frames if seconds is None else round(offset * rate) + round(seconds * rate)
+        return cut_segment(self._read(end - start), offset, seconds, start)
+
+    def _read(self, left: int) -> Blocks:
+        size = BLOCK_SAMPLES // self.file.channels
+        while len(block := self.file.read(min(left, size), dtype="float32", always_2d=True)):
+            left -= len(block)
+            yield block, self.file.samplerate
+
+
+Audio = SndfileAudio | FfmpegAudio
 
 
 @contextmanager
-def open_audio(source: AudioSource) -> Iterator[soundfile.SoundFile | Blocks]:
-    """Yield libsndfile's handle, or PyAV's blocks for a container that libsndfile cannot read."""
+def open_audio(source: AudioSource) -> Iterator[Audio]:
     path = source.address
     try:
-        with source.open() as raw:
-            head = raw.read(12)
-            raw.seek(0)
-            if head[4:8] == b"ftyp" or head.startswith(b"\x1a\x45\xdf\xa3"):
-                container = "mp4" if head[4:8] == b"ftyp" else "matroska"
-                with closing(_pyav_blocks(raw, container, path)) as blocks:
-                    yield blocks
-                return
-            # A path is quicker than a Python file, and gives libsndfile the suffix as a hint.
-            with soundfile.SoundFile(os.fsencode(path) if source.is_local_file else raw) as file:
-                _check_rate(path, file.samplerate)
-                yield file
+        with source.open() as raw, ExitStack() as stack:
+            yield _choose_decoder(source, raw, stack)
     except FileNotFoundError as error:
         raise UnavailableAudioError(f"{path} does not exist") from error
-    except (soundfile.SoundFileError, OSError, TypeError, ValueError) as error:
+    except NoAudioStreamError:
+        raise AudioError(f"{path} holds no audio") from None
+    except (soundfile.SoundFileError, av.FFmpegError, OSError, TypeError, ValueError) as error:
         raise _unreadable(path, error) from error
+
+
+def _choose_decoder(source: AudioSource, raw: IO[bytes], stack: ExitStack) -> Audio:
+    ffmpeg, head = FfmpegAudio(raw, f"{source.address} {source.byte_range}"), raw.read(12)
+    if head[4:8] == b"ftyp" or head.startswith(b"\x1a\x45\xdf\xa3"):  # MP4 and Matroska
+        return ffmpeg
+    # This comes first, since libsndfile prints its own warning about a joined MP3.
+    if xing := headers.xing_header(raw):
+        ffmpeg.container = "mp3"
+        if source.offset or (xing[1] > _TAG_BYTES and ffmpeg.count_packets()[0] > xing[0] + 1):
+            return ffmpeg
+    if rest := headers.after_wav_data(raw):
+        if rest.startswith(b"RIFF"):
+            raise joined_error(source.address, "WAV")
+        ffmpeg.options["ignore_length"] = "1"
+        ffmpeg.warnings.append("holds more audio than its header says. All of it is used")
+        return ffmpeg
+    if (file := _open_sndfile(source, raw)) is None:
+        if head[:2] in (b"\xff\xf1", b"\xff\xf9"):
+            ffmpeg.container = "aac"
+        return ffmpeg
+    stack.enter_context(file)
+    _check_rate(source.address, file.samplerate)
+    place = raw.tell()
+    if not xing and _is_misread(file, source, ffmpeg):
+        return ffmpeg
+    raw.seek(place)
+    return SndfileAudio(file, raw)
+
+
+def _open_sndfile(source: AudioSource, raw: IO[bytes]) -> Any:
+    """A path is quicker. The open file follows, so that an outage cannot change the decoder."""
+    for file in (os.fsencode(source.address), raw) if source.is_local_file else (raw,):
+        raw.seek(0)
+        with suppress(soundfile.SoundFileError):
+            return soundfile.SoundFile(file)
+    return None
+
+
+def _is_misread(file: Any, source: AudioSource, ffmpeg: FfmpegAudio) -> bool:
+    """Whether libsndfile would lose audio, or seek badly. If so, this prepares `ffmpeg`."""
+    if file.format == "MP3":
+        # It guesses the length. Its seek reads all that comes before, and can return noise.
+        ffmpeg.container = "mp3"
+        return bool(source.offset or file.frames < ffmpeg.count_packets()[1] - _MP3_FRAME)
+    if file.format == "OGG":
+        return not headers.is_one_ogg_stream(ffmpeg.file)
+    if file.subtype in ("GSM610", "MPEG_LAYER_III") and file.format == "WAV":
+        return bool(source.offset)
+    return bool(file.frames >= _UNKNOWN_FRAMES)  # FLAC that was written to a pipe
+
+
+def joined_error(path: str, kind: str) -> AudioError:
+    return AudioError(
+        f"{path} is several {kind} files end to end, and only the first could be read. "
+        "Join them with an audio editor"
+    )
 
 
 def _unreadable(path: str, error: Exception) -> AudioError:
@@ -56,64 +158,32 @@ def _check_rate(path: str, rate: int) -> None:
 
 
 def audio_seconds(path: str) -> float:
-    """The duration in the file's header. m4a and webm files are decoded to find it."""
-    with open_audio(AudioSource(path)) as file:
-        if isinstance(file, soundfile.SoundFile):
-            return float(file.frames / file.samplerate)
-    return sum(len(block) / rate for block, rate in decode_blocks(AudioSource(path)))
+    """From the header if that can be trusted, and otherwise by decoding."""
+    with open_audio(AudioSource(path)) as audio:
+        return audio.seconds()
 
 
-def decode_blocks(source: AudioSource) -> Blocks:
-    """Mono samples at the file's own rate, in blocks of bounded size."""
-    with open_audio(source) as file:
-        read = _sndfile_blocks if isinstance(file, soundfile.SoundFile) else _cut_segment
-        for block, rate in read(file, source.offset, source.seconds):
+def channel_blocks(audio: Audio, source: AudioSource) -> Blocks:
+    """[samples, channels] at the file's own rate, in blocks of bounded size."""
+    with closing(audio.blocks(source.offset, source.seconds)) as blocks:
+        for block, rate in blocks:
             _check_rate(source.address, rate)
+            if not np.isfinite(block).all():
+                raise AudioError(f"{source.address} holds samples that are not finite numbers")
+            if source.channel is None and _CANCELS not in audio.warnings and channels_cancel(block):
+                audio.warnings.append(_CANCELS)
+            yield block, rate
+
+
+def decode_blocks(source: AudioSource, warn: Callable[[str], None] = lambda _: None) -> Blocks:
+    """Mono samples. Each warning completes a sentence that starts with the file's name."""
+    with open_audio(source) as audio:
+        for block, rate in channel_blocks(audio, source):
             if (source.channel or 0) >= block.shape[1]:
                 raise AudioError(f"{source.address} has no channel {source.channel}")
-            mono = to_mono(block, source.channel if block.shape[1] > 1 else 0)
-            if not np.isfinite(mono).all():
-                raise AudioError(f"{source.address} holds samples that are not finite numbers")
-            yield mono, rate
-
-
-def _sndfile_blocks(file: Any, offset: float, seconds: float | None) -> Blocks:
-    if offset:
-        file.seek(round(offset * file.samplerate))
-    left = file.frames if seconds is None else round(seconds * file.samplerate)
-    size = _BLOCK_SAMPLES // file.channels
-    while len(block := file.read(min(left, size), dtype="float32", always_2d=True)):
-        left -= len(block)
-        yield block, file.samplerate
-
-
-def _pyav_blocks(raw: Any, container: str, path: str) -> Blocks:
-    try:
-        av: Any = importlib.import_module("av")
-    except ImportError:
-        raise AudioError(f"{path} is m4a or webm, which needs the av extra") from None
-    try:
-        # Naming the container stops FFmpeg from treating the file as a playlist and following it.
-        with av.open(raw, "r", format=container) as file:
-            if not file.streams.audio:
-                raise AudioError(f"{path} holds no audio")
-            to_floats = av.AudioResampler("fltp")
-            for frame in file.decode(file.streams.audio[0]):
-                for converted in to_floats.resample(frame):
-                    yield converted.to_ndarray().T, converted.sample_rate
-    except av.FFmpegError as error:
-        raise _unreadable(path, error) from error
-
-
-def _cut_segment(blocks: Iterable[Any], offset: float, seconds: float | None) -> Blocks:
-    passed = 0
-    for block, rate in blocks:
-        start = round(offset * rate) - passed
-        end = len(block) if seconds is None else start + round(seconds * rate)
-        if end <= 0 and seconds is not None:
-            return
-        passed += len(block)
-        yield block[max(start, 0) : end], rate
+            yield to_mono(block, source.channel if block.shape[1] > 1 else 0), rate
+        for warning in audio.warnings:
+            warn(warning)
 
 
 def read_audio(source: AudioSource, rate: int) -> Samples:
@@ -135,8 +205,12 @@ def read_twice_if_needed(source: AudioSource, rate: int) -> Samples:
 
 def stream_audio(path: str, rate: int) -> Iterator[Samples]:
     """A whole file at `rate`, in blocks of bounded size."""
+
+    def warn(warning: str) -> None:
+        warn_first_few(log, "%s %s.", path, warning)
+
     resampler = None
-    for block, file_rate in decode_blocks(AudioSource(path)):
+    for block, file_rate in decode_blocks(AudioSource(path), warn):
         resampler = resampler or Resampler(file_rate, rate)
         yield resampler.feed(block)
     if resampler:

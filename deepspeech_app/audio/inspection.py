@@ -1,8 +1,8 @@
 """Finding the duration of audio files, and whether they are damaged, cut short or silent."""
 
+import json
 import logging
 import os
-import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,26 +10,36 @@ from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
-import soundfile
 from rich.console import Console
 from rich.progress import track
 
-from deepspeech_app.audio.decode import audio_seconds, decode_blocks, open_audio
+from deepspeech_app.audio import headers
+from deepspeech_app.audio.decode import (
+    SndfileAudio,
+    audio_seconds,
+    channel_blocks,
+    joined_error,
+    open_audio,
+)
 from deepspeech_app.audio.source import AudioSource, file_checksum
 from deepspeech_app.errors import AudioError
 from deepspeech_app.storage.files import CONNECTIONS
 from deepspeech_app.storage.local import cache_folder
 from deepspeech_app.storage.store import is_remote
 
+log = logging.getLogger(__name__)
+
 _SILENT_PEAK = 1e-4  # three steps of 16-bit audio
-_TOLERANCE_SECONDS = 0.1
-_WRONG_SIZE = re.compile(r"(?:data|SSND) : (\d+) \(should be (\d+)\)")  # in libsndfile's log
-_UNKNOWN_SIZE = 0x7FFF0000  # this size or more marks a file that was written to a pipe
+_CHUNK = 256  # files between commits to the cache, so an interrupted check keeps its work
 
 
 class AudioInfo(NamedTuple):
+    """A problem or a warning completes a sentence that starts with the file's name."""
+
     seconds: float = 0.0
-    problem: str | None = None  # completes a sentence that starts with the file's name
+    problem: str | None = None
+    warnings: Sequence[str] = ()
+    is_silent: Sequence[bool] = ()  # for each channel, if the file was decoded
 
 
 def read_header(path: str) -> AudioInfo:
@@ -40,40 +50,24 @@ def read_header(path: str) -> AudioInfo:
 
 
 def inspect_audio(path: str) -> AudioInfo:
-    samples, rate, peak = 0, 1, 0.0
+    source, seconds, samples, peaks = AudioSource(path), 0.0, 0, np.zeros(1)
     try:
-        for block, rate in decode_blocks(AudioSource(path)):  # noqa: B007
-            samples, peak = samples + len(block), max(peak, float(np.abs(block).max(initial=0)))
-        is_cut = _is_cut_short(path, samples / rate)
+        with open_audio(source) as audio:
+            for block, rate in channel_blocks(audio, source):
+                samples += len(block)
+                seconds = samples / rate
+                peaks = np.maximum(peaks, [np.abs(channel).max() for channel in block.T])
+            if isinstance(audio, SndfileAudio):
+                if headers.is_cut_short(audio.file, audio.raw, seconds):
+                    return AudioInfo(seconds, f"is cut short, after {seconds:.2f} s")
+                if headers.is_joined(audio.raw, audio.file.format):
+                    raise joined_error(path, audio.file.format)
     except AudioError as error:
         problem = str(error).removeprefix(f"{path} ")
         return AudioInfo(problem="is cut short or damaged" if "lost sync" in problem else problem)
-    if is_cut:
-        return AudioInfo(samples / rate, f"is cut short, after {samples / rate:.2f} s")
-    return AudioInfo(samples / rate, "is silent" if samples and peak < _SILENT_PEAK else None)
-
-
-def _is_cut_short(path: str, seconds: float) -> bool:
-    """libsndfile reports no error for a truncated file in most formats."""
-    with open_audio(AudioSource(path)) as file, AudioSource(path).open() as raw:
-        if not isinstance(file, soundfile.SoundFile):
-            return False
-        head, log = raw.read(1 << 16), file.extra_info
-        if file.format == "NIST" and (count := re.search(rb"sample_count -i (\d+)", head)):
-            return bool(int(count[1]) > file.frames)
-        if sizes := _WRONG_SIZE.search(log):
-            return int(sizes[2]) + 1 < int(sizes[1]) < _UNKNOWN_SIZE
-        if file.format == "OGG":
-            return "Junk after the last page" in log and "end-of-stream" in log.lower()
-        is_stated = (
-            file.format != "MP3" or b"Xing" in head or b"Info" in head
-        )  # else it is estimated
-        return bool(is_stated and file.frames / file.samplerate > seconds + _TOLERANCE_SECONDS)
-
-
-log = logging.getLogger(__name__)
-
-_CHUNK = 256  # files between commits to the cache, so an interrupted check keeps its work
+    is_silent = (peaks < _SILENT_PEAK).tolist()
+    silence = "is silent" if samples and all(is_silent) else None
+    return AudioInfo(seconds, silence, audio.warnings, is_silent)
 
 
 def inspect_files(
@@ -113,10 +107,12 @@ def inspect_files(
             for path in known:
                 add_checksum(path)
             infos |= known | dict(zip(new, results, strict=True))
-            # Problems are not cached: their cause may be a permission or a missing extra.
+            # Problems are not cached: their cause may be a permission or an outage.
             good = [
-                (keys[p], infos[p].seconds) for p in new if keys[p] and not infos[p].problem
-            ] * deep
+                (keys[p], json.dumps(infos[p]))
+                for p in new
+                if deep and keys[p] and not infos[p].problem
+            ]
             with suppress(sqlite3.Error), cache:
                 cache.executemany("INSERT OR REPLACE INTO good VALUES (?, ?)", good)
     return infos
@@ -133,8 +129,8 @@ def _cache_key(path: str) -> bytes:
 
 def _cached(cache: sqlite3.Connection, key: bytes) -> AudioInfo | None:
     with suppress(sqlite3.Error):
-        if row := cache.execute("SELECT seconds FROM good WHERE file = ?", [key]).fetchone():
-            return AudioInfo(row[0])
+        if row := cache.execute("SELECT info FROM good WHERE file = ?", [key]).fetchone():
+            return AudioInfo(*json.loads(row[0]))
     return None
 
 
@@ -144,10 +140,10 @@ def _open_cache() -> Iterator[sqlite3.Connection]:
     folder = cache_folder()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        cache = sqlite3.connect(folder / "audio-1.sqlite", timeout=1)
+        cache = sqlite3.connect(folder / "audio-2.sqlite", timeout=1)
     except (OSError, sqlite3.Error):
         cache = sqlite3.connect(":memory:")
     with closing(cache):
         with suppress(sqlite3.Error):
-            cache.execute("CREATE TABLE IF NOT EXISTS good (file BLOB PRIMARY KEY, seconds REAL)")
+            cache.execute("CREATE TABLE IF NOT EXISTS good (file BLOB PRIMARY KEY, info TEXT)")
         yield cache

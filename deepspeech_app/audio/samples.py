@@ -1,5 +1,7 @@
-"""Arrays of samples: converting them to mono floats, and resampling them."""
+"""Arrays of samples: converting them to mono floats, cutting them, and resampling them."""
 
+from collections.abc import Generator
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -9,8 +11,11 @@ from numpy.typing import NDArray
 from deepspeech_app.errors import AudioError
 
 Samples = NDArray[np.float32]
+Blocks = Generator[tuple[Samples, int], None, Any]  # samples, and their rate
 
+BLOCK_SAMPLES = 1 << 20
 _MAX_CHANNELS = 8
+_CANCELLED_POWER = 0.03  # of the channels' own; unrelated channels keep half in their mean
 
 
 def as_samples(audio: Any) -> Samples:
@@ -30,10 +35,42 @@ def as_samples(audio: Any) -> Samples:
 
 
 def to_mono(samples: Samples, channel: int | None = None) -> Samples:
-    """One channel of [samples, channels], or by default their mean."""
+    """One channel of [samples, channels], or by default their mean, unless they cancel in it."""
     if samples.ndim == 1:
         return samples
+    if channel is None and channels_cancel(samples):
+        channel = 0
     return np.asarray(samples.mean(axis=1)) if channel is None else samples[:, channel].copy()
+
+
+def channels_cancel(samples: Samples) -> bool:
+    """Whether one of two channels is the other's negative, as from a miswired microphone."""
+    if samples.shape[1] != 2:
+        return False
+    left, right = samples.T
+    power, product = (left * left + right * right).sum() / 2, (left * right).sum()
+    return bool((power + product) / 2 < _CANCELLED_POWER * power)
+
+
+def cut_segment(blocks: Blocks, offset: float, seconds: float | None, passed: int = 0) -> Blocks:
+    """`passed` samples came before the first block. Small blocks are joined."""
+    held: list[Samples] = []
+    size = 0
+    with closing(blocks):
+        for block, rate in blocks:
+            start = round(offset * rate) - passed
+            end = len(block) + 1 if seconds is None else start + round(seconds * rate)
+            passed += len(block)
+            if len(part := block[max(start, 0) : max(end, 0)]):
+                held.append(part)
+                size += part.size
+            if size >= BLOCK_SAMPLES // 2:
+                yield held[0] if len(held) == 1 else np.concatenate(held), rate
+                held, size = [], 0
+            if end <= len(block):
+                break
+    if held:
+        yield held[0] if len(held) == 1 else np.concatenate(held), rate
 
 
 def resample(samples: Samples, rate: float, target_rate: float, quality: str = "HQ") -> Samples:

@@ -1,19 +1,27 @@
 """Where audio is stored: the source of one clip, and the audio files in a folder."""
 
 import io
+import logging
 import os
 import zlib
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from deepspeech_app.errors import DamagedAudioError, DamagedFileError, UnavailableAudioError
 from deepspeech_app.storage import files
+from deepspeech_app.storage.folders import walk_files
 from deepspeech_app.storage.store import is_remote, open_store
 from deepspeech_app.storage.transfer import verified_download
 
-LOSSY_SUFFIXES = (".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".webm")
-SUFFIXES = (".wav", ".flac", ".sph", ".aif", ".aiff", *LOSSY_SUFFIXES)
+log = logging.getLogger(__name__)
+
+_LOSSLESS = ".wav .flac .sph .aif .aiff .aifc .au .caf .w64 .rf64 .wv .ape"
+_LOSSY = ".mp3 .ogg .oga .opus .m4a .m4b .aac .mka .weba .wma .amr .3ga .ac3 .mp2 .spx"
+_VIDEO = ".mp4 .webm .mov .mkv .m4v .avi .3gp .mpg .mpeg .mts .m2ts .wmv .flv .ogv"
+LOSSY_SUFFIXES = (*_LOSSY.split(), *_VIDEO.split())
+SUFFIXES = (*_LOSSLESS.split(), *LOSSY_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -86,17 +94,22 @@ def file_checksum(address: str) -> int:
         raise UnavailableAudioError(f"{address} cannot be read ({error.strerror})") from error
 
 
-def find_audio(folder: Path) -> list[Path]:
-    """The audio files in a folder and its subfolders, sorted."""
-    return sorted(path for path in folder.rglob("*") if _is_audio(path) and path.is_file())
+def find_audio(folder: Path, expected: tuple[str, ...] = ()) -> list[Path]:
+    """The recordings in a folder and below, sorted. Others are counted, unless they end so."""
+    paths = walk_files(folder)
+    others = (path for path in paths if not (is_audio(path) or path.name.endswith(expected)))
+    if kinds := Counter(path.suffix.lower() or "with no suffix" for path in others):
+        listed = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common(8))
+        log.info("%s: passed over %d other files (%s).", folder, kinds.total(), listed)
+    return [path for path in paths if is_audio(path)]
 
 
 def find_audio_by_address(folder: str) -> list[str]:
     if not is_remote(folder):
         return [str(path) for path in find_audio(Path(folder))]
-    paths = sorted(filter(_is_audio, map(Path, open_store(folder).walk())))
+    paths = sorted(filter(is_audio, map(Path, open_store(folder).walk())))
     return [files.join_address(folder, path.as_posix()) for path in paths]
 
 
-def _is_audio(path: Path) -> bool:
+def is_audio(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not path.name.startswith(".")

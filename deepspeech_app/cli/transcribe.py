@@ -34,6 +34,8 @@ def run(config: TranscribeConfig, job: Job) -> None:
     failures: list[AudioError] = []
     with open_recogniser(config.model, config.lm) as recogniser:
         output_format = config.format or recogniser.task.transcript_format
+        if output_format is Format.fastq and recogniser.task.is_speech:
+            raise SettingError("format=fastq needs a basecaller.")
         if config.audio_path == STDIN:
             paths, results = [STDIN], _from_stdin(recogniser, config, output_format)
         else:
@@ -108,8 +110,10 @@ def _from_stdin(
 def _lines(
     name: str, transcript: Transcript, config: TranscribeConfig, output_format: Format
 ) -> str:
-    if output_format is Format.fasta:
-        return f">{'_'.join(printable(name).split())}\n{transcript.text}"
+    if output_format in (Format.fasta, Format.fastq):
+        record = f"{'_'.join(printable(name).split())}\n{transcript.text}"
+        is_fasta = output_format is Format.fasta
+        return f">{record}" if is_fasta else f"@{record}\n+\n{transcript.phred_qualities()}"
     if output_format is Format.jsonl:
         entry = {"audio_filepath": name, "text": transcript.text, **_details(transcript, config)}
         if transcript.alternatives:

@@ -7,14 +7,22 @@ from typing import Any, ClassVar
 from deepspeech_app.config.decoding import LmConfig, LmWeights
 from deepspeech_app.config.fields import REQUIRED, Section, setting
 from deepspeech_app.config.model import SpectConfig
-from deepspeech_app.config.text import Case, Punctuation, TextConfig, UnicodeForm
+from deepspeech_app.config.text import Case, Punctuation, ReadsText, TextConfig, UnicodeForm
+from deepspeech_app.errors import SettingError
 
 Corpus = StrEnum(
-    "Corpus", "an4 librispeech common_voice tedlium voxforge ljspeech kaldi folder manifest"
+    "Corpus",
+    "an4 librispeech common_voice tedlium voxforge ljspeech kaldi folder manifest "
+    "elan textgrid subtitles parquet",
 )
 ReportFormat = StrEnum("ReportFormat", "text json")
-TranscriptFormat = StrEnum("TranscriptFormat", "text json jsonl srt vtt fasta")
+TranscriptFormat = StrEnum("TranscriptFormat", "text json jsonl srt vtt fasta fastq")
 TableFormat = StrEnum("TableFormat", "text csv json")
+
+
+def _strings(given: Any) -> list[str]:
+    given = given or []
+    return [str(each) for each in given] if isinstance(given, list) else [str(given)]
 
 
 @dataclass
@@ -26,24 +34,35 @@ class RunsConfig(Section):
 
 
 @dataclass
-class PrepareConfig(Section):
+class PrepareConfig(ReadsText):
     """Write train, val and test manifests for a corpus."""
 
     corpus: Corpus = setting(REQUIRED, "The layout of the source.")
     source: Any = setting(None, "A folder, archive, manifest or URL, or [several] to merge.")
     target: str = setting(REQUIRED, "The folder for train.jsonl, val.jsonl and test.jsonl.")
-    val_share: float = setting(0.07, "Share of speakers to validate on.", at_least=0, below=1)
-    test_share: float = setting(0.07, "Share of speakers to test on.", at_least=0, below=1)
+    tier: Any = setting(None, "For elan and textgrid: the transcript's tier, or [several].")
+    text_suffix: str | None = setting(
+        None, "For folder and subtitles: how the text files end, as in .mb.cleaned or .en.srt."
+    )
+    val_share: float = setting(0.07, "Share of the speech to validate on.", at_least=0, below=1)
+    test_share: float = setting(0.07, "Share of the speech to test on.", at_least=0, below=1)
     seed: int = setting(0, "Seeds the choice of held-out speakers.", at_least=0)
     min_duration: float = setting(0.0, "Leave out shorter clips, in seconds.", at_least=0)
     max_duration: float | None = setting(None, "Leave out longer clips, in seconds.", above=0)
 
     @property
     def sources(self) -> list[str]:
-        given = self.source or []
-        return [str(source) for source in given] if isinstance(given, list) else [str(given)]
+        return _strings(self.source)
+
+    @property
+    def tiers(self) -> list[str]:
+        return _strings(self.tier)
 
     def check(self) -> None:
+        if self.tiers and self.corpus not in (Corpus.elan, Corpus.textgrid):
+            self.refuse("tier", "it is for corpus=elan and corpus=textgrid")
+        if self.text_suffix and self.corpus not in (Corpus.folder, Corpus.subtitles):
+            self.refuse("text_suffix", "it is for corpus=folder and corpus=subtitles")
         if self.val_share + self.test_share >= 1:
             self.refuse("test_share", "with val_share, it leaves nothing to train on")
         if self.max_duration and self.max_duration < self.min_duration:
@@ -51,7 +70,7 @@ class PrepareConfig(Section):
 
 
 @dataclass
-class PackConfig(Section):
+class PackConfig(ReadsText):
     """Pack a manifest's audio into shards, to train from a bucket."""
 
     manifest: str = setting(REQUIRED, "The manifest to pack.")
@@ -70,7 +89,7 @@ class CheckDataConfig(Section):
 
 
 @dataclass
-class CheckConfig(Section):
+class CheckConfig(ReadsText):
     """Describe a manifest, and list its problems."""
 
     manifest: str = setting(REQUIRED, "The manifest to check, as for training.")
@@ -93,7 +112,7 @@ class LoadConfig(ModelPathConfig):
 
 
 @dataclass
-class InferenceConfig(Section):
+class InferenceConfig(ReadsText):
     model: LoadConfig = field(default_factory=LoadConfig)
     lm: LmConfig = field(default_factory=LmConfig)
 
@@ -135,7 +154,7 @@ class TranscribeConfig(BatchInferenceConfig):
 
 
 @dataclass
-class BuildLmConfig(Section):
+class BuildLmConfig(ReadsText):
     """Estimate an n-gram language model."""
 
     manifest: str = setting(REQUIRED, "A manifest, or a .txt file with a sentence on each line.")
@@ -144,6 +163,17 @@ class BuildLmConfig(Section):
     case: Case = setting(Case.keep, "Convert the text to one case. Decoding ignores case.")
     punctuation: Punctuation = setting(Punctuation.keep, "As the model's data.text.punctuation.")
     unicode: UnicodeForm = setting(UnicodeForm.NFC, "As the model's data.text.unicode.")
+    language: str | None = setting(None, "As the model's data.text.language.")
+    letters: str = setting("", "As the model's data.text.letters.")
+    numbers: bool = setting(False, "As the model's data.text.numbers.")
+    replace: Any = setting(None, "As the model's data.text.replace.")
+
+    def rules(self) -> TextConfig:
+        names = ("case", "punctuation", "unicode", "language", "letters", "numbers", "replace")
+        try:
+            return TextConfig(**{name: getattr(self, name) for name in names})
+        except SettingError as error:
+            raise SettingError(str(error).replace("data.text.", "")) from None
 
 
 @dataclass

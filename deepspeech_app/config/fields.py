@@ -17,7 +17,11 @@ REQUIRED: Any = "???"  # OmegaConf's mark for a value that the user must give
 
 GROUPS: dict[str, dict[str, type["Section"]]] = {}  # the options of `optim`, `model` and so on
 
-_MAPPINGS = ("callbacks", "data.val_manifest")  # settings whose values are dictionaries
+_MAPPINGS = (
+    "callbacks",
+    "data.val_manifest",
+    "data.text.replace",
+)  # settings whose values are dictionaries
 _BOUNDS = {"at_least": ge, "above": gt, "at_most": le, "below": lt}
 
 

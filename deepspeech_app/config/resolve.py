@@ -8,7 +8,7 @@ from deepspeech_app.config.data import DataConfig, TaskName
 from deepspeech_app.config.fields import Section, flatten, iter_settings
 from deepspeech_app.config.model import Features, PretrainedConfig, SpectConfig
 from deepspeech_app.config.optim import DEFAULT_ANNEAL, AnnealConfig
-from deepspeech_app.config.text import TextConfig, Tokens
+from deepspeech_app.config.text import Punctuation, TextConfig, Tokens
 from deepspeech_app.config.train import Monitor, OptLevel, Precision, TrainConfig
 from deepspeech_app.errors import SettingError
 
@@ -120,6 +120,10 @@ def _refuse_contradictions(config: TrainConfig, typed: frozenset[str]) -> None:
     text = config.data.text
     if not origin and text.lexicon_path and text.tokens is not Tokens.phoneme:
         raise SettingError("data.text.lexicon_path needs data.text.tokens=phoneme.")
+    if not origin and text.g2p and text.tokens is not Tokens.phoneme:
+        raise SettingError("data.text.g2p needs data.text.tokens=phoneme.")
+    if not origin and text.letters and text.punctuation is Punctuation.keep:
+        raise SettingError("data.text.letters needs data.text.punctuation=remove.")
     if not origin and text.vocabulary_size != TextConfig.vocabulary_size and text.tokens != "bpe":
         raise SettingError("data.text.vocabulary_size needs data.text.tokens=bpe.")
     if training.min_delta and not training.patience and config.schedule.kind != "plateau":

@@ -1,8 +1,9 @@
 """Settings of how transcripts become labels. They are stored with the model."""
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from deepspeech_app.config.fields import Role, Section, setting
 
@@ -16,6 +17,22 @@ class UnicodeForm(StrEnum):
     NFKC = "NFKC"
     NFD = "NFD"
     NFKD = "NFKD"
+
+
+@dataclass(kw_only=True)
+class ReadsText(Section):
+    """A command that reads the user's text files."""
+
+    encoding: str | None = setting(
+        None, "The code page of files that are not Unicode, as in cp1254.", Role.LOCATION
+    )
+
+    def __post_init__(self) -> None:
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            self.refuse("encoding", "it must name a code page, such as cp1254, koi8-r or gb18030")
+        super().__post_init__()
 
 
 @dataclass
@@ -34,3 +51,33 @@ class TextConfig(Section):
         Punctuation.keep, "remove turns punctuation into spaces, except apostrophes in words."
     )
     unicode: UnicodeForm = setting(UnicodeForm.NFC, "Unicode normalisation form.")
+    language: str | None = setting(None, "A code such as tr, for case rules, numerals and g2p.")
+    letters: str = setting("", "Marks that count as letters, and that punctuation=remove keeps.")
+    numbers: bool = setting(False, "Spell out numerals in data.text.language.")
+    replace: Any = setting(None, "Text to replace first, as in {&:and,Dr.:doctor}.")
+    g2p: str | None = setting(
+        None, "espeak, or one of its voices: pronounce the words that the lexicon lacks."
+    )
+    plain_i: bool = setting(True, "Lower a dotted capital I to i, without a second dot.")
+
+    def check(self) -> None:
+        if self.language and not re.fullmatch(r"[a-z]{2,3}([-_]\w+)*", self.language):
+            self.refuse("language", "it must be a code such as tr or pt-BR")
+        for name in ("numbers", "g2p"):
+            if getattr(self, name) in (True, "espeak") and not self.language:
+                self.refuse(name, "it needs data.text.language")
+        if self.replace is not None:
+            self.replace = self._replacements() or None
+
+    def _replacements(self) -> dict[str, str]:
+        """Hydra's grammar cannot give every key of a mapping, so pairs are accepted too."""
+        pairs = list(self.replace.items()) if isinstance(self.replace, dict) else self.replace
+        is_valid = isinstance(pairs, list) and all(
+            isinstance(pair, list | tuple)
+            and [type(part) in (str, int) for part in pair] == [True, True]
+            and pair[0] != ""
+            for pair in pairs
+        )
+        if not is_valid:
+            self.refuse("replace", "it must map text to text, as in {&:and}")
+        return {str(old): str(new) for old, new in pairs}

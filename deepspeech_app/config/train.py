@@ -10,6 +10,7 @@ from deepspeech_app.config.data import DataConfig
 from deepspeech_app.config.fields import REQUIRED, Role, Section, setting
 from deepspeech_app.config.model import BidirectionalConfig, ModelConfig
 from deepspeech_app.config.optim import CosineConfig, MuonConfig, OptimConfig, ScheduleConfig
+from deepspeech_app.config.text import ReadsText
 from deepspeech_app.errors import SettingError
 
 Precision = StrEnum("Precision", "auto fp32 bf16 fp16")
@@ -153,7 +154,7 @@ class VisualizationConfig(Section):
 
 
 @dataclass
-class TrainConfig(Section):
+class TrainConfig(ReadsText):
     """Train a recogniser. Repeat the command to resume it."""
 
     optim: OptimConfig = field(default_factory=MuonConfig)

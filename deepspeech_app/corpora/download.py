@@ -1,11 +1,7 @@
-"""Downloading and unpacking a corpus."""
+"""Downloading a corpus."""
 
-import hashlib
 import logging
-import shutil
-import tarfile
 import time
-import zipfile
 import zlib
 from contextlib import nullcontext
 from pathlib import Path
@@ -66,37 +62,3 @@ def _fetch_rest(url: str, partial: Path, size: int) -> None:
             task = bar.add_task(partial.stem, total=total, completed=size)
             for chunk in reply.iter_content(1 << 16):
                 bar.advance(task, file.write(chunk))
-
-
-def is_archive(path: Path) -> bool:
-    return path.name.lower().endswith((".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz"))
-
-
-def unpack(archive: Path, folder: Path) -> Path:
-    """Unpack once into a subfolder. No member can be written outside it."""
-    with archive.open("rb") as file:  # distinguishes archives with the same name
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    target = folder / f"{archive.name.partition('.')[0]}-{digest[:8]}"
-    if target.exists():
-        return target
-    partial = target.with_name(f".{target.name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir(parents=True)
-    try:
-        if archive.suffix.lower() == ".zip":
-            with zipfile.ZipFile(archive) as zipped:
-                zipped.extractall(partial)  # strips .. and leading slashes, and makes no links
-        else:
-            with tarfile.open(archive) as tar:
-                tar.extractall(partial, filter=_files_only)
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
-        shutil.rmtree(partial, ignore_errors=True)
-        reason = str(error).splitlines()[0].rstrip(":")
-        raise UserError(f"Cannot unpack {archive}: {reason}.") from error
-    return partial.rename(target)
-
-
-def _files_only(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
-    """Links are left out: chains of them have got past the standard filter before."""
-    checked = tarfile.data_filter(member, folder)
-    return None if member.issym() or member.islnk() else checked

@@ -22,7 +22,7 @@ from deepspeech_app.audio.decode import decode_blocks
 from deepspeech_app.config.commands import PackConfig
 from deepspeech_app.data.dataset import Indices, UtteranceTable
 from deepspeech_app.data.manifests.files import read_manifest
-from deepspeech_app.data.manifests.row import Row
+from deepspeech_app.data.manifests.row import Reading, Row
 from deepspeech_app.data.prefetching import prefetch
 from deepspeech_app.data.screening import describe_problems, first_few
 from deepspeech_app.data.utterances import MAX_CHECKED_ROWS, AudioCheck, load_utterances
@@ -117,10 +117,10 @@ def _write_shard(table: UtteranceTable, rows: Indices, index: Index, file: IO[by
 
 
 def _member(table: UtteranceTable, row: int) -> tuple[str, bytes]:
-    """A whole file as it is. A segment is decoded, so that reading it costs only its own size."""
+    """A whole file as it is. A segment or a channel is decoded, to cost only its own size."""
     source, suffix = table.source(row), PurePath(table.paths[row]).suffix.lower()
     try:
-        if source.seconds is None:
+        if source.seconds is None and source.channel is None:
             with source.open() as file:
                 data = file.read()
             if suffix != ".mp3" or _is_recognised(data):
@@ -153,7 +153,7 @@ def _encode_exactly(samples: Any, rate: int) -> tuple[str, bytes]:
 def _write_manifest(
     table: UtteranceTable, source: str, places: dict[int, tuple[str, list[int]]], file: IO[bytes]
 ) -> None:
-    for entry in _entries(table, read_manifest(source), places):
+    for entry in _entries(table, read_manifest(source, Reading(source, lambda _: None)), places):
         file.write(json.dumps(entry, ensure_ascii=False).encode(errors="replace") + b"\n")
 
 
@@ -169,6 +169,8 @@ def _entries(
             continue
         entry["duration"] = float(table.durations[number])
         entry["fingerprint"] = int(table.audio_checksums[number])
+        if row.channel is not None:
+            entry["cut_channel"] = row.channel
         if row.offset is not None:
             entry["cut_from"] = [row.offset, row.duration or 0]
         yield entry | ({"speaker": row.speaker} if row.speaker else {})

@@ -1,17 +1,19 @@
 """From a corpus in its own layout to train, val and test manifests."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from deepspeech_app.audio.headers import TOLERANCE_SECONDS
 from deepspeech_app.audio.inspection import inspect_files
 from deepspeech_app.config.commands import Corpus, PrepareConfig
-from deepspeech_app.corpora import readers
-from deepspeech_app.corpora.download import download, is_archive, unpack
-from deepspeech_app.corpora.readers import Utterance
+from deepspeech_app.corpora import annotations, readers, subtitles
+from deepspeech_app.corpora.archives import is_archive, unpack
+from deepspeech_app.corpora.download import download
+from deepspeech_app.corpora.splitting import add_missing_splits
+from deepspeech_app.corpora.utterance import Utterance
 from deepspeech_app.data.manifests.files import write_manifest
-from deepspeech_app.data.seeding import RandomStream, generator
 from deepspeech_app.errors import SettingError, UserError, count_hidden_warnings, warn_first_few
 from deepspeech_app.storage.local import write_text
 
@@ -25,24 +27,24 @@ _DOWNLOADS = {
     ],
     Corpus.ljspeech: ["https://data.keithito.com/data/speech/LJSpeech-1.1.tar.bz2"],
 }
-_MIN_SPEAKERS = 3  # to split by
+_MAX_OVERRUN_SECONDS = 2  # the last subtitle often lingers after the recording
 
 
 def prepare(config: PrepareConfig) -> Iterator[str]:
-    """Write the manifests, and say what each holds. The audio stays where it is."""
+    """Write the manifests, and say what each holds. Audio files stay where they are."""
     target = Path(config.target).expanduser()
     sources = [_fetch(source, target) for source in _sources(config)]
     names = [target / f"{split}.jsonl" for split in ("train", "val", "test")]
     if clash := {name.resolve() for name in names} & {source.resolve() for source in sources}:
         raise SettingError(f"target: {clash.pop()} is a source, and would be overwritten.")
-    read = getattr(readers, f"read_{config.corpus}")
-    utterances = _with_durations([each for source in sources for each in read(source)], config)
+    found = [each for source in sources for each in _read(source, target, config)]
+    utterances = _with_durations(found, config)
     if warnings := count_hidden_warnings():
         write_text(target / "warnings.txt", "".join(f"{line}\n" for line in warnings))
         log.warning("All %d are listed in %s.", len(warnings), target / "warnings.txt")
     if not utterances:
         raise UserError(f"source: no usable recording in {', '.join(map(str, sources))}.")
-    utterances = _add_missing_splits(utterances, config)
+    utterances = add_missing_splits(utterances, config)
     for path in names:
         chosen = [utterance for utterance in utterances if utterance.split == path.stem]
         write_manifest(path, (_entry(utterance, target) for utterance in chosen))
@@ -50,6 +52,24 @@ def prepare(config: PrepareConfig) -> Iterator[str]:
         speakers = len({utterance.speaker for utterance in chosen} - {None})
         who = f", {speakers} speaker{'s' * (speakers > 1)}" if speakers else ""
         yield f"{path}: {len(chosen)} utterances{who}, {minutes:.1f} min"
+
+
+def _read(source: Path, target: Path, config: PrepareConfig) -> Iterator[Utterance]:
+    match config.corpus:
+        case Corpus.elan:
+            return annotations.read_elan(source, config.tiers)
+        case Corpus.textgrid:
+            return annotations.read_textgrid(source, config.tiers)
+        case Corpus.subtitles:
+            return subtitles.read_subtitles(source, config.text_suffix)
+        case Corpus.folder:
+            return readers.read_folder(source, config.text_suffix)
+        case Corpus.manifest:
+            return readers.read_manifest(source, target / "clips")
+        case Corpus.parquet:
+            return readers.read_parquet(source, target / "clips")
+    read: Callable[[Path], Iterator[Utterance]] = getattr(readers, f"read_{config.corpus}")
+    return read(source)
 
 
 def _sources(config: PrepareConfig) -> list[str]:
@@ -61,7 +81,7 @@ def _sources(config: PrepareConfig) -> list[str]:
 def _fetch(source: str, target: Path) -> Path:
     is_remote = source.startswith(("http://", "https://"))
     path = download(source, target) if is_remote else Path(source).expanduser()
-    if not path.exists():
+    if not (path.exists() or Path(str(path).rpartition("#")[0]).is_file()):  # or a workbook's sheet
         raise UserError(f"source: {source} does not exist.")
     return unpack(path, target) if path.is_file() and is_archive(path) else path
 
@@ -70,8 +90,12 @@ def _with_durations(utterances: list[Utterance], config: PrepareConfig) -> list[
     infos = inspect_files(list({str(each.path): None for each in utterances}), deep=False)
     kept, filtered = [], 0
     for utterance in dict.fromkeys(utterances):  # merged sources may overlap
-        seconds, problem = infos[str(utterance.path)]
-        duration = utterance.duration or seconds - (utterance.offset or 0)
+        seconds, problem, *_ = infos[str(utterance.path)]
+        left = seconds - (utterance.offset or 0)
+        duration = utterance.duration or left
+        if not problem and (left <= 0 or duration > left + _MAX_OVERRUN_SECONDS):
+            problem = f"lasts {seconds:.2f} s, but {utterance.text[:40]!r} runs past its end"
+        duration = left if duration > left + TOLERANCE_SECONDS else duration
         fits = config.min_duration <= duration <= (config.max_duration or duration)
         if problem or not utterance.text.strip():
             reason = problem or "has an empty transcript"
@@ -85,36 +109,6 @@ def _with_durations(utterances: list[Utterance], config: PrepareConfig) -> list[
     return kept
 
 
-def _add_missing_splits(utterances: list[Utterance], config: PrepareConfig) -> list[Utterance]:
-    """Keep the corpus's own splits. For missing ones, hold whole speakers out of training."""
-    present = {utterance.split for utterance in utterances}
-    if "train" not in present:
-        log.info("The source has no training part, so all of it is split again.")
-        utterances, present = [replace(each, split="train") for each in utterances], {"train"}
-    shares = {"val": config.val_share, "test": config.test_share}
-    wanted = {split: share for split, share in shares.items() if share and split not in present}
-    speakers = {each.speaker for each in utterances if each.split == "train"} - {None}
-    by_speaker = len(speakers) >= _MIN_SPEAKERS
-    if wanted and not by_speaker:
-        log.warning("There are too few known speakers to hold any out, so files are split instead.")
-
-    def group(utterance: Utterance) -> str:
-        name = f"{utterance.path} {utterance.offset}"
-        return utterance.speaker or name if by_speaker else name
-
-    groups = sorted({group(each) for each in utterances if each.split == "train"})
-    order = generator(config.seed, RandomStream.HOLD_OUT).permutation(len(groups)).tolist()
-    held: dict[str, str] = {}
-    for split, share in wanted.items():
-        count = min(max(1, round(len(groups) * share)), len(order) - 1)
-        held |= {groups[index]: split for index in order[:count]}
-        del order[:count]
-    return [
-        replace(each, split=held.get(group(each), "train")) if each.split == "train" else each
-        for each in utterances
-    ]
-
-
 def _entry(utterance: Utterance, target: Path) -> dict[str, object]:
     path, folder = utterance.path.resolve(), target.resolve()
     # Relative where the audio lies inside the target, so that the folder can be moved whole.
@@ -124,5 +118,6 @@ def _entry(utterance: Utterance, target: Path) -> dict[str, object]:
         "duration": round(utterance.duration or 0, 6),
         "offset": utterance.offset,
         "speaker": utterance.speaker,
+        "channel": utterance.channel,
     }
     return {key: value for key, value in entry.items() if value is not None}

@@ -1,29 +1,25 @@
-"""A reader for each corpus layout. `prepare corpus=NAME` calls `read_NAME`."""
+"""Readers for the layouts of published corpora, and for folders and manifests."""
 
 import logging
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from deepspeech_app.audio.source import find_audio
+from deepspeech_app.corpora.recordings import annotation_files
+from deepspeech_app.corpora.utterance import (
+    SPLIT_NAMES,
+    Utterance,
+    split_from_name,
+    split_of_folder,
+)
 from deepspeech_app.data.manifests import files as manifests
-from deepspeech_app.data.manifests.row import locate
+from deepspeech_app.data.manifests.row import Reading, locate
 from deepspeech_app.errors import UserError, warn_first_few
 from deepspeech_app.text.encoding import open_text
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Utterance:
-    path: Path
-    text: str
-    speaker: str | None = None
-    split: str = "train"  # or val or test, where the corpus says so
-    offset: float | None = None
-    duration: float | None = None
 
 
 def find_files(source: Path, pattern: str, corpus: str) -> list[Path]:
@@ -47,13 +43,6 @@ def keyed_lines(path: Path) -> Iterator[tuple[str, str, str]]:
     for where, line in numbered_lines(path):
         key, *rest = line.split(maxsplit=1)
         yield where, key, "".join(rest).strip()
-
-
-def split_from_name(name: str) -> str:
-    """train, val or test, from a name such as dev-clean."""
-    if name.startswith(("dev", "val")):
-        return "val"
-    return "test" if name.startswith(("test", "eval")) else "train"
 
 
 def parse_segment(start: str, end: str, where: str) -> tuple[float, float | None]:
@@ -113,12 +102,13 @@ def read_common_voice(source: Path) -> Iterator[Utterance]:
 
 
 def read_tedlium(source: Path) -> Iterator[Utterance]:
-    files = find_files(source, "*.stm", "TED-LIUM")
-    # Release 3 holds its talks more than once; `legacy` is the usual split.
-    files = [file for file in files if "legacy" in file.relative_to(source).parts] or files
-    for root in {file.parents[2] for file in files if file.parents[2].name == "legacy"}:
-        files += sorted((root / "train/stm").glob("*.stm"))  # a link, which rglob does not follow
-    for file in dict.fromkeys(files):
+    # Release 3 holds its talks more than once. `legacy` is the usual split, and is made of links.
+    files = [file for root in source.rglob("legacy") for file in sorted(root.glob("*/stm/*.stm"))]
+    files = files or find_files(source, "*.stm", "TED-LIUM")
+    held_out = {file.name for file in files if split_from_name(file.parents[1].name) != "train"}
+    for file in files:
+        if file.name in held_out and split_from_name(file.parents[1].name) == "train":
+            continue  # the talk is read under its own split
         for where, line in numbered_lines(file):
             if line.startswith(";;") or "ignore_time_segment_in_scoring" in line:
                 continue
@@ -153,9 +143,6 @@ def read_ljspeech(source: Path) -> Iterator[Utterance]:
 
 def _first_existing(first: Path, otherwise: Path) -> Path:
     return first if first.exists() else otherwise
-
-
-_SPLIT_NAMES = ("train", "training", "val", "valid", "validation", "dev", "test", "testing", "eval")
 
 
 def read_kaldi(source: Path) -> Iterator[Utterance]:
@@ -196,25 +183,38 @@ def _segments(path: Path) -> dict[str, tuple[str, tuple[float | None, float | No
     return segments
 
 
-def read_folder(source: Path) -> Iterator[Utterance]:
+def read_folder(source: Path, suffix: str | None) -> Iterator[Utterance]:
     """Audio files with a text file beside each. Subfolders name splits, and then speakers."""
-    for path in find_audio(source):
-        names = [path.with_suffix(end) for end in (".txt", ".TXT", ".lab", f"{path.suffix}.txt")]
-        if transcript := next((name for name in names if name.exists()), None):
+    if not source.is_dir():
+        raise UserError(f"source: {source} is not a folder.")
+    endings = (".txt", ".TXT", ".lab") if not suffix else (suffix, f".{suffix}")
+    for path in find_audio(source, endings):
+        names = [path.with_name(stem + end) for stem in (path.stem, path.name) for end in endings]
+        if transcript := next((name for name in names if name.exists() and name != path), None):
             text = " ".join(line.strip() for _, line in numbered_lines(transcript))
-            folders = list(path.relative_to(source).parts[:-1])
-            has_split = folders and folders[0].lower() in _SPLIT_NAMES
-            part = folders.pop(0).lower() if has_split else "train"
-            yield Utterance(path, text, folders[0] if folders else None, split_from_name(part))
+            split, folders = split_of_folder(path, source)
+            yield Utterance(path, text, folders[0] if folders else None, split)
         else:
-            warn_first_few(log, "%s has no %s beside it. Left out.", path, names[0].name)
+            template = "%s has no %s beside it (see text_suffix). Left out."
+            warn_first_few(log, template, path, names[0].name)
 
 
-def read_manifest(source: Path) -> Iterator[Utterance]:
-    for row in manifests.read_manifest(str(source)):
+def read_manifest(source: Path, clips: Path, split: str = "train") -> Iterator[Utterance]:
+    """`clips` is the folder for any audio that is inside the manifest."""
+    for row in manifests.read_manifest(str(source), Reading(str(source), audio_folder=clips)):
         if row.problem:
             warn_first_few(log, "%s:%d: %s. Left out.", source, row.line, row.problem)
-            continue
-        path = (locate(row.path, str(source)) or (row.path, 0))[0]
-        duration = None if row.offset is None else row.duration
-        yield Utterance(Path(path), row.text, row.speaker, "train", row.offset, duration)
+        elif not (found := locate(row.path, str(source))):
+            warn_first_few(log, "%s:%d: %s does not exist. Left out.", source, row.line, row.path)
+        else:
+            times = row.offset, None if row.offset is None else row.duration
+            yield Utterance(Path(found[0]), row.text, row.speaker, split, *times, row.channel)
+
+
+def read_parquet(source: Path, clips: Path) -> Iterator[Utterance]:
+    """The hub names the split in the file, as in test-00000-of-00002.parquet, or in a folder."""
+    for path in annotation_files(source, (".parquet",)):
+        names = [path.name, *reversed(path.relative_to(source).parts[:-1])]
+        words = [word for name in names for word in re.split(r"[\W_]", name.lower())]
+        split = next((word for word in words if word in SPLIT_NAMES), "train")
+        yield from read_manifest(path, clips, split_from_name(split))

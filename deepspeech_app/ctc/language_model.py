@@ -16,10 +16,11 @@ from typing import IO, Any
 from bs4 import UnicodeDammit
 
 from deepspeech_app.errors import UserError, require
-from deepspeech_app.text.encoding import ENCODINGS
+from deepspeech_app.text.encoding import encodings
 
 _BINARY_MAGIC = b"mmap lm "
 _MIN_LOG10 = -20.0  # KenLM gives -100 to unknown words, where the file has no <unk>
+_ROUNDING = 1e-3  # other toolkits round a log-probability of 0 up, which KenLM refuses
 _NATS = math.log(10)
 _SECTION = re.compile(rb"\\(\d+)-grams:")
 
@@ -70,7 +71,7 @@ def _decode(word: bytes) -> str:
     """Word by word, because one bad word must not change how the others are read."""
     if word.isascii():
         return word.decode()
-    return str(UnicodeDammit(word, user_encodings=ENCODINGS).unicode_markup)
+    return str(UnicodeDammit(word, user_encodings=encodings()).unicode_markup)
 
 
 @contextmanager
@@ -113,6 +114,8 @@ def _copy_as_strict_arpa(source: Any, copy: IO[bytes]) -> list[bytes]:
             break
         elif order:
             score, *rest = line.split()
+            if not score.startswith(b"-") and float(score) < _ROUNDING:
+                score = b"0"
             copy.write(b"\t".join([score, b" ".join(rest[:order]), *rest[order:]]) + b"\n")
             words += rest[:1] if order == 1 else []
         else:

@@ -1,5 +1,6 @@
 """Nanopore signal in Bonito's layout, as a dataset."""
 
+import logging
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from deepspeech_app.data.dataset import Indices, Seconds
 from deepspeech_app.errors import AudioError, UnreadableFileError, UserError
 from deepspeech_app.text.alphabet import BLANK, Alphabet
 
+log = logging.getLogger(__name__)
+
 BASES = Alphabet((BLANK, "A", "C", "G", "T"))
 
 _BLOCK = 8192  # rows checked at once, which bounds memory
@@ -28,6 +31,7 @@ class Chunks:
     lengths: Indices
     rows: Indices  # those in use
     rate: int
+    is_indexed: bool = False  # indices.npy chose the rows
     fetch = None
 
     @property
@@ -58,6 +62,8 @@ class Chunks:
         checksum = zlib.crc32(self.lengths.tobytes())
         for _, bases, is_real in _blocks(self.references, self.lengths):
             checksum = zlib.crc32(bases[is_real].astype(np.uint8).tobytes(), checksum)
+        if self.is_indexed:
+            checksum = zlib.crc32(self.rows.tobytes(), checksum)
         sampled = self.signals[:: len(self.signals) // 100 + 1].astype(np.float32)
         return torch.tensor([*self.signals.shape, checksum, zlib.crc32(sampled.tobytes())])
 
@@ -94,7 +100,7 @@ def load_array(path: Path, *dimensions: int) -> NDArray[Any]:
     return np.asarray(array)
 
 
-def open_chunks(folder: Path, rate: int) -> Chunks:
+def open_chunks(folder: Path, rate: int, use_indices: bool = True) -> Chunks:
     signals = load_array(folder / "chunks.npy", 2)
     references = load_array(folder / "references.npy", 2)
     lengths = load_array(folder / "reference_lengths.npy", 1)
@@ -119,4 +125,16 @@ def open_chunks(folder: Path, rate: int) -> Chunks:
                 f"{folder / 'references.npy'}[{row}] must be {lengths[row]} numbers from 1 to 4, "
                 "as reference_lengths.npy says, and then zeros."
             )
-    return Chunks(folder, signals, references, lengths, np.arange(len(signals)), rate)
+    is_indexed = use_indices and (folder / "indices.npy").exists()
+    used = _listed(folder / "indices.npy", len(signals)) if is_indexed else np.arange(len(signals))
+    return Chunks(folder, signals, references, lengths, used, rate, is_indexed)
+
+
+def _listed(path: Path, count: int) -> Indices:
+    """Bonito uses only the chunks that indices.npy lists, and drops numbers that are too high."""
+    indices = load_array(path, 1)
+    if ((indices < 0) | (indices != indices.round())).any() or not (indices < count).any():
+        raise UserError(f"{path} must hold numbers of chunks, from 0 to {count - 1}.")
+    if beyond := (indices >= count).sum():
+        log.warning("%s: %d of its numbers are past the last chunk. Left out.", path, beyond)
+    return indices[indices < count].astype(np.int64)

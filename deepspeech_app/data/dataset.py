@@ -64,6 +64,8 @@ class UtteranceTable:
     shards: list[str] = field(default_factory=list)
     members: Indices | None = None  # [rows, 4]: a packed row's shard, start, size and CRC-32
     is_trusted: bool = False  # it is so large that its files were not opened
+    channels: dict[int, int] = field(default_factory=dict)  # of the rows that name one
+    unused_columns: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -79,9 +81,10 @@ class UtteranceTable:
             shard, start, size, crc32 = self.members[index].tolist()
             return AudioSource(self.shards[shard], byte_range=(start, size), checksum=crc32)
         path, checksum = self.paths[index], int(self.audio_checksums[index]) or None
-        if self.offsets[index] < 0:
-            return AudioSource(path, checksum=checksum)
-        return AudioSource(path, self.offsets[index], self.durations[index], checksum=checksum)
+        offset, channel = self.offsets[index], self.channels.get(index)
+        if offset < 0:
+            return AudioSource(path, channel=channel, checksum=checksum)
+        return AudioSource(path, offset, self.durations[index], channel, checksum=checksum)
 
 
 class SpeechDataset:

@@ -1,17 +1,23 @@
 """The statistics that `check` prints: hours, a histogram of lengths, and the alphabet."""
 
+import re
+import shlex
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
-from deepspeech_app.config.text import Case, Tokens
+from deepspeech_app.config.text import Case, TextConfig, Tokens
 from deepspeech_app.data.dataset import Seconds, UtteranceTable
 from deepspeech_app.text.alphabet import Alphabet, case_of
 
 _BAR_WIDTH = 40
 _MAX_SHOWN = 120
+# Between two letters; or an apostrophe at either end, which is a glottal stop in many languages.
+_MARK_IN_A_WORD = re.compile(
+    r"(?<=[^\W\d])([^\w\s])(?=[^\W\d])|(^['\u2019](?=\w)|(?<=\w)['\u2019](?!\w))"
+)
 _RARE_COUNT, _RARE_SHARE = 10, 1e-3  # a label is rare below both
 
 
@@ -20,6 +26,8 @@ def describe(table: UtteranceTable, alphabet: Alphabet) -> Iterator[str]:
     durations = table.durations[rows]
     hours = durations.sum() / 3600
     yield f"{len(rows)} usable rows of {len(table)}: {hours:.2f} hours ({60 * hours:.1f} min)"
+    if table.unused_columns:
+        yield f"Columns that are not used: {_listed(table.unused_columns, ', ')}"
     if not rows:
         return
     yield ""
@@ -37,8 +45,31 @@ def describe(table: UtteranceTable, alphabet: Alphabet) -> Iterator[str]:
     letters = "".join(counts) * (alphabet.config.tokens is not Tokens.phoneme)
     if case_of(letters) is Case.keep and letters.lower() != letters:
         yield "Both letter cases occur; data.text.case=lowercase would merge them."
-    if any(unicodedata.category(letter).startswith("P") and letter != "'" for letter in letters):
+    marks = set(letters) - {"'", *alphabet.config.letters}
+    if any(unicodedata.category(mark).startswith("P") for mark in marks):
         yield "Punctuation occurs; data.text.punctuation=remove would leave it out."
+    yield from _text_advice([table.texts[row] for row in rows], letters, alphabet.config)
+
+
+def _text_advice(texts: list[str], letters: str, rules: TextConfig) -> Iterator[str]:
+    examples: dict[str, str] = {}
+    for word in dict.fromkeys(word for text in texts for word in text.split()):
+        for inner, edge in _MARK_IN_A_WORD.findall(word):
+            mark = (inner or edge).replace("\u2019", "'")
+            is_kept = mark in rules.letters.replace("\u2019", "'") or (inner and mark == "'")
+            if unicodedata.category(mark)[0] == "P" and not is_kept:
+                examples.setdefault(mark, word)
+    if examples:
+        shown = _listed([f"{mark} in {word[:30]}" for mark, word in examples.items()], ", ")
+        typed = shlex.quote(f"data.text.letters={''.join(examples)}")
+        yield f"Marks occur in words: {shown}"
+        yield f"  data.text.punctuation=remove drops them. If they are letters, add {typed}"
+    if any(map(str.isdecimal, letters)) and rules.numbers:
+        yield "Some numerals could not be spelled out; list them in data.text.replace."
+    elif any(map(str.isdecimal, letters)):
+        yield "Numerals occur; data.text.numbers=true data.text.language=CODE would spell them out."
+    if not rules.language and any("\u0130" in text or "\u0131" in text for text in texts):
+        yield "A dotted or dotless I occurs; data.text.language=tr gives them Turkish case rules."
 
 
 def _histogram(durations: Seconds) -> Iterator[str]:

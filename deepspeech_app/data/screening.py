@@ -86,7 +86,10 @@ def _audio_keys(table: UtteranceTable, by_path: bool) -> Indices:
     files = np.fromiter(map(hash, table.paths), np.int64) if by_path else table.audio_checksums
     if table.members is not None:
         files = np.where(table.members[:, 0] < 0, files, table.members[:, 3])
-    return np.asarray(files * 1_000_003 + np.rint(table.offsets.clip(min=0) * 1000).astype(int))
+    channels = np.zeros(len(table), np.int64)
+    channels[list(table.channels)] = list(table.channels.values())
+    starts = np.rint(table.offsets.clip(min=0) * 1000).astype(int)
+    return np.asarray((files * 1_000_003 + starts) * 31 + channels)
 
 
 def _is_same_audio(first: AudioSource, second: AudioSource) -> bool:

@@ -12,10 +12,11 @@ import numpy as np
 import torch
 
 from deepspeech_app.audio.decode import decode_blocks
+from deepspeech_app.audio.headers import TOLERANCE_SECONDS
 from deepspeech_app.audio.inspection import AudioInfo, inspect_audio, inspect_files
 from deepspeech_app.data.dataset import Fingerprint, UtteranceTable
 from deepspeech_app.data.manifests.files import read_manifest
-from deepspeech_app.data.manifests.row import Row, locate
+from deepspeech_app.data.manifests.row import Reading, Row, locate
 from deepspeech_app.data.prefetching import prefetch
 from deepspeech_app.errors import AudioError, DataOutageError, UserError
 from deepspeech_app.storage.files import CONNECTIONS, split_address
@@ -24,7 +25,6 @@ from deepspeech_app.storage.store import is_remote
 # Above this many rows, `train` trusts the stated durations, as decoding all files would take hours.
 MAX_CHECKED_ROWS = 100_000
 MAX_SECONDS = 30 * 60  # in one row; CTC's table grows with the square of it
-_TOLERANCE_SECONDS = 0.1  # allows for rounding and codec delay
 _MISSING = "does not exist"
 
 
@@ -41,7 +41,9 @@ def load_utterances(
     stored: Fingerprint | None = None,
 ) -> UtteranceTable:
     """With a resumed run's `stored` fingerprint, files in buckets are checked only when read."""
-    table = _read_rows(manifests, max_rows)
+    table, has_new_rows = _read_rows(manifests, max_rows, True)
+    if has_new_rows and stored is not None and not _starts_alike(table, stored):
+        table, _ = _read_rows(manifests, max_rows, False)
     table.is_trusted = len(table) > MAX_CHECKED_ROWS and check is not AudioCheck.EVERYTHING
     is_unknown = table.durations <= 0 if table.is_trusted else np.ones(len(table), bool)
     if table.members is not None:
@@ -56,15 +58,33 @@ def load_utterances(
         rows = [row for row in rows if not is_remote(table.paths[row])]
     paths = list(dict.fromkeys(table.paths[row] for row in rows))
     infos, checksums = _inspect(paths, check is not AudioCheck.HEADERS and not table.is_trusted)
+    unreported = {path: info.warnings for path, info in infos.items() if info.warnings}
     for row in rows:
-        table.audio_checksums[row] = checksums[table.paths[row]]
-        if problem := _set_duration(table, row, infos[table.paths[row]]):
-            table.problems[row] = f"{table.paths[row]} {problem}"
+        path = table.paths[row]
+        table.audio_checksums[row] = checksums[path]
+        if problem := _set_duration(table, row, infos[path]) or _check_channel(
+            table, row, infos[path]
+        ):
+            table.problems[row] = f"{path} {problem}"
+        for warning in unreported.pop(path, ()):
+            table.warnings.append(f"{table.where(row)}: {path} {warning}.")
     for row in np.flatnonzero(table.durations > MAX_SECONDS).tolist():
         length = f"{table.paths[row]} lasts {table.durations[row] / 60:.0f} minutes"
         limit = f"over the limit of {MAX_SECONDS // 60} for one row"
         table.problems.setdefault(row, f"{length}, {limit}; cut it up with offset and duration")
     return table
+
+
+def _starts_alike(table: UtteranceTable, stored: Fingerprint) -> bool:
+    return len(table) == len(stored) and int(table.text_checksums[0]) == int(stored[0, 0])
+
+
+def _check_channel(table: UtteranceTable, row: int, info: AudioInfo) -> str | None:
+    if (channel := table.channels.get(row)) is None or not (count := len(info.is_silent)):
+        return None
+    if channel >= count:
+        return f"has no channel {channel}: it has {count}, and they count from 0"
+    return f"is silent on channel {channel}" if info.is_silent[channel] else None
 
 
 def _inspect(paths: list[str], deep: bool) -> tuple[dict[str, AudioInfo], dict[str, int]]:
@@ -88,7 +108,14 @@ def _check_members(table: UtteranceTable) -> None:
     table.problems |= {row: text for row, text in found if text}
 
 
-def _read_rows(manifests: Sequence[str], max_rows: int | None) -> UtteranceTable:
+def _read_rows(
+    manifests: Sequence[str], max_rows: int | None, with_new_rows: bool
+) -> tuple[UtteranceTable, bool]:
+    """Also says whether there are rows that format version 1 took for titles."""
+    has_new_rows = False
+    warnings: list[str] = []
+    unused: dict[str, None] = {}
+    channels: dict[int, int] = {}
     names: list[str] = []
     paths: list[str] = []
     texts: list[str] = []
@@ -98,7 +125,11 @@ def _read_rows(manifests: Sequence[str], max_rows: int | None) -> UtteranceTable
     offsets, durations = array("d"), array("d")
     for manifest in manifests:
         find_shard = cache(partial(locate, manifest=manifest))
-        for row in islice(read_manifest(manifest), max_rows):
+        rows = read_manifest(manifest, Reading(manifest, warnings.append, unused=unused))
+        for row in islice((r for r in rows if with_new_rows or not r.was_title), max_rows):
+            has_new_rows |= row.was_title
+            if row.channel is not None:
+                channels[len(paths)] = row.channel
             if member := row.member:
                 file = find_shard(member.shard)
                 path, size = row.path, member.fingerprint
@@ -123,7 +154,7 @@ def _read_rows(manifests: Sequence[str], max_rows: int | None) -> UtteranceTable
         names += [manifest] * (len(paths) - len(names))
     if shards:
         members.extend([-1] * (4 * len(paths) - len(members)))
-    return UtteranceTable(
+    table = UtteranceTable(
         manifests=names,
         lines=np.array(lines),
         paths=paths,
@@ -135,12 +166,18 @@ def _read_rows(manifests: Sequence[str], max_rows: int | None) -> UtteranceTable
         problems=problems,
         shards=list(shards),
         members=np.frombuffer(members, np.int64).reshape(-1, 4) if shards else None,
+        warnings=warnings,
+        channels=channels,
+        unused_columns=list(unused),
     )
+    return table, has_new_rows
 
 
 def _text_checksum(row: Row) -> int:
     offset, duration = (row.member and row.member.cut_from) or (row.offset, row.duration)
     segment = "" if offset is None else f"{offset:.6f} {duration or 0:.6f} "
+    # Channel 0 stays out, so that format version 1's runs on mono files keep their checksums.
+    segment += f"channel {row.channel} " if row.channel else ""
     return zlib.crc32((segment + " ".join(row.text.split())).encode())
 
 
@@ -176,10 +213,10 @@ def _set_duration(table: UtteranceTable, row: int, info: AudioInfo) -> str | Non
         return info.problem or "holds no audio"
     if offset >= 0:
         end = offset + max(stated, 0)
-        if offset >= seconds or end > seconds + _TOLERANCE_SECONDS:
+        if offset >= seconds or end > seconds + TOLERANCE_SECONDS:
             return f"lasts {seconds:.2f} s, but the row runs to {end:.2f} s"
         seconds = min(stated if stated > 0 else seconds, seconds - offset)
-    elif stated >= 0 and abs(stated - seconds) > _TOLERANCE_SECONDS:
+    elif stated >= 0 and abs(stated - seconds) > TOLERANCE_SECONDS:
         table.warnings.append(
             f"{table.where(row)}: {table.paths[row]} lasts {seconds:.2f} s, not {stated:g} s. "
             "All of it is used; give an offset to use a part."

@@ -1,5 +1,6 @@
 """A transcript with the times of its words, and subtitles made from it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -38,6 +39,11 @@ class Transcript:
                 if character != " " or (spans and spans[-1].text != " "):
                     spans.append(Span(character, *times, round(confidence, 4)))
         return spans[: len(self.text)]
+
+    def phred_qualities(self) -> str:
+        """FASTQ's line for bases, from 1 to 50. It is the network's uncalibrated confidence."""
+        errors = (max(1 - token[3], 1e-5) for token in self._tokens)
+        return "".join(chr(33 + max(1, round(-10 * math.log10(error)))) for error in errors)
 
     @cached_property
     def words(self) -> list[Span]:

@@ -1,5 +1,6 @@
 """Nanopore basecalling: raw signal in, bases out."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -13,12 +14,16 @@ from deepspeech_app.config.train import Monitor
 from deepspeech_app.ctc.metrics import basecall_accuracy, score_calls
 from deepspeech_app.data.chunks import BASES, Chunks, as_signal, load_array, open_chunks
 from deepspeech_app.data.dataset import TrainingData
+from deepspeech_app.data.nanopore_reads import reads_in
 from deepspeech_app.data.plan import hold_out
 from deepspeech_app.data.utterances import DATA_CHANGED_ADVICE, digest
-from deepspeech_app.errors import AudioError, UserError
+from deepspeech_app.errors import AudioError, UserError, warn_first_few
 from deepspeech_app.models.base import OutputFrames
+from deepspeech_app.storage.folders import walk_files
 from deepspeech_app.tasks.task import Inherited, Recording, Screen, Task
 from deepspeech_app.text.alphabet import Alphabet
+
+log = logging.getLogger(__name__)
 
 
 class Basecalling(Task):
@@ -35,10 +40,18 @@ class Basecalling(Task):
         return score_calls(pairs)
 
     def find_files(self, folder: Path) -> list[Path]:
-        labels = ("references.npy", "reference_lengths.npy")
-        return [path for path in sorted(folder.rglob("*.npy")) if path.name not in labels]
+        labels = ("references.npy", "reference_lengths.npy", "indices.npy")
+        paths = [path for path in walk_files(folder) if path.suffix.lower() in (".npy", ".pod5")]
+        return [path for path in paths if path.name not in labels]
 
     def recordings_in(self, path: str, rate: int) -> Iterator[Recording]:
+        if path.lower().endswith(".pod5"):
+            for name, samples, read_rate, signal in reads_in(path):
+                if read_rate != rate:
+                    template = "%s was sampled at %d Hz, and the model at %d. Expect poor calls."
+                    warn_first_few(log, template, path, read_rate, rate)
+                yield Recording(name, samples / rate, signal)
+            return
         try:
             array = load_array(Path(path), 1, 2)
         except UserError as error:
@@ -52,10 +65,14 @@ class Basecalling(Task):
 
 
 def _load_chunks(
-    config: DataConfig, seed: int, old: Inherited, output_frames: OutputFrames
+    config: DataConfig,
+    seed: int,
+    old: Inherited,
+    output_frames: OutputFrames,
+    use_indices: bool = True,
 ) -> TrainingData:
     def first_rows(path: Path) -> Chunks:
-        chunks = open_chunks(path, config.spect.sample_rate)
+        chunks = open_chunks(path, config.spect.sample_rate, use_indices)
         return replace(chunks, rows=chunks.rows[: config.max_clips])
 
     folder = Path(config.train_manifests[0])
@@ -67,12 +84,15 @@ def _load_chunks(
         validation = {name: first_rows(Path(path)) for name, path in paths.items()}
     else:
         kept, held = hold_out(len(train.rows), config.held_out_share, seed)
-        train, validation = replace(train, rows=kept), {"val": replace(train, rows=held)}
+        validation = {"val": replace(train, rows=train.rows[held])}
+        train = replace(train, rows=train.rows[kept])
         notices.append(f"{folder} has no validation folder, so some of its chunks are held out.")
 
     sources = {"train": train} | {f"val {name}": chunks for name, chunks in validation.items()}
     fingerprints = {name: chunks.fingerprint() for name, chunks in sources.items()}
     if old.fingerprints and digest(old.fingerprints) != digest(fingerprints):
+        if any(chunks.is_indexed for chunks in sources.values()):  # format version 1 ignored them
+            return _load_chunks(config, seed, old, output_frames, use_indices=False)
         raise UserError(
             f"The arrays in {folder} changed since the checkpoint. {DATA_CHANGED_ADVICE}"
         )

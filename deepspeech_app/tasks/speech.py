@@ -97,12 +97,17 @@ def _choose_alphabet(config: DataConfig, old: Inherited, texts: list[str]) -> Al
     if old.finetune:
         return given or adapt_alphabet(old.alphabet, texts, config.text)
     lexicon, other_labels = config.text.lexicon_path, given and given.labels != old.alphabet.labels
-    if other_labels or (lexicon and read_lexicon(config.text) != old.alphabet.lexicon):
+    if other_labels or (lexicon and not _has_same_lexicon(config, old.alphabet)):
         raise UserError(
             f"{config.labels_path or lexicon} holds other labels than the checkpoint. "
             "A new alphabet needs a new run, with training.finetune=true to keep the weights."
         )
     return old.alphabet
+
+
+def _has_same_lexicon(config: DataConfig, old: Alphabet) -> bool:
+    listed = read_lexicon(config.text).items()
+    return listed <= old.lexicon.items() if config.text.g2p else listed == old.lexicon.items()
 
 
 def _screen(

@@ -1,46 +1,18 @@
-"""Normalising text, and converting between text and a model's labels."""
+"""Converting between text and a model's labels."""
 
 import base64
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from deepspeech_app.config.text import Case, Punctuation, TextConfig, Tokens
+from deepspeech_app.config.text import Case, TextConfig, Tokens
+from deepspeech_app.text.g2p import pronounce
+from deepspeech_app.text.rules import normalise_text
 
-# Invisible, and never spoken: zero-width space, soft hyphen, direction marks, byte-order mark.
-_INVISIBLE = re.compile("[\u200b\u00ad\u200e\u200f\ufeff]")
-_INNER_APOSTROPHE = re.compile(r"(?<=\w)['\u2019](?=\w)")
-_NOT_A_LETTER = re.compile(r"[^\w\s]|_")
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han.
 _UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
-
-
-def normalise_text(text: str, rules: TextConfig) -> str:
-    if not text.isascii():
-        text = unicodedata.normalize(rules.unicode.value, _INVISIBLE.sub("", text))
-    text = in_case(text, rules.case)
-    if rules.punctuation is Punctuation.remove:
-        parts = _INNER_APOSTROPHE.split(text)
-        text = "'".join(
-            _NOT_A_LETTER.sub(lambda m: _space_if_punctuation(m[0]), part) for part in parts
-        )
-    if not text.isascii():  # changing the case can undo the Unicode normalisation
-        text = unicodedata.normalize(rules.unicode.value, text)
-    return " ".join(text.split())
-
-
-@cache
-def _space_if_punctuation(character: str) -> str:
-    return " " if unicodedata.category(character).startswith("P") else character
-
-
-def in_case(text: str, case: Case) -> str:
-    if case is Case.keep:
-        return text
-    return text.upper() if case is Case.uppercase else text.lower()
 
 
 def case_of(words: Iterable[str]) -> Case:
@@ -89,10 +61,10 @@ class Alphabet:
         return self.labels
 
     @cached_property
-    def _rules(self) -> TextConfig:
+    def _case(self) -> Case:
         if self.config.case is not Case.keep:
-            return self.config
-        return replace(self.config, case=case_of(self.lexicon or self.labels))
+            return self.config.case
+        return case_of(self.lexicon or self.labels)
 
     @cached_property
     def _bpe(self) -> Any:
@@ -102,10 +74,15 @@ class Alphabet:
 
     def normalise(self, text: str) -> str:
         """Apply the model's text rules. Unknown characters stay, so they count as errors."""
-        text = normalise_text(text, self._rules)
         if self.config.tokens is Tokens.phoneme:
-            return " ".join(self.lexicon.get(word, f"<{word}>") for word in text.split())
-        return text
+            return " ".join(map(self._pronunciation, self.words(text)))
+        return normalise_text(text, self.config, self._case)
+
+    def words(self, text: str) -> list[str]:
+        return normalise_text(text, self.config, self._case).split()
+
+    def _pronunciation(self, word: str) -> str:
+        return self.lexicon.get(word) or pronounce(word, self.config) or f"<{word}>"
 
     def split(self, text: str) -> Sequence[str]:
         """Split normalised text into tokens, including those that are not labels."""

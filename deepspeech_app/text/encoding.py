@@ -1,11 +1,12 @@
-"""Opening text files in UTF-8, UTF-16, UTF-32 or Windows-1252."""
+"""Opening text files in UTF-8, UTF-16, UTF-32 or a code page."""
 
+import codecs
 import io
 import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TextIO
+from typing import IO, TextIO
 
 from bs4 import UnicodeDammit
 
@@ -15,30 +16,53 @@ from deepspeech_app.storage.files import open_file
 log = logging.getLogger(__name__)
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # our own message names the file
 
-ENCODINGS = ["utf-8", "windows-1252"]  # a byte-order mark takes priority over these
+_ADVICE = "Save it as UTF-8, or name its code page with the encoding key, as in encoding=cp1254"
+
+_code_pages: list[str] = []  # the command's `encoding` key, if it has one
+
+
+def use_code_page(name: str | None) -> None:
+    """For every file that is not UTF-8 or UTF-16, in place of Windows-1252."""
+    _code_pages[:] = [codecs.lookup(name).name] if name else []
+
+
+def encodings() -> list[str]:
+    """A byte-order mark takes priority over these."""
+    return ["utf-8", *(_code_pages or ["windows-1252"])]
 
 
 @contextmanager
-def open_text(
-    path: str | os.PathLike[str], what: str, own_prefix: bytes | None = None
-) -> Iterator[TextIO]:
-    """Every line ending reads as a newline. `what` names the kind of file in messages.
-
-    A file that starts with `own_prefix` is one that we wrote as UTF-8, and is not read whole first.
-    """
+def open_bytes(path: str | os.PathLike[str], what: str) -> Iterator[IO[bytes]]:
+    """`what` names the kind of file in messages."""
     try:
         with open_file(os.fspath(path)) as raw:
-            is_own = own_prefix and raw.read(len(own_prefix)) == own_prefix
-            raw.seek(0)
-            encoding = "utf-8" if is_own else _encoding(raw.read(), path)
-            raw.seek(0)
-            with io.TextIOWrapper(raw, encoding) as file:
-                if file.read(1) != "\ufeff":
-                    file.seek(0)
-                yield file
+            yield raw
     except OSError as error:
         reason = error.strerror or "No such file"
         raise UnreadableFileError(f"Cannot read the {what} {path}: {reason}.") from error
+
+
+@contextmanager
+def open_text(path: str | os.PathLike[str], what: str) -> Iterator[TextIO]:
+    with open_bytes(path, what) as raw, as_text(raw, path) as file:
+        yield file
+
+
+@contextmanager
+def as_text(raw: IO[bytes], path: object, own_prefix: bytes | None = None) -> Iterator[TextIO]:
+    """Every line ending reads as a newline.
+
+    A file that starts with `own_prefix` is one that we wrote as UTF-8, and is not read whole first.
+    """
+    is_own = own_prefix and raw.read(len(own_prefix)) == own_prefix
+    raw.seek(0)
+    encoding = "utf-8" if is_own else _encoding(raw.read(), path)
+    raw.seek(0)
+    try:
+        with io.TextIOWrapper(raw, encoding) as file:
+            if file.read(1) != "\ufeff":
+                file.seek(0)
+            yield file
     except UnicodeError as error:
         raise UserError(f"{path} is not the text that its first bytes announce.") from error
 
@@ -50,17 +74,15 @@ def _encoding(data: bytes, path: object) -> str:
     head = data[:4096]
     utf16 = "utf-16le" if head[1::2].count(0) > head[::2].count(0) else "utf-16be"
     is_bare_mark = data in (b"\xff\xfe", b"\xfe\xff")  # it ignores a mark with no text after it
-    encodings = [utf16] if head.count(0) > len(head) // 5 else ["utf-16"] * is_bare_mark + ENCODINGS
-    decoded = UnicodeDammit(data, user_encodings=encodings)
+    tried = [utf16] if head.count(0) > len(head) // 5 else ["utf-16"] * is_bare_mark + encodings()
+    decoded = UnicodeDammit(data, user_encodings=tried)
     text, encoding = decoded.unicode_markup or "", decoded.original_encoding or ""
-    is_supported = encoding.startswith(("utf-", "windows-1252"))
+    is_supported = encoding.startswith(("utf-", tried[-1]))
     if text and (decoded.contains_replacement_characters or not is_supported):
-        raise UserError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8.")
+        raise UserError(f"{path} is not UTF-8, UTF-16 or {encodings()[-1]} text. {_ADVICE}.")
     if encoding == "windows-1252":
         lines = enumerate(text.splitlines(), 1)
         number, line = next(((n, x) for n, x in lines if not x.isascii()), (1, ""))
-        advice = "If that is wrong, save the file as UTF-8"
-        warn_first_few(
-            log, "%s:%d is read as Windows-1252: %.200r. %s.", path, number, line, advice
-        )
+        template = "%s:%d is read as Windows-1252: %.200r. Is that wrong? %s."
+        warn_first_few(log, template, path, number, line, _ADVICE)
     return encoding

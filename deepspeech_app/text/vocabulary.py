@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import logging
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -10,20 +11,41 @@ from dataclasses import replace
 
 from deepspeech_app.config.text import TextConfig, Tokens
 from deepspeech_app.errors import SettingError, UserError
-from deepspeech_app.text.alphabet import BLANK, Alphabet, normalise_text
+from deepspeech_app.text.alphabet import BLANK, Alphabet
 from deepspeech_app.text.encoding import open_text
+from deepspeech_app.text.g2p import pronounce
+from deepspeech_app.text.rules import normalise_text
+
+log = logging.getLogger(__name__)
 
 _MAX_BPE_SENTENCES = 200_000
 
 
 def build_alphabet(texts: Sequence[str], config: TextConfig) -> Alphabet:
     if config.tokens is Tokens.phoneme:
-        lexicon = read_lexicon(config)
-        phonemes = {phoneme for spoken in lexicon.values() for phoneme in spoken.split()}
-        return Alphabet((BLANK, *sorted(phonemes)), config, lexicon=lexicon)
+        lexicon = {} if config.g2p and not config.lexicon_path else read_lexicon(config)
+        lexicon |= _guessed(texts, lexicon, config) if config.g2p else {}
+        return Alphabet((BLANK, *sorted(_phonemes(lexicon))), config, lexicon=lexicon)
     if config.tokens is Tokens.bpe:
         return _train_bpe(texts[:: len(texts) // _MAX_BPE_SENTENCES + 1], config)
     return _extended(Alphabet((BLANK,), config), texts)
+
+
+def _phonemes(lexicon: dict[str, str]) -> set[str]:
+    return {phoneme for spoken in lexicon.values() for phoneme in spoken.split()}
+
+
+def _guessed(texts: Sequence[str], lexicon: dict[str, str], config: TextConfig) -> dict[str, str]:
+    """They are stored with the model, so that another version of eSpeak cannot change a run."""
+    known = Alphabet((BLANK,), config, lexicon=lexicon)
+    missing = sorted({word for text in texts for word in known.words(text)} - lexicon.keys())
+    guessed = {word: spoken for word in missing if (spoken := pronounce(word, config))}
+    if lexicon and (new := _phonemes(guessed) - _phonemes(lexicon)):
+        log.warning(
+            "data.text.g2p writes IPA, and adds phonemes that %s does not use: %s",
+            *(config.lexicon_path, " ".join(sorted(new))),
+        )
+    return guessed
 
 
 def adapt_alphabet(old: Alphabet, texts: Sequence[str], config: TextConfig) -> Alphabet:
@@ -78,7 +100,9 @@ def _train_bpe(texts: Sequence[str], config: TextConfig) -> Alphabet:
 def read_lexicon(config: TextConfig) -> dict[str, str]:
     """Read CMUdict's or Kaldi's format. Only a word's first pronunciation is used."""
     if config.lexicon_path is None:
-        raise SettingError("data.text.tokens=phoneme needs data.text.lexicon_path.")
+        raise SettingError(
+            "data.text.tokens=phoneme needs data.text.lexicon_path or data.text.g2p."
+        )
     lexicon: dict[str, str] = {}
     with open_text(config.lexicon_path, "lexicon") as file:
         for number, line in enumerate(file, 1):

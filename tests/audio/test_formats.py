@@ -59,7 +59,7 @@ def test_a_wav_written_to_a_pipe_is_not_cut_short():
     write("PCM_16.wav")
     data = Path("PCM_16.wav").read_bytes()
     Path("piped.wav").write_bytes(data[:40] + b"\xff\xff\xff\xff" + data[44:])
-    assert inspect_audio("piped.wav") == (4, None)
+    assert inspect_audio("piped.wav")[:2] == (4, None)
 
 
 def test_a_file_is_examined_again_only_once_it_changes(monkeypatch):

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from deepspeech_app.corpora.download import download, unpack
+from deepspeech_app.corpora.archives import unpack
+from deepspeech_app.corpora.download import download
 from deepspeech_app.errors import UserError
 
 DATA = os.urandom(300_000)

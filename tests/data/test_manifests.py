@@ -99,7 +99,7 @@ def test_backslashes_and_either_form_of_an_accent_find_the_file():
         ("file,speaker\na.wav,ann", "m:1: cannot tell which columns"),
         ("a.wav,1.5,hello", "m:1: cannot tell which columns"),
         ("audio,text\na.wav,あいうえお、かきくけこ".encode("shift_jis"), "m is not UTF-8"),
-        (b"PK\x03\x04", "a workbook"),
+        (b"PK\x03\x04", "damaged or locked workbook"),
         (b"\xfe\xffaudio,text\n", "m is not the text that its first bytes"),
         ("audio,text\na.wav," + "x" * 1_000_001, "m:2: the line is over 1,000,000"),
         ("[" * 100_000, "nested more than 100 deep"),

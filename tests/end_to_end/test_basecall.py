@@ -1,12 +1,18 @@
 import json
 import re
+import uuid
+from dataclasses import fields
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pod5
 import pytest
+from rapidfuzz.distance import Levenshtein
 
 from deepspeech_app.data.chunks import open_chunks
+from deepspeech_app.data.nanopore_reads import reads_in
 from deepspeech_app.errors import UserError
 from tests.support import faults, runs
 from tests.support.processes import run
@@ -16,15 +22,58 @@ TRAIN += ["model.conv_channels=[4,8,8,8,8,8,8,8,16]", "optim.learning_rate=0.03"
 
 
 def simulate(folder, count=200, signal_type=np.float16, base_type=np.uint8):
-    """Each base has its own level, for 12 samples."""
+    """Each base has its own level, for 12 samples. They are scaled as by their median deviation."""
     rng = np.random.default_rng(count)
     bases = np.cumsum(rng.integers(1, 4, (count, 10)), axis=1) % 4 + 1
-    signals = np.repeat(bases - 2.5, 12, axis=1) + rng.normal(0, 0.1, (count, 120))
+    signals = np.repeat(bases - 2.5, 12, axis=1) / 1.4826 + rng.normal(0, 0.07, (count, 120))
     Path(folder).mkdir(parents=True)
     np.save(f"{folder}/chunks.npy", signals.astype(signal_type))
     np.save(f"{folder}/references.npy", np.pad(bases, [(0, 0), (0, 3)]).astype(base_type))
     np.save(f"{folder}/reference_lengths.npy", np.full(count, 10, base_type))
     return bases
+
+
+def save_pod5(path, signal):
+    plain = {"int": 0, "str": "x", "datetime": datetime(2020, 1, 1)}
+    given = {
+        f.name: plain.get(getattr(f.type, "__name__", f.type), {}) for f in fields(pod5.RunInfo)
+    }
+    read = pod5.Read(
+        read_id=uuid.UUID(int=1),
+        pore=pod5.Pore(1, 1, "x"),
+        calibration=pod5.Calibration(10, 0.2),
+        read_number=1,
+        start_sample=0,
+        median_before=0,
+        end_reason=pod5.EndReason(pod5.EndReasonEnum.UNKNOWN, False),
+        run_info=pod5.RunInfo(**given | {"sample_rate": 4000}),
+        signal=signal.astype(np.int16),
+    )
+    with pod5.Writer(path) as writer:
+        writer.add_read(read)
+
+
+def test_a_read_is_normalised_by_its_median_piece_by_piece():
+    raw = np.random.default_rng(0).normal(500, 80, 250_000).astype(np.int16)
+    save_pod5("a.pod5", raw)
+    [(_, samples, rate, signal)] = reads_in("a.pod5")
+    pieces, centred = list(signal()), raw - np.median(raw)
+    assert (samples, rate, len(pieces) > 1) == (250_000, 4000, True)
+    expected = centred / (1.4826 * np.median(np.abs(centred)))
+    np.testing.assert_allclose(np.concatenate(pieces), expected, atol=1e-5)
+    Path("cut.pod5").write_bytes(Path("a.pod5").read_bytes()[:9000])
+    with pytest.raises(UserError, match=r"cut\.pod5 cannot be read as POD5"):
+        list(reads_in("cut.pod5"))
+
+
+def test_indices_choose_the_chunks_but_not_for_a_run_that_began_without_them():
+    bases = simulate("chunks")
+    command = [*TRAIN, "checkpointing.save_folder=old"]
+    run(*command, "training.max_steps=1")
+    np.save("chunks/indices.npy", np.arange(199, 99, -1))
+    assert open_chunks(Path("chunks"), 4000).text(0) == "".join(" ACGT"[b] for b in bases[199])
+    assert re.search(r"97 clips.*, 3 clips", run(*TRAIN, "training.max_steps=1").err)
+    assert "194 clips" in run(*command, "training.max_steps=2").err
 
 
 def test_a_basecaller_learns_survives_a_kill_and_writes_fasta():
@@ -46,6 +95,16 @@ def test_a_basecaller_learns_survives_a_kill_and_writes_fasta():
     fasta = run("transcribe", "model.model_path=run", "audio_path=chunks/validation").out.split()
     assert fasta[0] == ">chunks/validation/chunks.npy[0]"
     assert len(set(fasta[1::2]) & {"".join(" ACGT"[base] for base in row) for row in bases}) > 4
+
+    # Each base as often as the others, so that the median lies between the levels.
+    orders = np.array([[0, 1, 2, 3], [0, 2, 1, 3], [0, 3, 1, 2], [0, 1, 3, 2]])
+    read = orders[np.random.default_rng(0).integers(0, 4, 250)].ravel()
+    levels = np.repeat(read, 12) + np.random.default_rng(0).normal(0, 0.1, 12_000)
+    save_pod5("a.pod5", 400 + 50 * levels)
+    printed = run("transcribe", "model.model_path=run", "audio_path=a.pod5", "format=fastq").out
+    name, called, plus, qualities = printed.split()
+    assert (name, plus, len(qualities)) == (f"@{uuid.UUID(int=1)}", "+", len(called))
+    assert Levenshtein.distance(called, "".join("ACGT"[base] for base in read)) < 100
 
 
 def test_three_percent_are_held_out_and_changed_arrays_are_noticed():

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from deepspeech_app.config.text import Case, Punctuation, TextConfig, Tokens, UnicodeForm
 from deepspeech_app.errors import UserError
-from deepspeech_app.text.alphabet import is_unspaced, normalise_text
+from deepspeech_app.text.alphabet import is_unspaced
+from deepspeech_app.text.rules import normalise_text
 from deepspeech_app.text.vocabulary import adapt_alphabet, build_alphabet, read_labels
 
 PLAIN = TextConfig(case=Case.lowercase, punctuation=Punctuation.remove, unicode=UnicodeForm.NFKC)

@@ -25,8 +25,10 @@ from deepspeech_app.cli.parsing.error_messages import explain, refuse_flags, unk
 from deepspeech_app.cli.parsing.overrides import by_key, quote_text
 from deepspeech_app.config.fields import GROUPS, Section, flatten, flatten_plain
 from deepspeech_app.config.resolve import Request, resolve
+from deepspeech_app.config.text import ReadsText
 from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.errors import UserError, count_hidden_warnings
+from deepspeech_app.text.encoding import use_code_page
 from deepspeech_app.tracking.terminal import configure_logging, main_rank_level
 from deepspeech_app.training.launch import signals
 
@@ -164,6 +166,7 @@ def _run_job(name: str, config: DictConfig) -> Any:
         log.info("\nJob %d: %s", hydra_config.job.num + 1, " ".join(hydra_config.overrides.task))
     try:
         settings = to_dataclass(command, config)
+        use_code_page(settings.encoding if isinstance(settings, ReadsText) else None)
         try:
             return importlib.import_module(command.module).run(settings, job)
         finally:

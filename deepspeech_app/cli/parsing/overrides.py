@@ -6,12 +6,16 @@ from collections.abc import Iterable
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from deepspeech_app.cli.parsing.commands import Command, all_keys
+from deepspeech_app.errors import SettingError
 
 _OVERRIDE = re.compile(r"\+{0,2}([\w./]+)=(.*)", re.DOTALL)
+_QUOTED = r"""(?:'[^']*'|"[^"]*")"""
+_ITEM = re.compile(rf"(\s*{_QUOTED}\s*|[^,]+)(?:,|$)")
+_PAIR = re.compile(rf"(\s*{_QUOTED}\s*|[^,:]+):(\s*{_QUOTED}\s*|[^,]*)(?:,|$)")
 
 
 def by_key(arguments: Iterable[str]) -> dict[str, str]:
@@ -32,23 +36,58 @@ def quote_text(command: Command, arguments: list[str]) -> list[str]:
     for argument in arguments:
         match = _OVERRIDE.fullmatch(argument)
         kinds = types.get(match[1], ()) if match else ()
-        is_text = str in kinds or (Any in kinds and not argument.endswith(("]", "}")))
-        if match and is_text and _is_bare_text(argument, is_sweep(arguments)):
+        if match and Any in kinds and match[2][:1] + match[2][-1:] in ("[]", "{}"):
+            values = (
+                re.split(r"(?<=[\]}]),(?=[\[{])", match[2]) if is_sweep(arguments) else [match[2]]
+            )
+            is_table = match[1].endswith("replace") and match[2].startswith("{")
+            if is_table or not _parse(argument):
+                values = [_quote_items(value, is_table) for value in values]
+            prefix = "++" * (values[0].startswith("{") and not argument.startswith("+"))
+            # The plus signs are for a mapping, whose keys the user chooses.
+            argument = prefix + argument[: match.start(2)] + ",".join(values)
+        elif match and {str, Any} & {*kinds} and _is_bare_text(argument, is_sweep(arguments)):
             parts = match[2].split(",") if is_sweep(arguments) else [match[2]]
-            values = [
-                QuotedString(os.path.expanduser(part), Quote.single).with_quotes() for part in parts
-            ]
-            argument = argument[: match.start(2)] + ",".join(values)
-        if match and Any in kinds and match[2].startswith("{") and not argument.startswith("+"):
-            argument = f"++{argument}"  # the user chooses the keys of this mapping
+            argument = argument[: match.start(2)] + ",".join(map(_quote_path, parts))
         quoted.append(argument)
     return quoted
 
 
-def _is_bare_text(argument: str, in_sweep: bool) -> bool:
+def _quote(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _quote_path(text: str) -> str:
+    return _quote(os.path.expanduser(text))
+
+
+def _quote_items(value: str, as_pairs: bool) -> str:
+    """A list or a mapping. The grammar cannot quote a key, so a table of text becomes pairs."""
+
+    def quoted(text: str) -> str:
+        if re.fullmatch(_QUOTED, text := text.strip()):
+            return text
+        return _quote(text) if as_pairs else _quote_path(text)
+
+    if value.startswith("["):
+        return f"[{','.join(quoted(item) for item in _ITEM.findall(value[1:-1]))}]"
+    pairs = _PAIR.findall(value[1:-1])
+    if _PAIR.sub("", value[1:-1]).strip():
+        raise SettingError(f"Cannot read {value}. Write {{key:value,key:value}}.")
+    if as_pairs:
+        return f"[{','.join(f'[{quoted(old)},{quoted(new)}]' for old, new in pairs)}]"
+    return f"{{{','.join(f'{key}:{quoted(item)}' for key, item in pairs)}}}"
+
+
+def _parse(argument: str) -> Override | None:
     try:
-        override = OverridesParser.create().parse_override(argument)
+        return OverridesParser.create().parse_override(argument)
     except HydraException:
+        return None
+
+
+def _is_bare_text(argument: str, in_sweep: bool) -> bool:
+    if not (override := _parse(argument)):
         return True
     if override.is_sweep_override():
         return not in_sweep

@@ -1,24 +1,26 @@
 """Reading a manifest in any format, and writing one as JSON Lines with NeMo's keys."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 from itertools import count
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any, TextIO
 
+from deepspeech_app.data.manifests import fairseq, parquet, workbook
+from deepspeech_app.data.manifests.columns import RowError, recognise_columns
 from deepspeech_app.data.manifests.row import (
     MAX_CHARACTERS,
+    Reading,
     Row,
-    RowError,
     make_packed_row,
     make_row,
-    recognise_columns,
 )
 from deepspeech_app.data.manifests.table import read_table
 from deepspeech_app.errors import UserError
 from deepspeech_app.storage.local import write_text
-from deepspeech_app.text.encoding import open_text
+from deepspeech_app.text.encoding import as_text, open_bytes
 
 MAX_DOCUMENT_CHARACTERS = 1 << 30
 
@@ -26,14 +28,31 @@ _OPENS_DOCUMENT = re.compile(r'\s*(\[\s*[\[{\]]|\{\s*"(root_path|samples)"|\{[ \
 _OPENS_ROW = re.compile(r'^[ \t]*\{\s*"\w+"\s*:', re.MULTILINE)
 
 
-def read_manifest(path: str) -> Iterator[Row]:
+def read_manifest(path: str, reading: Reading | None = None) -> Iterator[Row]:
     """Every row. A row that cannot be parsed has its `problem` set."""
     if Path(path).is_dir():
         raise UserError(
             f"{path} is a folder. Name the manifest or table in it, "
             "or make manifests with `prepare corpus=folder`."
         )
-    with open_text(path, "manifest", own_prefix=b'{"shard": "shard-') as file:
+    reading = reading or Reading(path)
+    book, _, sheet = path.rpartition("#")
+    if not book.lower().endswith(workbook.SUFFIXES):
+        book, sheet = path, ""
+    with open_bytes(book, "manifest") as raw:
+        signature = raw.read(4)
+        raw.seek(0)
+        if signature in workbook.SIGNATURES:
+            yield from workbook.read_workbook(raw, sheet, reading)
+        elif signature == parquet.SIGNATURE:
+            yield from parquet.read_parquet(raw, reading)
+        else:
+            yield from _read_text(raw, reading)
+
+
+def _read_text(raw: IO[bytes], reading: Reading) -> Iterator[Row]:
+    path = reading.manifest
+    with as_text(raw, path, own_prefix=b'{"shard": "shard-') as file:
         start, head = file.tell(), file.read(1 << 16)
         file.seek(start)
         if not head.strip() and len(head) < 1 << 16:
@@ -42,11 +61,18 @@ def read_manifest(path: str) -> Iterator[Row]:
             text = file.read(MAX_DOCUMENT_CHARACTERS + 1)
             if len(text) > MAX_DOCUMENT_CHARACTERS:
                 raise UserError(f"{path}:1: one JSON document may hold 1 GB. Use JSON Lines.")
-            yield from read_json_document(text, path)
+            yield from read_json_document(text, reading)
         elif head.lstrip().startswith("{") or _OPENS_ROW.search(head):
-            yield from read_json_lines(_numbered_lines(file, path), path)
+            yield from read_json_lines(_numbered_lines(file, path), reading)
         elif lines := [line for _, line in _numbered_lines(file, path)]:
-            yield from read_table(lines, path) if any(map(str.strip, lines)) else []
+            if fairseq.is_fairseq(lines) and (found := fairseq.find_transcripts(path)):
+                yield from fairseq.read_fairseq(lines, *found, reading)
+            elif fairseq.is_fairseq(lines) and os.path.isdir(lines[0].strip()):
+                raise UserError(
+                    f"{path}:1: fairseq's manifest needs its .wrd or .ltr file beside it."
+                )
+            elif any(map(str.strip, lines)):
+                yield from read_table(lines, reading)
 
 
 def _numbered_lines(file: TextIO, path: str) -> Iterator[tuple[int, str]]:
@@ -68,19 +94,20 @@ MAX_NESTING = 100
 _STRING_OR_BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}]')
 
 
-def read_json_lines(lines: Iterable[tuple[int, str]], manifest: str) -> Iterator[Row]:
+def read_json_lines(lines: Iterable[tuple[int, str]], reading: Reading) -> Iterator[Row]:
     for number, line in lines:
         if not line.strip():
             continue
         try:
-            yield _row(number, _parse(line), manifest)
+            yield _row(number, _parse(line), reading)
         except json.JSONDecodeError as error:
             yield Row(number, problem=f"this is not valid JSON (column {error.colno})")
         except ValueError as error:
             yield Row(number, problem=str(error))
 
 
-def read_json_document(text: str, manifest: str) -> Iterator[Row]:
+def read_json_document(text: str, reading: Reading) -> Iterator[Row]:
+    manifest = reading.manifest
     try:
         document = _parse(text)
     except json.JSONDecodeError as error:
@@ -102,7 +129,7 @@ def read_json_document(text: str, manifest: str) -> Iterator[Row]:
     for index, entry in enumerate(entries):
         number = lines[index] if is_located else index + 1  # without lines, count the samples
         try:
-            yield _row(number, entry, manifest, root)
+            yield _row(number, entry, reading, root)
         except RowError as error:
             yield Row(number, problem=str(error))
 
@@ -133,12 +160,13 @@ def _object_line_numbers(text: str, wanted_depth: int) -> list[int]:
     return lines
 
 
-def _row(number: int, entry: Any, manifest: str, root: str = "") -> Row:
+def _row(number: int, entry: Any, reading: Reading, root: str = "") -> Row:
     if not isinstance(entry, dict):
         raise RowError("this is not a JSON object")
     if "shard" in entry and "byte_offset" in entry and "crc32" in entry:
         return make_packed_row(number, entry)
-    columns = recognise_columns(tuple(entry))
+    columns = recognise_columns(names := tuple(entry))
     if not columns:
         raise RowError('it needs the keys "audio_filepath" and "text"')
-    return make_row(number, entry, columns, manifest, root)
+    reading.account_for(names, columns, number)
+    return make_row(number, entry, columns, reading, root)

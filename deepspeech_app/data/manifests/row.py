@@ -1,39 +1,33 @@
-"""One row of a manifest, and the column names that are recognised."""
+"""One row of a manifest, from its cells."""
 
+import logging
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple, cast
 
-from deepspeech_app.errors import StoreError, UserError
+from deepspeech_app.data.manifests.columns import (
+    TIMES,
+    Columns,
+    RowError,
+    unknown_times,
+    unused_columns,
+)
+from deepspeech_app.errors import StoreError, UserError, warn_first_few
 from deepspeech_app.storage.files import join_address
 from deepspeech_app.storage.store import is_remote
 from deepspeech_app.text.encoding import open_text
 
+log = logging.getLogger(__name__)
+
 MAX_CHARACTERS = 1_000_000  # in a line, or in a transcript's file
 
-# A field's first name takes priority. Two of its other names in one file are ambiguous.
-_NAMES = {
-    "audio": "audiofilepath audio audiopath audiofile audiofilename wav wavpath wavfile "
-    "wavfilename path filepath file filename clip recording",
-    "text": "text transcript transcription sentence wrd words",
-    "text_file": "transcriptpath transcriptfile textpath textfile txtpath",
-    "duration": "duration length seconds dur",
-    "offset": "offset start starttime begin",
-    "end": "end endtime stop",
-    "speaker": "speaker speakerid spkid spk clientid",
-}
-_TIMES = ("duration", "offset", "end")
-_UNITS = {"": 1.0, "s": 1.0, "sec": 1.0, "secs": 1.0, "seconds": 1.0, "ms": 0.001}
-_FIELDS = {
-    name + unit: (field, rank > 0, scale)
-    for field, names in _NAMES.items()
-    for rank, name in enumerate(names.split())
-    for unit, scale in (_UNITS if field in _TIMES else {"": 1.0}).items()
-}
 _SECONDS = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_CHANNELS = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 _INVALID_CHARACTERS = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -57,60 +51,90 @@ class Row(NamedTuple):
     speaker: str | None = None
     problem: str | None = None
     member: Member | None = None
+    channel: int | None = None
+    was_title: bool = False  # format version 1 passed over this line, and its runs lack the row
 
 
-class RowError(ValueError):
-    """A row cannot be parsed."""
+def _log_warning(message: str) -> None:
+    warn_first_few(log, "%s", message)
 
 
-Columns = dict[str, tuple[str, float]]  # field: the name it has here, and its unit in seconds
+@dataclass
+class Reading:
+    """One pass over a manifest, with what it finds besides rows."""
 
+    manifest: str
+    warn: Callable[[str], None] = _log_warning
+    audio_folder: Path | None = None  # for the audio inside a manifest; by default, a cache
+    unused: dict[str, None] = field(default_factory=dict)  # the names of the columns not read
+    has_plain_text: bool = False  # in its text column, and not the names of files
+    _headers: set[tuple[str, ...]] = field(default_factory=set)
 
-def column_field(name: str) -> tuple[str, bool, float] | None:
-    """The field that a column holds, whether the name has low priority, and its unit."""
-    return _FIELDS.get(re.sub(r"[\W_]", "", name.casefold()))
-
-
-@lru_cache(maxsize=64)
-def recognise_columns(names: tuple[str, ...]) -> Columns:
-    """Empty, unless there are both an audio and a text column."""
-    found: dict[str, list[tuple[bool, str, float]]] = {}
-    for name in names:
-        if meaning := column_field(name):
-            found.setdefault(meaning[0], []).append((meaning[1], name, meaning[2]))
-    if "audio" not in found or not {"text", "text_file"} & found.keys():
-        return {}
-    for field, candidates in found.items():
-        candidates.sort()
-        if field != "speaker" and len(candidates) > 1 and candidates[0][0] == candidates[1][0]:
-            raise RowError(
-                f'both "{candidates[0][1]}" and "{candidates[1][1]}" could be the {field}'
+    def account_for(
+        self, names: tuple[str, ...], columns: Columns, line: int, has_times: bool = True
+    ) -> None:
+        if names in self._headers:
+            return
+        self._headers.add(names)
+        new = [name for name in unused_columns(names, columns) if name not in self.unused]
+        self.unused |= dict.fromkeys(new)
+        for name in unknown_times(new) if has_times else []:
+            self.warn(
+                f'{self.manifest}:{line}: "{name}" looks like a time, and is not used. To cut the '
+                'audio by it, name it "start", "end" or "duration", with "_ms" for milliseconds.'
             )
-    return {field: candidates[0][1:] for field, candidates in found.items()}
 
 
 def make_row(
-    line: int, entry: Mapping[str, Any], columns: Columns, manifest: str, root: str = ""
+    line: int, entry: Mapping[str, Any], columns: Columns, reading: Reading, root: str = ""
 ) -> Row:
     """`root` is prepended to relative paths."""
     path = os.path.join(root, _string(entry, columns["audio"][0]).strip())
     if not path:
         raise RowError("it names no audio file")
     text = _string(entry, columns["text" if "text" in columns else "text_file"][0])
-    if "text" not in columns or text.endswith(".txt"):  # whatever the column is called
+    if "text" not in columns or _names_a_file(text, path, root, reading):
         if not text.strip():
             raise RowError("it names no transcript")
-        text = _read_transcript(os.path.join(root, text.strip()), manifest)
+        text = _read_transcript(os.path.join(root, text.strip()), reading.manifest)
     duration, offset, end = (
-        _seconds(entry, *columns[field]) if field in columns else None for field in _TIMES
+        _seconds(entry, *columns[name]) if name in columns else None for name in TIMES
     )
+    if offset is not None and end is None and duration is None and "end" in columns:
+        reading.warn(f"{reading.manifest}:{line}: it has no end, so it runs to the end of {path}.")
     if end is not None:
         offset = offset or 0.0
         if end <= offset:
             raise RowError(f"it ends at {end:g} s, before it starts at {offset:g} s")
         duration = end - offset
     speaker = entry.get(columns["speaker"][0]) if "speaker" in columns else None
-    return Row(line, path, text, duration, offset, None if speaker in (None, "") else str(speaker))
+    speaker = None if speaker in (None, "") else str(speaker)
+    channel = _channel(entry, columns["channel"][0]) if "channel" in columns else None
+    return Row(line, path, text, duration, offset, speaker, channel=channel)
+
+
+def _names_a_file(text: str, audio: str, root: str, reading: Reading) -> bool:
+    """A text column may name files, as the predecessor's does, or hold "open notes.txt"."""
+    if not text.endswith(".txt"):
+        reading.has_plain_text = True
+        return False
+    name = PureWindowsPath(text)  # it splits at both kinds of slash
+    found = locate(os.path.join(root, text.strip()), reading.manifest)
+    if name.stem == PureWindowsPath(audio).stem or (found and not is_remote(found[0])):
+        return True
+    return not reading.has_plain_text and (" " not in text or len(name.parts) > 1)
+
+
+def _channel(entry: Mapping[str, Any], name: str) -> int | None:
+    if (value := entry.get(name)) in (None, ""):
+        return None
+    if (word := str(value).strip().casefold()) in _CHANNELS:
+        return _CHANNELS[word]
+    if not (number := re.fullmatch(r"([0-9]{1,3})([.,]0+)?", word)):
+        raise RowError(
+            f'"{name}" is {value!r:.40}, not a number from 0. If it is a label, rename it'
+        )
+    return int(number[1])
 
 
 def make_packed_row(line: int, entry: Mapping[str, Any]) -> Row:
@@ -126,13 +150,16 @@ def make_packed_row(line: int, entry: Mapping[str, Any]) -> Row:
         raise RowError("it is not as `pack` wrote it")
     start, size, crc32, fingerprint = cast(list[int], numbers)
     member = Member(_string(entry, "shard"), start, size, crc32, fingerprint, cut and tuple(cut))
-    return Row(line, path, text, duration, None, entry.get("speaker"), None, member)
+    channel = _channel(entry, "cut_channel")
+    return Row(line, path, text, duration, None, entry.get("speaker"), None, member, channel)
 
 
 def _string(entry: Mapping[str, Any], name: str) -> str:
     value = entry.get(name)
     if not isinstance(value, str):
         raise RowError(f'"{name}" is missing, or is not text')
+    if len(value) > MAX_CHARACTERS:
+        raise RowError(f'"{name}" is longer than {MAX_CHARACTERS:,} characters')
     if ("\x00" in value or not value.isascii()) and _INVALID_CHARACTERS.search(value):
         raise RowError(f'"{name}" holds a broken character')
     return value

@@ -2,13 +2,20 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from deepspeech_app.audio.source import SUFFIXES
-from deepspeech_app.data.manifests import row
-from deepspeech_app.data.manifests.row import MAX_CHARACTERS, Columns, Row, RowError
+from deepspeech_app.data.manifests.columns import (
+    Columns,
+    RowError,
+    column_meaning,
+    recognise_columns,
+)
+from deepspeech_app.data.manifests.row import MAX_CHARACTERS, Reading, Row, locate, make_row
 from deepspeech_app.errors import UserError
+from deepspeech_app.storage.store import is_remote
 
 _DELIMITERS = "\t;|,"
 _TITLE_LINES = 50  # searched for the header
@@ -16,6 +23,7 @@ _CELL_LINES = 50  # that one quoted cell may span
 _AUDIO = rf"(?:{'|'.join(map(re.escape, SUFFIXES))})"
 _AUDIO_CELL = re.compile(rf".+{_AUDIO}", re.IGNORECASE)
 _HAS_AUDIO_CELL = re.compile(rf"{_AUDIO}\"?\s*(?:[{_DELIMITERS}]|$)", re.IGNORECASE)
+_LIKE_A_PATH = re.compile(r"[/\\]|\.\w{1,5}$|^\S*\d\S*$")
 _ENDS_AUDIO = re.compile(rf"{_AUDIO}\s*,", re.IGNORECASE)
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
@@ -27,10 +35,19 @@ class _Layout:
     names: list[str]
     columns: Columns
     first_row: int  # index of its line
+    has_header: bool = True
 
 
-def read_table(lines: list[str], manifest: str) -> Iterator[Row]:
-    layout = _find_layout(lines, manifest)
+Cells = Sequence[str | None]  # None is a date in a workbook
+
+
+def read_table(lines: list[str], reading: Reading) -> Iterator[Row]:
+    layout = _find_layout(lines, reading.manifest)
+    above = [
+        _cells(x, layout.delimiter) or _plain_cells(x, layout.delimiter)
+        for x in lines[: layout.first_row]
+    ]
+    yield from _read_top(above, layout, reading)
     index = layout.first_row
     while index < len(lines):
         number = index + 1
@@ -41,40 +58,98 @@ def read_table(lines: list[str], manifest: str) -> Iterator[Row]:
             yield Row(number, problem=str(error))
             continue
         index += used
-        if not any(cells) or cells[: len(layout.names)] == layout.names:
-            continue  # an empty row, or a repeated header in concatenated tables
-        try:
-            yield row.make_row(number, _cells_by_name(cells, layout), layout.columns, manifest)
-        except RowError as error:
-            yield Row(number, problem=str(error))
+        if used > 1:
+            reading.warn(
+                f"{reading.manifest}:{number}: a quote makes lines {number} to {index} one row."
+            )
+        yield from _rows(number, cells, layout, reading)
+
+
+def read_grid(rows: list[Cells], reading: Reading) -> Iterator[Row]:
+    """A sheet of a workbook."""
+    if not (layout := find_grid_layout(rows, reading.manifest)):
+        raise _no_layout(reading.manifest, 1)
+    yield from _read_top(rows[: layout.first_row], layout, reading)
+    for number, cells in enumerate(rows[layout.first_row :], layout.first_row + 1):
+        yield from _rows(number, cells, layout, reading)
+
+
+def find_grid_layout(rows: list[Cells], manifest: str) -> _Layout | None:
+    lines = [
+        "\t".join(" ".join((cell or "").split()) for cell in row)
+        for row in rows[: 4 * _TITLE_LINES]
+    ]
+    return _search_for_layout(lines, manifest, "\t")
+
+
+def _read_top(above: Sequence[Cells], layout: _Layout, reading: Reading) -> Iterator[Row]:
+    """Account for the header, and for the lines above the first row that was recognised."""
+    manifest = reading.manifest
+    for number, cells in enumerate(above[: len(above) - layout.has_header], 1):
+        text = " ".join(filter(None, cells))
+        path = dict(zip(layout.names, cells, strict=False)).get("audio") or ""
+        is_path = _LIKE_A_PATH.search(path) or (
+            path and not is_remote(manifest) and locate(path, manifest)
+        )
+        if not layout.has_header and len(list(filter(None, cells))) > 1 and is_path:
+            yield from (
+                row._replace(was_title=True) for row in _rows(number, cells, layout, reading)
+            )
+        elif text and not text.startswith("sep="):  # that line is Excel's
+            reading.warn(
+                f"{manifest}:{number}: {text[:80]!r} is taken for a title, and is not used."
+            )
+    reading.account_for(tuple(layout.names), layout.columns, layout.first_row)
+
+
+def _rows(number: int, cells: Cells, layout: _Layout, reading: Reading) -> Iterator[Row]:
+    """No row for an empty line, or for a repeated header in concatenated tables."""
+    if all(cell == "" for cell in cells) or list(cells[: len(layout.names)]) == layout.names:
+        return
+    for place, (name, cell) in enumerate(zip(layout.names, cells, strict=False), 1):
+        if cell and not name:
+            reading.unused[f"column {place}"] = None
+    try:
+        yield make_row(number, _cells_by_name(cells, layout), layout.columns, reading)
+    except RowError as error:
+        yield Row(number, problem=str(error))
 
 
 def _find_layout(lines: list[str], manifest: str) -> _Layout:
-    first_lines = [(index, line) for index, line in enumerate(lines) if line.strip()]
-    has_other_header = False  # a header that lacks the audio or the text column
-    for index, line in first_lines[:_TITLE_LINES]:
-        for delimiter in _DELIMITERS:
-            cells = _cells(line, delimiter) or _plain_cells(line, delimiter)
-            try:
-                if columns := row.recognise_columns(tuple(cells)):
-                    return _Layout(delimiter, cells, columns, index + 1)
-            except RowError as error:
-                raise UserError(f"{manifest}:{index + 1}: {error}. Rename one.") from None
-        if _HAS_AUDIO_CELL.search(line):
-            if not has_other_header and (layout := _headerless_layout(line, index)):
-                return layout
-            break
-        cells = re.split(f"[{_DELIMITERS}]", line)
-        has_other_header |= len(cells) > 1 and any(map(row.column_field, cells))
-    raise UserError(
-        f"{manifest}:{first_lines[0][0] + 1}: cannot tell which columns hold the audio and the "
+    if layout := _search_for_layout(lines, manifest, _DELIMITERS):
+        return layout
+    raise _no_layout(manifest, next(n for n, line in enumerate(lines, 1) if line.strip()))
+
+
+def _no_layout(manifest: str, line: int) -> UserError:
+    return UserError(
+        f"{manifest}:{line}: cannot tell which columns hold the audio and the "
         'text. Give the table a header that names them "audio" and "text".'
     )
 
 
-def _headerless_layout(line: str, index: int) -> _Layout | None:
+def _search_for_layout(lines: list[str], manifest: str, delimiters: str) -> _Layout | None:
+    first_lines = islice(((n, line) for n, line in enumerate(lines) if line.strip()), _TITLE_LINES)
+    has_other_header = False  # a header that lacks the audio or the text column
+    for index, line in first_lines:
+        for delimiter in delimiters:
+            cells = _cells(line, delimiter) or _plain_cells(line, delimiter)
+            try:
+                if columns := recognise_columns(tuple(cells)):
+                    return _Layout(delimiter, cells, columns, index + 1)
+            except RowError as error:
+                raise UserError(f"{manifest}:{index + 1}: {error}. Rename one.") from None
+        if _HAS_AUDIO_CELL.search(line):
+            return None if has_other_header else _headerless_layout(lines, index, delimiters)
+        cells = re.split(f"[{delimiters}]", line)
+        has_other_header |= len(cells) > 1 and any(map(column_meaning, cells))
+    return None
+
+
+def _headerless_layout(lines: list[str], index: int, delimiters: str) -> _Layout | None:
     """Without a header, only a table of two columns is unambiguous."""
-    for delimiter in _DELIMITERS:
+    line = lines[index]
+    for delimiter in delimiters:
         cells = _cells(line, delimiter) or _plain_cells(line, delimiter)
         cells = _v2_cells(line) or cells if delimiter == "," and len(cells) > 2 else cells
         while len(cells) > 2 and not cells[-1]:
@@ -84,9 +159,14 @@ def _headerless_layout(line: str, index: int) -> _Layout | None:
             other = cells[is_audio.index(False)]
             if re.fullmatch(r"\d+[.,]\d+", other):
                 return None  # a duration
-            text = "transcript_path" if other.lower().endswith(".txt") else "text"
-            names = ["audio" if audio else text for audio in is_audio]
-            return _Layout(delimiter, names, row.recognise_columns(tuple(names)), index)
+            sample = [x.lower() for x in lines[index : index + _TITLE_LINES] if x.strip()]
+            has_files = 2 * sum(".txt" in x for x in sample) > len(sample)
+            is_sentence = len(sample) == 1 and " " in other and not re.search(r"[/\\,]", other)
+            is_file = has_files and other.lower().endswith(".txt") and not is_sentence
+            names = [
+                "audio" if audio else "transcript_path" if is_file else "text" for audio in is_audio
+            ]
+            return _Layout(delimiter, names, recognise_columns(tuple(names)), index, False)
     return None
 
 
@@ -121,19 +201,27 @@ def _take_cells(lines: list[str], index: int, layout: _Layout) -> tuple[list[str
         return (is_v2 and _v2_cells(line)) or cells, 1
     # A quoted cell may continue on the next lines, unless those are rows themselves.
     has_audio_cell = bool(_HAS_AUDIO_CELL.search(line))
+    plain, place = (
+        _plain_cells(line, layout.delimiter),
+        layout.names.index(layout.columns["audio"][0]),
+    )
+    is_whole = len(plain) == width and '"' not in "".join(plain[: place + 1])
     for end in range(index + 1, min(index + _CELL_LINES, len(lines))):
         if has_audio_cell and _HAS_AUDIO_CELL.search(lines[end]):
+            break
+        # Common Voice has no quoting, and some of its releases name clips without a suffix.
+        if is_whole and not has_audio_cell and lines[end].count(layout.delimiter) == width - 1:
             break
         cells = _cells("".join(lines[index : end + 1]), layout.delimiter)
         if cells is not None and len(cells) == width:
             return cells, end + 1 - index
     # Many tables are written with no quoting at all, and their quotes belong to the text.
-    if len(cells := _plain_cells(line, layout.delimiter)) != width:
+    if len(plain) != width:
         raise RowError("its quotes do not pair up")
-    return cells, 1
+    return plain, 1
 
 
-def _cells_by_name(cells: list[str], layout: _Layout) -> dict[str, str]:
+def _cells_by_name(cells: Cells, layout: _Layout) -> dict[str, str | None]:
     width = len(layout.names)
     while width and not layout.names[width - 1]:
         width -= 1
@@ -142,4 +230,8 @@ def _cells_by_name(cells: list[str], layout: _Layout) -> dict[str, str]:
             f"it has {len(cells)} cells, not {width}; "
             f"a cell that holds {layout.delimiter!r} needs quotes around it"
         )
-    return dict(zip(layout.names, cells, strict=False))
+    entry = dict(zip(layout.names, cells, strict=False))
+    for name, _ in layout.columns.values():
+        if entry.get(name, "") is None:
+            raise RowError(f'the spreadsheet has made a date of "{name}"; format that cell as text')
+    return entry

@@ -1,0 +1,255 @@
+"""Decoding with FFmpeg, for the files that libsndfile cannot read or would get wrong.
+
+Timestamps cannot place a segment: Matroska rounds them, and after a seek in an MP3 they are
+guesses. So one whole decode notes which sample each half second's packet begins at, and a segment
+is found by that index.
+"""
+
+import hashlib
+import io
+import os
+import zlib
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from deepspeech_app.audio.samples import BLOCK_SAMPLES, Blocks, Samples, cut_segment
+from deepspeech_app.storage.cache import BoundedCache
+from deepspeech_app.storage.local import cache_folder
+
+# Playlists and scripts are not listed, since FFmpeg would open the files and hosts that they name.
+_CONTAINERS = (
+    "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dss,eac3,flac,flv,matroska,mov,mp3,mpeg,mpegts,"
+    "nistsphere,ogg,w64,wav,wv"
+)
+_BARE_STREAMS = ("mp3", "aac")  # they can be opened at any packet, and may have junk between two
+_ANCHOR_SECONDS = 0.5  # a decoder that starts so much earlier has settled
+_UNINDEXED_SECONDS = 4  # an earlier segment is decoded from the start
+_STORED_SECONDS = 30  # a shorter file's index is quicker to make than to store
+_CACHE_BYTES = 1e9
+
+Index = NDArray[np.int64]  # rows of byte position, timestamp and sample; last, 0, rate and length
+
+
+class NoAudioStreamError(ValueError):
+    """A container holds only video or subtitles."""
+
+
+class _Tail(io.RawIOBase):
+    """A file from some byte on. It has no name, so FFmpeg treats a packed copy alike."""
+
+    def __init__(self, file: IO[bytes], start: int) -> None:
+        self._file, self._start = file, start
+        file.seek(start)
+
+    def read(self, size: int = -1) -> bytes:
+        return self._file.read(size)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        shift = self._start * (whence == os.SEEK_SET)
+        return self._file.seek(offset + shift, whence) - self._start
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+
+@dataclass
+class FfmpegAudio:
+    file: IO[bytes]
+    name: str  # tells files apart in the cache
+    container: str | None = None  # by default, FFmpeg finds out
+    options: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)  # filled in by a whole decode
+
+    def seconds(self) -> float:
+        *_, (_, rate, samples) = self._index().tolist()
+        return float(samples / rate)
+
+    def blocks(self, offset: float, seconds: float | None) -> Blocks:
+        if offset < _UNINDEXED_SECONDS:
+            return cut_segment(self._from_start(seconds is None), offset, seconds)
+        return self._segment(offset, seconds)
+
+    def count_packets(self) -> tuple[int, int]:
+        """An MP3's frames and samples, without decoding them."""
+        with self._open() as (container, stream):
+            ticks = [packet.duration for packet in container.demux(stream) if packet.duration]
+            return len(ticks), round(sum(ticks) * stream.time_base * stream.rate)
+
+    @contextmanager
+    def _open(self, start: int = 0, container: str | None = None) -> Iterator[tuple[Any, Any]]:
+        options = self.options | {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
+        file: Any = _Tail(self.file, start)
+        name = container or self.container
+        with av.open(file, "r", name, options, metadata_errors="ignore") as opened:
+            if not opened.streams.audio or opened.streams.audio[0].codec_context is None:
+                raise NoAudioStreamError
+            yield opened, opened.streams.audio[0]
+
+    def _from_start(self, is_whole: bool = True) -> Generator[tuple[Samples, int], None, Index]:
+        anchors: list[tuple[int, int, int]] = []
+        with self._open() as (container, stream):
+            decoder, position = _Decoder(container.format.name in _BARE_STREAMS), None
+            for packet in container.demux(stream):
+                due = anchors[-1][2] + _ANCHOR_SECONDS * decoder.rate if anchors else 1
+                # Packets of one Ogg page share a position, and only the first can be found again.
+                is_findable = packet.pos not in (None, position) and packet.pts is not None
+                if is_findable and decoder.samples >= due:
+                    anchors.append((packet.pos, packet.pts, decoder.samples))
+                position = packet.pos
+                decoder.feed(packet)
+                if decoder.waiting >= (BLOCK_SAMPLES if is_whole else decoder.rate):
+                    yield decoder.take()
+            if decoder.waiting:
+                yield decoder.take()
+            self._warn_of_losses(container, stream, decoder)
+        index = np.array([*anchors, (0, decoder.rate, decoder.samples)], np.int64)
+        if decoder.samples > _STORED_SECONDS * decoder.rate and _load(self._key()) is None:
+            _store(self._key(), index)
+        return index
+
+    def _warn_of_losses(self, container: Any, stream: Any, decoder: "_Decoder") -> None:
+        found = decoder.samples / decoder.rate
+        if decoder.skipped:
+            self.warnings.append(
+                f"is damaged, or was joined from several files, at {decoder.skipped[0]:.2f} s. "
+                "The audio on both sides is used"
+            )
+        if container.format.name.startswith("mov") and stream.duration:
+            stated = float(stream.duration * stream.time_base)
+            if stated > found + 0.5:
+                self.warnings.append(f"should last {stated:.2f} s, but holds {found:.2f} s")
+
+    def _segment(self, offset: float, seconds: float | None) -> Blocks:
+        index = self._index()
+        rate = int(index[-1, 1])
+        anchor = int(np.searchsorted(index[:-1, 2], round(offset * rate), "right")) - 1
+        # A seek may land late, or fail. Then one from further back is tried, and at last none.
+        for lead in (1, 8):
+            if anchor >= lead:
+                blocks = self._from_anchor(index[anchor - lead], int(index[anchor, 0]), rate)
+                with closing(blocks):
+                    if next(blocks, None) is not None:
+                        yield from cut_segment(blocks, offset, seconds, int(index[anchor, 2]))
+                        return
+        yield from cut_segment(self._from_start(False), offset, seconds)
+
+    def _from_anchor(self, earlier: Index, position: int, rate: int) -> Blocks:
+        """An empty block if the packet at `position` is found, and then the audio from it on."""
+        start, timestamp, _ = earlier.tolist()
+        is_bare = self.container in _BARE_STREAMS
+        with self._open(start * is_bare) as (container, stream):
+            position -= start * is_bare
+            decoder, packets = _Decoder(True, rate), container.demux(stream)
+            try:
+                if not is_bare:
+                    container.seek(timestamp, stream=stream)
+                for packet in packets:
+                    if (packet.pos or 0) >= position:
+                        break
+                    decoder.feed(packet)
+                else:
+                    return
+            except av.FFmpegError:
+                return
+            if packet.pos != position or not decoder.samples:
+                return
+            yield decoder.take()[0][:0], rate
+            decoder.feed(packet)
+            for packet in packets:
+                decoder.feed(packet)
+                if decoder.waiting >= rate // 2:
+                    yield decoder.take()
+            if decoder.waiting:
+                yield decoder.take()
+
+    def _index(self) -> Index:
+        if (index := _load(self._key())) is not None:
+            return index
+        blocks = self._from_start()
+        while True:
+            try:
+                next(blocks)
+            except StopIteration as end:
+                return np.asarray(end.value)
+
+    def _key(self) -> bytes:
+        place, size = self.file.tell(), self.file.seek(0, os.SEEK_END)
+        digest = hashlib.sha256(repr([self.name, size, av.__version__]).encode())
+        for start in (0, size // 2, max(size - 4096, 0)):
+            self.file.seek(start)
+            digest.update(self.file.read(4096))
+        self.file.seek(place)
+        return digest.digest()
+
+
+class _Decoder:
+    """Packets to floats, at the first one's rate and channels even if later ones have others."""
+
+    def __init__(self, may_skip: bool, rate: int | None = None) -> None:
+        self._may_skip, self._rate, self._layout = may_skip, rate, None
+        self._converters: dict[tuple[Any, ...], av.AudioResampler] = {}
+        self._queue = av.AudioFifo()
+        self.samples = 0
+        self.skipped: list[float] = []  # the times of the packets that could not be decoded
+
+    @property
+    def rate(self) -> int:
+        return self._rate or 16_000
+
+    @property
+    def waiting(self) -> int:
+        return self._queue.samples
+
+    def feed(self, packet: Any) -> None:
+        try:
+            frames = packet.decode()
+        except av.InvalidDataError:
+            if not self._may_skip:
+                raise
+            self.skipped.append(self.samples / self.rate)
+            return
+        for frame in frames:
+            frame.pts = None
+            kind = frame.format.name, frame.layout.name, frame.sample_rate
+            if kind not in self._converters:
+                self._rate, self._layout = self._rate or kind[2], self._layout or frame.layout
+                self._converters[kind] = av.AudioResampler("flt", self._layout, self._rate)
+            for converted in self._converters[kind].resample(frame):
+                converted.pts = None
+                self._queue.write(converted)
+                self.samples += converted.samples
+
+    def take(self) -> tuple[Samples, int]:
+        frame: Any = self._queue.read()
+        return frame.to_ndarray().reshape(frame.samples, -1), self.rate
+
+
+_recent: dict[bytes, Index] = {}  # in case the disk has no room
+
+
+def _cache() -> BoundedCache:
+    return BoundedCache(cache_folder() / "seek", _CACHE_BYTES)
+
+
+def _load(key: bytes) -> Index | None:
+    if file := _cache().open(key):
+        with file:
+            checksum, data = file.read(4), file.read()
+        if data and zlib.crc32(data).to_bytes(4) == checksum:
+            return np.frombuffer(data, np.int64).reshape(-1, 3)
+    return _recent.get(key)
+
+
+def _store(key: bytes, index: Index) -> None:
+    with suppress(OSError):
+        return _cache().add(key, io.BytesIO(zlib.crc32(index.data).to_bytes(4) + index.tobytes()))
+    _recent[key] = index

@@ -1,0 +1,82 @@
+"""Comparing what a file's header says with its bytes, since libsndfile believes the header."""
+
+import os
+import re
+from typing import IO, Any
+
+_WRONG_SIZE = re.compile(r"(?:data|SSND) : (\d+) \(should be (\d+)\)")  # in libsndfile's log
+_UNKNOWN_SIZE = 0x7FFF0000  # this size or more marks a file that was written to a pipe
+_CHUNK_NAME = re.compile(rb"[A-Za-z_][\w ]{3}")
+_TAGS = (b"ID3", b"TAG", b"APETAGEX")
+_STARTS = {"FLAC": re.compile(rb"fLaC[\0\x80]\0\0\x22"), "OGG": re.compile(rb"OggS\0\x02\0\0")}
+_OGG_PAGE_BYTES = 65_307  # at most
+TOLERANCE_SECONDS = 0.1  # allows for rounding, codec delay and a last buffer that was not written
+
+
+def _read(raw: IO[bytes], start: int, size: int) -> bytes:
+    raw.seek(start)
+    return raw.read(size)
+
+
+def after_wav_data(raw: IO[bytes]) -> bytes:
+    """The first bytes after a WAV file's stated audio, unless they are metadata or padding."""
+    size, at = raw.seek(0, os.SEEK_END), 12
+    if _read(raw, 0, 4) != b"RIFF":
+        return b""
+    name = b""
+    while name != b"data" and len(header := _read(raw, at, 8)) == 8:
+        name, length = header[:4], int.from_bytes(header[4:], "little")
+        at += 8 + length
+        at += length % 2 and _read(raw, at, 1) == b"\0"  # some writers leave out the padding
+    while name == b"data" and len(rest := _read(raw, at, 4096)) >= 512:
+        length = int.from_bytes(rest[4:8], "little")
+        if rest.startswith(b"RIFF") and rest[8:12] == b"WAVE":
+            return rest
+        if not (_CHUNK_NAME.match(rest) and at + 8 + length <= size + 1):
+            is_zeros = not (rest + _read(raw, (at + size) // 2, 4096)).strip(b"\0")
+            return b"" if is_zeros or rest.startswith(_TAGS) else rest
+        at += 8 + length + length % 2
+    return b""
+
+
+def xing_header(raw: IO[bytes]) -> tuple[int, int] | None:
+    """The frames that an MP3 claims to have, and the bytes that come after those it claims."""
+    size, head, start = raw.seek(0, os.SEEK_END), _read(raw, 0, 10), 0
+    if head.startswith(b"ID3"):
+        start = 10 + sum(byte << 7 * place for place, byte in enumerate(head[:5:-1]))
+    header = re.search(rb"(?s)(?:Xing|Info)\0\0\0[\3\7\13\17](....)(....)", _read(raw, start, 56))
+    return header and (int.from_bytes(header[1]), size - start - int.from_bytes(header[2]))
+
+
+def is_one_ogg_stream(raw: IO[bytes]) -> bool:
+    """Files that were joined end to end, and videos, end with another serial number."""
+    tail = _read(raw, max(raw.seek(0, os.SEEK_END) - _OGG_PAGE_BYTES, 0), _OGG_PAGE_BYTES)
+    last = tail[max(tail.rfind(b"OggS\0"), 0) :]
+    return len(last) < 18 or not last.startswith(b"OggS") or last[14:18] == _read(raw, 14, 4)
+
+
+def is_joined(raw: IO[bytes], container: str) -> bool:
+    """Whether a second file starts inside a FLAC or Ogg file. This reads all of it."""
+    raw.seek(0)
+    starts, carried = 0, b""
+    while container in _STARTS and (data := raw.read(1 << 20)):
+        starts, carried = starts + len(_STARTS[container].findall(carried + data)), data[-7:]
+    return starts > 1
+
+
+def is_cut_short(file: Any, raw: IO[bytes], seconds: float) -> bool:
+    """libsndfile reports no error for a truncated file in most formats."""
+    head, log = _read(raw, 0, 1 << 16), file.extra_info
+    if file.format == "NIST" and (count := re.search(rb"sample_count -i (\d+)", head)):
+        stated = int(count[1]) / file.samplerate
+    elif sizes := _WRONG_SIZE.search(log):
+        if int(sizes[1]) >= _UNKNOWN_SIZE:
+            return False
+        stated = seconds * int(sizes[1]) / max(int(sizes[2]), 1)
+    elif file.format == "OGG":
+        return "Junk after the last page" in log and "end-of-stream" in log.lower()
+    elif file.format == "MP3" and b"Xing" not in head and b"Info" not in head:
+        return False  # its length is an estimate
+    else:
+        stated = file.frames / file.samplerate
+    return bool(stated > seconds + TOLERANCE_SECONDS)

@@ -1,0 +1,97 @@
+"""Unpacking an archive, with the links that stay inside it."""
+
+import hashlib
+import logging
+import os
+import shutil
+import stat
+import tarfile
+import zipfile
+import zlib
+from pathlib import Path
+
+from deepspeech_app.errors import UserError, warn_first_few
+
+log = logging.getLogger(__name__)
+
+_MAX_CHAIN = 10  # links that lead to links
+
+Links = dict[str, str]  # a member's name, and the name that it leads to
+
+
+def is_archive(path: Path) -> bool:
+    return path.name.lower().endswith((".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz"))
+
+
+def unpack(archive: Path, folder: Path) -> Path:
+    """Unpack once into a subfolder. No member can be written outside it."""
+    with archive.open("rb") as file:  # distinguishes archives with the same name
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    target = folder / f"{archive.name.partition('.')[0]}-{digest[:8]}"
+    # Earlier releases left the links out of their folders, which have no such mark.
+    if (mark := target.with_name(f".{target.name}.linked")).exists() and target.exists():
+        return target
+    partial = target.with_name(f".{target.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    extract = _extract_zip if archive.suffix.lower() == ".zip" else _extract_tar
+    try:
+        links = extract(archive, None if target.exists() else partial)
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+        shutil.rmtree(partial, ignore_errors=True)
+        reason = str(error).splitlines()[0].rstrip(":")
+        raise UserError(f"Cannot unpack {archive}: {reason}.") from error
+    if not target.exists():
+        partial.mkdir(parents=True, exist_ok=True)
+        partial.rename(target)
+    for name in _make_links(target.resolve(), links):
+        warn_first_few(log, "%s: the link %s leads to nothing inside it. Left out.", archive, name)
+    mark.touch()
+    return target
+
+
+def _extract_tar(archive: Path, folder: Path | None) -> Links:
+    """The links come last, and not from tarfile: chains of them have got past its filter before."""
+
+    def files_only(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
+        checked = tarfile.data_filter(member, path) if not member.issym() else None
+        return None if member.islnk() else checked
+
+    with tarfile.open(archive) as tar:
+        if folder:
+            tar.extractall(folder, filter=files_only)
+        links = {member.name: member.linkname for member in tar if member.islnk()}
+        return links | {m.name: _beside(m.name, m.linkname) for m in tar if m.issym()}
+
+
+def _extract_zip(archive: Path, folder: Path | None) -> Links:
+    with zipfile.ZipFile(archive) as zipped:
+        members = zipped.infolist()
+        links = {m for m in members if stat.S_ISLNK(m.external_attr >> 16) and m.file_size < 4096}
+        if folder:  # this strips .. and leading slashes
+            zipped.extractall(folder, [member for member in members if member not in links])
+        return {m.filename: _beside(m.filename, os.fsdecode(zipped.read(m))) for m in links}
+
+
+def _beside(name: str, destination: str) -> str:
+    return os.path.join(os.path.dirname(name), destination)
+
+
+def _make_links(root: Path, links: Links) -> list[str]:
+    """Each is made straight to a real path inside `root`. Returns those that could not be."""
+    for _ in range(_MAX_CHAIN):
+        links = {name: goal for name, goal in links.items() if not _make_link(root, name, goal)}
+    return sorted(links)
+
+
+def _make_link(root: Path, name: str, goal: str) -> bool:
+    try:
+        folder = Path(os.path.realpath((root / name).parent))
+        link, real = folder / Path(name).name, Path(os.path.realpath(root / goal))
+        if not (folder.is_relative_to(root) and real.is_relative_to(root) and real.exists()):
+            return False
+        folder.mkdir(parents=True, exist_ok=True)
+        if not link.is_symlink():
+            link.symlink_to(os.path.relpath(real, folder))
+    except (OSError, ValueError):
+        return False
+    return True

@@ -1,0 +1,108 @@
+"""Finding annotation files, and the recording that each one describes."""
+
+import logging
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from deepspeech_app.audio.source import SUFFIXES, is_audio
+from deepspeech_app.errors import UserError, warn_first_few
+from deepspeech_app.storage.folders import walk_files
+
+log = logging.getLogger(__name__)
+
+MAX_BYTES = 50_000_000  # of one annotation file; ten hours of dense ELAN tiers are less
+
+
+class Link(NamedTuple):
+    """A recording that an annotation file names."""
+
+    address: str
+    origin: float = 0.0  # the second in it that the annotations count from
+
+
+def annotation_files(source: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    endings = tuple(suffix.lower() for suffix in suffixes)
+    if source.is_file():
+        return [source]
+    if found := [path for path in walk_files(source) if path.name.lower().endswith(endings)]:
+        return found
+    raise UserError(f"source: {source} has no {' or '.join(suffixes)} file.")
+
+
+def check_size(path: Path) -> None:
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB. Split it up.")
+
+
+def _folded(stem: str) -> str:
+    return unicodedata.normalize("NFC", stem).casefold()
+
+
+class Recordings:
+    """The recordings under a source. They have often been moved, renamed or converted."""
+
+    def __init__(self, source: Path, annotations: list[Path]) -> None:
+        self._by_stem: defaultdict[str, list[Path]] = defaultdict(list)
+        self._by_folder: defaultdict[Path, list[Path]] = defaultdict(list)
+        self._annotations = Counter(path.parent for path in annotations)
+        folder = source if source.is_dir() else source.parent
+        # Lossless formats come first in SUFFIXES, and videos last.
+        for path in sorted(filter(is_audio, walk_files(folder)), key=_format_rank):
+            self._by_stem[_folded(path.stem)].append(path)
+            self._by_folder[path.parent].append(path)
+
+    def find(self, annotation: Path, links: Sequence[Link] = ()) -> tuple[Path, float] | None:
+        """The recording and its origin. If that is unclear, a warning says so."""
+        named = [
+            (Path(spelling.removeprefix("file:").replace("\\", "/")), link.origin)
+            for link in links
+            for spelling in (link.address, unquote(link.address))
+        ]
+        named.sort(key=lambda pair: _format_rank(pair[0]))
+        for path, origin in named:
+            if is_audio(path) and _exists(annotation.parent / path):
+                return annotation.parent / path, origin
+        origin = named[0][1] if named else 0.0
+        stems = [(PureWindowsPath(path).stem, start) for path, start in named]
+        # A name may end in a language, as in talk.en.srt.
+        stems += [(annotation.stem, origin), (Path(annotation.stem).stem, origin)]
+        candidates = [(self._by_stem.get(_folded(stem), []), start) for stem, start in stems]
+        for paths, start in candidates:
+            if beside := [path for path in paths if path.parent == annotation.parent]:
+                return beside[0], start
+        for paths, start in candidates:
+            if len({path.parent for path in paths}) > 1:
+                template = "%s could describe %s or %s. Put it beside the right one. Left out."
+                warn_first_few(log, template, annotation, paths[0], paths[-1])
+                return None
+            if paths:
+                return paths[0], start
+        return self._only_one_beside(annotation, origin, links)
+
+    def _only_one_beside(
+        self, annotation: Path, origin: float, links: Sequence[Link]
+    ) -> tuple[Path, float] | None:
+        beside = self._by_folder.get(annotation.parent, [])
+        if len(beside) == self._annotations[annotation.parent] == 1:
+            template = "%s is taken to describe %s, the only recording beside it."
+            warn_first_few(log, template, annotation, beside[0].name)
+            return beside[0], origin
+        names = f" It names {links[-1].address}." if links else ""
+        template = "%s has no recording.%s Put one beside it, such as %s.wav. Left out."
+        warn_first_few(log, template, annotation, names, annotation.stem)
+        return None
+
+
+def _format_rank(path: Path) -> int:
+    return SUFFIXES.index(path.suffix.lower()) if is_audio(path) else len(SUFFIXES)
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:  # such as a name that is too long
+        return False
