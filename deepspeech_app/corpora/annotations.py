@@ -74,7 +74,7 @@ def _read_all(
             split = split_of_folder(path, source)[0]
             for tier in chosen:
                 # Several tiers in one file, with no other mark, are one for each speaker.
-                speaker = tier.named_speaker or (f"{path.stem} {tier.name}" if chosen[1:] else None)
+                speaker = tier.named_speaker or (tier.name if chosen[1:] else None)
                 for start, end, text in tier.intervals:
                     if start is None or end is None or not 0 <= start < end < 1e9:
                         template = "%s: %.60r on the tier %s has no valid times. Left out."

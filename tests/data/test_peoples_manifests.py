@@ -118,6 +118,12 @@ def test_other_tools_names_for_times_are_understood(header, cells):
     assert (row.offset, row.duration, warnings) == (61.5, 2, "")
 
 
+def test_times_with_thousands_marks_or_left_empty():
+    rows, warnings = read("file;text;start;end\na.wav;x;1,000.5;1.002,5\nb.wav;x;;1 000,5")
+    assert [(row.offset, row.duration) for row in rows] == [(1000.5, 2), (0, 1000.5)]
+    assert "m:3: it has no start" in warnings
+
+
 def test_a_time_that_is_not_understood_is_named():
     assert 'm:1: "segStart" looks like a time' in read("file,text,segStart,gender\na.wav,x,1,f")[1]
     assert read('{"audio": "a.wav", "text": "x", "t0": 1}\n' * 2)[1].count('"t0" looks like') == 1

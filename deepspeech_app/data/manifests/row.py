@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 MAX_CHARACTERS = 1_000_000  # in a line, or in a transcript's file
 
 _SECONDS = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+# Only where a decimal mark follows, or it is a space: 1,000 alone is one second.
+_THOUSANDS = re.compile(r"(?<=\d)(?:,(?=\d{3}\.\d)|\.(?=\d{3},\d)|\s(?=\d{3}\b))")
 _CHANNELS = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 _INVALID_CHARACTERS = re.compile("[\x00\ud800-\udfff]")
 
@@ -103,6 +105,8 @@ def make_row(
     if offset is not None and end is None and duration is None and "end" in columns:
         reading.warn(f"{reading.manifest}:{line}: it has no end, so it runs to the end of {path}.")
     if end is not None:
+        if offset is None and "offset" in columns:
+            reading.warn(f"{reading.manifest}:{line}: it has no start, so it starts at 0 s.")
         offset = offset or 0.0
         if end <= offset:
             raise RowError(f"it ends at {end:g} s, before it starts at {offset:g} s")
@@ -167,7 +171,7 @@ def _string(entry: Mapping[str, Any], name: str) -> str:
 
 def _seconds(entry: Mapping[str, Any], name: str, unit: float) -> float | None:
     value = seconds = entry.get(name)
-    if isinstance(value, str) and (match := _SECONDS.fullmatch(value.strip())):
+    if isinstance(value, str) and (match := _SECONDS.fullmatch(_THOUSANDS.sub("", value.strip()))):
         hours, minutes, number, exponent = match.groups()
         seconds = float(number.replace(",", ".") + (exponent or ""))
         seconds += 60 * float(minutes or 0) + 3600 * float(hours or 0)
