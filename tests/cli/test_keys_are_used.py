@@ -62,7 +62,7 @@ def test_every_key_of_train_is_read(tiny, cloud, own_corpus):
     bucket = " ".join(cloud.arguments())
     variants = [
         "optim=sgd model=unidirectional schedule=anneal data.val_manifest=null",
-        "data.text.tokens=bpe data.train_manifest=accents.jsonl",
+        "data.text.tokens=bpe data.text.punctuation=remove data.train_manifest=accents.jsonl",
         f"schedule=piecewise {bucket} visualization.tensorboard=true",
         "schedule=plateau training.patience=5 training.validate_every=1 visualization.visdom=true "
         f"visualization.visdom_server=http://127.0.0.1:{free_port()}",
@@ -107,7 +107,10 @@ def test_every_key_of_a_command_is_read(name, uninterrupted, corpus):
     run("build-lm", f"manifest={val}", "output=lm.arpa")
     decode = f"{model} lm.lm_path=lm.arpa lm.beam_width=2 lm.lm_workers=1"
     variants = {
-        "prepare": [f"corpus=manifest source={val} target=out"],
+        "prepare": [
+            f"corpus=manifest source={val} target=out",
+            *(f"corpus={kind} source={corpus} target=out" for kind in ("elan", "folder")),
+        ],
         "check": [
             f"manifest={accents()} data.text.tokens=bpe",
             f"manifest={val} data.text.tokens=phoneme data.text.lexicon_path=x",

@@ -145,6 +145,19 @@ def test_any_table_that_csv_writes_is_read_back(rows, delimiter, quoting):
     assert [(row.path, row.text) for row in read(content)] == rows
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"audio,text,start\na.wav,x,{'9' * 900_000}x\n",
+        '{"a": "' + "[" * 200 + '\\"' * 400_000 + "\n",
+    ],
+    ids=["digits", "quotes"],
+)
+def test_a_long_run_of_one_character_is_a_problem_and_not_hours_of_backtracking(content):
+    [row] = read(content)
+    assert row.problem
+
+
 @settings(max_examples=300)
 @given(
     st.sampled_from(list(FORMS.values())),

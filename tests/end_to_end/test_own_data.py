@@ -72,10 +72,10 @@ def put(path, text=None, seconds=3):
 
 def test_tedlium():
     for part in ("train", "dev", "test"):
-        put(f"ted/legacy/{part}/sph/talk.sph")
-        lines = "talk 1 gap 0 0.5 <o,,unknown> ignore_time_segment_in_scoring\n"
-        lines += "talk 1 ann 0.5 2.25 <o,f0,female> <sil> it(2) 's {NOISE} so (talk-0.5)\n"
-        put(f"ted/legacy/{part}/stm/talk.stm", lines)
+        put(f"ted/legacy/{part}/sph/{part}.sph")
+        lines = f"{part} 1 gap 0 0.5 <o,,unknown> ignore_time_segment_in_scoring\n"
+        lines += part + " 1 ann 0.5 2.25 <o,f0,female> <sil> it(2) 's {NOISE} so (talk-0.5)\n"
+        put(f"ted/legacy/{part}/stm/{part}.stm", lines)
     put("ted/data/stm/talk.stm", lines)
     for [row] in prepare("tedlium", "ted"):
         assert (row["text"], row["offset"], row["duration"]) == ("it's so", 0.5, 1.75)
@@ -86,7 +86,8 @@ def test_voxforge():
     for session, kind in (("ann-1", "wav"), ("ann-2", "flac"), ("bob-1", "wav"), ("cy-1", "wav")):
         put(f"vox/{session}/{kind}/a1.{kind}")
         put(f"vox/{session}/etc/PROMPTS", f"{session}/mfc/a1 GOOD DAY\n")
-    speakers = [[row["speaker"] for row in rows] for rows in prepare("voxforge", "vox")]
+    splits = prepare("voxforge", "vox", "val_share=0.25", "test_share=0.25")
+    speakers = [[row["speaker"] for row in rows] for rows in splits]
     assert sorted(speakers) == [["ann", "ann"], ["bob"], ["cy"]]
     check_and_step()
 

@@ -91,7 +91,7 @@ def write_manifest(path: Path, entries: Iterable[dict[str, Any]]) -> None:
 
 MAX_NESTING = 100
 
-_STRING_OR_BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}]')
+_STRING_OR_BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[\[\]{}]')
 
 
 def read_json_lines(lines: Iterable[tuple[int, str]], reading: Reading) -> Iterator[Row]:

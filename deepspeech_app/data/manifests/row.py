@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 MAX_CHARACTERS = 1_000_000  # in a line, or in a transcript's file
 
-_SECONDS = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_SECONDS = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 # Only where a decimal mark follows, or it is a space: 1,000 alone is one second.
 _THOUSANDS = re.compile(r"(?<=\d)(?:,(?=\d{3}\.\d)|\.(?=\d{3},\d)|\s(?=\d{3}\b))")
 _CHANNELS = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}

@@ -23,7 +23,7 @@ _CELL_LINES = 50  # that one quoted cell may span
 _AUDIO = rf"(?:{'|'.join(map(re.escape, SUFFIXES))})"
 _AUDIO_CELL = re.compile(rf".+{_AUDIO}", re.IGNORECASE)
 _HAS_AUDIO_CELL = re.compile(rf"{_AUDIO}\"?\s*(?:[{_DELIMITERS}]|$)", re.IGNORECASE)
-_LIKE_A_PATH = re.compile(r"[/\\]|\.\w{1,5}$|^\S*\d\S*$")
+_LIKE_A_PATH = re.compile(r"[/\\]|\.\w{1,5}$|^(?=\S*\d)\S*$")
 _ENDS_AUDIO = re.compile(rf"{_AUDIO}\s*,", re.IGNORECASE)
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
