@@ -163,6 +163,14 @@ def audio_seconds(path: str) -> float:
         return audio.seconds()
 
 
+def sound_delay(path: str) -> float:
+    """Seconds from a video's start to its first sample. A bad file is reported when it is read."""
+    with suppress(AudioError), open_audio(AudioSource(path)) as audio:
+        if isinstance(audio, FfmpegAudio):
+            return audio.sound_delay()
+    return 0.0
+
+
 def channel_blocks(audio: Audio, source: AudioSource) -> Blocks:
     """[samples, channels] at the file's own rate, in blocks of bounded size."""
     with closing(audio.blocks(source.offset, source.seconds)) as blocks:

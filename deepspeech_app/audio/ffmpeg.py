@@ -32,6 +32,7 @@ _ANCHOR_SECONDS = 0.5  # a decoder that starts so much earlier has settled
 _UNINDEXED_SECONDS = 4  # an earlier segment is decoded from the start
 _STORED_SECONDS = 30  # a shorter file's index is quicker to make than to store
 _CACHE_BYTES = 1e9
+_NOTICED_DELAY = 0.1  # seconds; an encoder's priming looks like a shorter delay
 
 Index = NDArray[np.int64]  # rows of byte position, timestamp and sample; last, 0, rate and length
 
@@ -84,6 +85,10 @@ class FfmpegAudio:
             ticks = [packet.duration for packet in container.demux(stream) if packet.duration]
             return len(ticks), round(sum(ticks) * stream.time_base * stream.rate)
 
+    def sound_delay(self) -> float:
+        with self._open() as (container, stream):
+            return _sound_delay(container, stream)
+
     @contextmanager
     def _open(self, start: int = 0, container: str | None = None) -> Iterator[tuple[Any, Any]]:
         options = self.options | {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
@@ -122,6 +127,11 @@ class FfmpegAudio:
             self.warnings.append(
                 f"is damaged, or was joined from several files, at {decoder.skipped[0]:.2f} s. "
                 "The audio on both sides is used"
+            )
+        if delay := _sound_delay(container, stream):
+            self.warnings.append(
+                f"has sound that starts {delay:.2f} s after its picture. Offsets and times count "
+                "from the sound, so a video player shows later ones"
             )
         if container.format.name.startswith("mov") and stream.duration:
             stated = float(stream.duration * stream.time_base)
@@ -189,6 +199,13 @@ class FfmpegAudio:
             digest.update(self.file.read(4096))
         self.file.seek(place)
         return digest.digest()
+
+
+def _sound_delay(container: Any, stream: Any) -> float:
+    if stream.start_time is None or container.start_time is None or not container.streams.video:
+        return 0.0
+    delay = float(stream.start_time * stream.time_base - container.start_time / av.time_base)
+    return delay if delay > _NOTICED_DELAY else 0.0
 
 
 class _Decoder:

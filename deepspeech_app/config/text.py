@@ -66,6 +66,8 @@ class TextConfig(Section):
         for name in ("numbers", "g2p"):
             if getattr(self, name) in (True, "espeak") and not self.language:
                 self.refuse(name, "it needs data.text.language")
+        if self.g2p and self.tokens is not Tokens.phoneme:
+            self.refuse("g2p", "it needs data.text.tokens=phoneme")
         if self.replace is not None:
             self.replace = self._replacements() or None
 

@@ -16,7 +16,7 @@ from xml.parsers import expat
 from praatio.utilities import errors, textgrid_io
 from pympi import Elan
 
-from deepspeech_app.corpora.recordings import Link, Recordings, annotation_files, check_size
+from deepspeech_app.corpora.recordings import Link, annotation_files, check_size, find_recordings
 from deepspeech_app.corpora.utterance import Utterance, split_of_folder
 from deepspeech_app.errors import SettingError, UserError, warn_first_few
 from deepspeech_app.text.encoding import open_bytes, open_text
@@ -65,23 +65,26 @@ def _read_all(
 ) -> Iterator[Utterance]:
     documents = {path: load(path) for path in annotation_files(source, (suffix,))}
     everything = [tier for document in documents.values() for tier in document.tiers]
-    names, recordings = _choose(everything, wanted, source), Recordings(source, list(documents))
+    names = _choose(everything, wanted, source)
+    recordings = find_recordings(source, {path: each.links for path, each in documents.items()})
     for path, document in documents.items():
         chosen = [tier for tier in document.tiers if tier.name in names and tier.intervals]
         if not chosen:
             warn_first_few(log, "%s has no text in the chosen tiers. Left out.", path)
-        elif found := recordings.find(path, document.links):
+        elif found := recordings.get(path):
             split = split_of_folder(path, source)[0]
             for tier in chosen:
                 # Several tiers in one file, with no other mark, are one for each speaker.
                 speaker = tier.named_speaker or (tier.name if chosen[1:] else None)
                 for start, end, text in tier.intervals:
-                    if start is None or end is None or not 0 <= start < end < 1e9:
+                    times = None
+                    if start is not None and end is not None and 0 <= start < end < 1e9:
+                        times = found.segment(start, end)
+                    if times is None:
                         template = "%s: %.60r on the tier %s has no valid times. Left out."
                         warn_first_few(log, template, path, text, tier.name)
                         continue
-                    times = round(start + found[1], 6), round(end - start, 6)
-                    yield Utterance(found[0], text, speaker, split, *times)
+                    yield Utterance(found.path, text, speaker, split, *times)
 
 
 def _choose(tiers: list[Tier], wanted: list[str], source: Path) -> set[str]:

@@ -41,7 +41,7 @@ def prepare(config: PrepareConfig) -> Iterator[str]:
     utterances = _with_durations(found, config)
     if warnings := count_hidden_warnings():
         write_text(target / "warnings.txt", "".join(f"{line}\n" for line in warnings))
-        log.warning("All %d are listed in %s.", len(warnings), target / "warnings.txt")
+        log.warning("%s lists every warning.", target / "warnings.txt")
     if not utterances:
         raise UserError(f"source: no usable recording in {', '.join(map(str, sources))}.")
     utterances = add_missing_splits(utterances, config)
@@ -51,7 +51,7 @@ def prepare(config: PrepareConfig) -> Iterator[str]:
         minutes = sum(utterance.duration or 0 for utterance in chosen) / 60
         speakers = len({utterance.speaker for utterance in chosen} - {None})
         who = f", {speakers} speaker{'s' * (speakers > 1)}" if speakers else ""
-        yield f"{path}: {len(chosen)} utterances{who}, {minutes:.1f} min"
+        yield f"{path}: {len(chosen)} utterance{'s' * (len(chosen) != 1)}{who}, {minutes:.1f} min"
 
 
 def _read(source: Path, target: Path, config: PrepareConfig) -> Iterator[Utterance]:
@@ -94,7 +94,8 @@ def _with_durations(utterances: list[Utterance], config: PrepareConfig) -> list[
         left = seconds - (utterance.offset or 0)
         duration = utterance.duration or left
         if not problem and (left <= 0 or duration > left + _MAX_OVERRUN_SECONDS):
-            problem = f"lasts {seconds:.2f} s, but {utterance.text[:40]!r} runs past its end"
+            end = (utterance.offset or 0) + max(duration, 0)
+            problem = f"lasts {seconds:.2f} s, but {utterance.text[:40]!r} runs to {end:.2f} s"
         duration = left if duration > left + TOLERANCE_SECONDS else duration
         fits = config.min_duration <= duration <= (config.max_duration or duration)
         if problem or not utterance.text.strip():

@@ -3,11 +3,12 @@
 import logging
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from deepspeech_app.audio.decode import sound_delay
 from deepspeech_app.audio.source import SUFFIXES, is_audio
 from deepspeech_app.errors import UserError, warn_first_few
 from deepspeech_app.storage.folders import walk_files
@@ -22,6 +23,19 @@ class Link(NamedTuple):
 
     address: str
     origin: float = 0.0  # the second in it that the annotations count from
+
+
+class Match(NamedTuple):
+    """The recording that an annotation file describes."""
+
+    path: Path
+    origin: float  # as in a link, and negative if the annotations' clock starts before the sound
+    is_far: bool = False  # it was found in another folder, by its name alone
+
+    def segment(self, start: float, end: float) -> tuple[float, float] | None:
+        """An annotation's offset and duration, unless it ends before the sound starts."""
+        offset, stop = max(start + self.origin, 0.0), end + self.origin
+        return (round(offset, 6), round(stop - offset, 6)) if stop > offset else None
 
 
 def annotation_files(source: Path, suffixes: tuple[str, ...]) -> list[Path]:
@@ -42,7 +56,30 @@ def _folded(stem: str) -> str:
     return unicodedata.normalize("NFC", stem).casefold()
 
 
-class Recordings:
+def find_recordings(source: Path, links: Mapping[Path, Sequence[Link]]) -> dict[Path, Match]:
+    """Each annotation file's recording. Where that is unclear, a warning says so."""
+    recordings = _Recordings(source, list(links))
+    found = {path: match for path in links if (match := recordings.find(path, links[path]))}
+    claims: defaultdict[Path, list[Path]] = defaultdict(list)
+    for path, match in found.items():
+        claims[match.path.resolve()].append(path)
+    # Sessions often reuse names, so one whose recording is lost must not take another's.
+    for path, match in list(found.items()):
+        rivals = [other for other in claims[match.path.resolve()] if other.parent != path.parent]
+        if match.is_far and rivals:
+            template = "%s has no recording beside it, and %s may belong to %s. Left out."
+            warn_first_few(log, template, path, match.path, rivals[0])
+            del found[path]
+        elif match.is_far:
+            warn_first_few(log, "%s is taken to describe %s, by its name.", path, match.path)
+    # A player's clock starts with the picture, and our offsets with the sound.
+    return {
+        path: match._replace(origin=match.origin - sound_delay(str(match.path)))
+        for path, match in found.items()
+    }
+
+
+class _Recordings:
     """The recordings under a source. They have often been moved, renamed or converted."""
 
     def __init__(self, source: Path, annotations: list[Path]) -> None:
@@ -55,8 +92,7 @@ class Recordings:
             self._by_stem[_folded(path.stem)].append(path)
             self._by_folder[path.parent].append(path)
 
-    def find(self, annotation: Path, links: Sequence[Link] = ()) -> tuple[Path, float] | None:
-        """The recording and its origin. If that is unclear, a warning says so."""
+    def find(self, annotation: Path, links: Sequence[Link]) -> Match | None:
         named = [
             (Path(spelling.removeprefix("file:").replace("\\", "/")), link.origin)
             for link in links
@@ -65,7 +101,7 @@ class Recordings:
         named.sort(key=lambda pair: _format_rank(pair[0]))
         for path, origin in named:
             if is_audio(path) and _exists(annotation.parent / path):
-                return annotation.parent / path, origin
+                return Match(annotation.parent / path, origin)
         origin = named[0][1] if named else 0.0
         stems = [(PureWindowsPath(path).stem, start) for path, start in named]
         # A name may end in a language, as in talk.en.srt.
@@ -73,24 +109,19 @@ class Recordings:
         candidates = [(self._by_stem.get(_folded(stem), []), start) for stem, start in stems]
         for paths, start in candidates:
             if beside := [path for path in paths if path.parent == annotation.parent]:
-                return beside[0], start
+                return Match(beside[0], start)
+        beside = self._by_folder.get(annotation.parent, [])
+        if len(beside) == self._annotations[annotation.parent] == 1:
+            template = "%s is taken to describe %s, the only recording beside it."
+            warn_first_few(log, template, annotation, beside[0].name)
+            return Match(beside[0], origin)
         for paths, start in candidates:
             if len({path.parent for path in paths}) > 1:
                 template = "%s could describe %s or %s. Put it beside the right one. Left out."
                 warn_first_few(log, template, annotation, paths[0], paths[-1])
                 return None
             if paths:
-                return paths[0], start
-        return self._only_one_beside(annotation, origin, links)
-
-    def _only_one_beside(
-        self, annotation: Path, origin: float, links: Sequence[Link]
-    ) -> tuple[Path, float] | None:
-        beside = self._by_folder.get(annotation.parent, [])
-        if len(beside) == self._annotations[annotation.parent] == 1:
-            template = "%s is taken to describe %s, the only recording beside it."
-            warn_first_few(log, template, annotation, beside[0].name)
-            return beside[0], origin
+                return Match(paths[0], start, is_far=True)
         names = f" It names {links[-1].address}." if links else ""
         template = "%s has no recording.%s Put one beside it, such as %s.wav. Left out."
         warn_first_few(log, template, annotation, names, annotation.stem)

@@ -31,7 +31,7 @@ def add_missing_splits(utterances: list[Utterance], config: PrepareConfig) -> li
     is_few = len({each.speaker for each in pool} - {None}) < _MIN_SPEAKERS
     if shares and (is_few or not is_near):
         log.warning(
-            "%s, so files are split instead. The scores will flatter the model on new voices.",
+            "%s, so single rows are held out. The scores will flatter the model on new voices.",
             "There are too few known speakers to hold any out"
             if is_few
             else "Whole speakers cannot come near val_share and test_share",

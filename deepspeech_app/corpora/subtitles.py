@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pysubs2
 
-from deepspeech_app.corpora.recordings import Recordings, annotation_files, check_size
+from deepspeech_app.corpora.recordings import annotation_files, check_size, find_recordings
 from deepspeech_app.corpora.utterance import Utterance, split_of_folder
 from deepspeech_app.errors import SettingError, warn_first_few
 from deepspeech_app.text.encoding import open_text
@@ -21,23 +21,29 @@ _MARKUP = re.compile(
     r"<rt>[^<]*</rt>|</?[A-Za-z\d][^<>]*>|\[[^\[\]]*\]|[♪♫]|^[ \t]*(?:[-\u2013]|>>|&gt;&gt;)",
     re.MULTILINE,
 )
+_DIRECTION_MARKS = re.compile("[\u200e\u200f\u202a-\u202e]")
+_MAYBE_UNSPOKEN = re.compile(r"^[A-Z][A-Z .]+:|\([^()]+\)")  # a speaker's name, or a sound
 _NOT_A_CUE = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)\b")
 
 
 def read_subtitles(source: Path, suffix: str | None) -> Iterator[Utterance]:
     files = annotation_files(source, (suffix,) if suffix else (".srt", ".vtt"))
-    recordings, taken = Recordings(source, files), dict[Path, Path]()
-    for path in files:
-        if not (found := recordings.find(path)):
-            continue
-        if (other := taken.setdefault(found[0], path)) != path:
+    taken: dict[Path, Path] = {}
+    for path, found in find_recordings(source, dict.fromkeys(files, ())).items():
+        if (other := taken.setdefault(found.path, path)) != path:
             raise SettingError(
-                f"{other} and {path.name} both describe {found[0].name}. "
+                f"{other} and {path.name} both describe {found.path.name}. "
                 f"Choose with text_suffix, as in text_suffix={''.join(path.suffixes[-2:])}."
             )
+        split = split_of_folder(path, source)[0]
         for start, end, text, voice in _cues(path):
-            split = split_of_folder(path, source)[0]
-            yield Utterance(found[0], text, voice, split, start / 1000, (end - start) / 1000)
+            if not (times := found.segment(start / 1000, end / 1000)):
+                warn_first_few(log, "%s: %.60r ends before the sound starts. Left out.", path, text)
+                continue
+            if note := _MAYBE_UNSPOKEN.search(text):
+                template = "%s: %.40r is kept as speech. If it is not, put it in square brackets."
+                warn_first_few(log, template, path, note[0])
+            yield Utterance(found.path, text, voice, split, *times)
 
 
 def _cues(path: Path) -> Iterator[tuple[int, int, str, str | None]]:
@@ -58,7 +64,9 @@ def _cues(path: Path) -> Iterator[tuple[int, int, str, str | None]]:
         if not cues:
             warn_first_few(log, "%s: %.60r has no times. Left out.", where, block.strip())
         for cue in cues:
-            if not (text := " ".join(html.unescape(cue.plaintext).split())):
+            if not (
+                text := " ".join(_DIRECTION_MARKS.sub("", html.unescape(cue.plaintext)).split())
+            ):
                 warn_first_few(log, "%s: this cue has no speech. Left out.", where)
             elif cue.end <= cue.start:
                 warn_first_few(log, "%s: this cue ends before it starts. Left out.", where)

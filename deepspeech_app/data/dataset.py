@@ -1,6 +1,6 @@
 """Datasets: the interface that the loader needs, speech as one, and a run's set of them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Protocol
@@ -53,8 +53,8 @@ class UtteranceTable:
 
     manifests: list[str]
     lines: Indices
-    paths: list[str]
-    texts: list[str]
+    paths: Sequence[str]
+    texts: Sequence[str]
     offsets: Seconds  # negative for a whole file
     durations: Seconds
     text_checksums: Indices  # a checksum of each row's text and segment

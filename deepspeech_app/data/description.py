@@ -18,6 +18,7 @@ _MAX_SHOWN = 120
 _MARK_IN_A_WORD = re.compile(
     r"(?<=[^\W\d])([^\w\s])(?=[^\W\d])|(^['\u2019](?=\w)|(?<=\w)['\u2019](?!\w))"
 )
+_SPOKEN_SIGN = re.compile("[%‰&@#§]")  # Unicode counts them as punctuation
 _RARE_COUNT, _RARE_SHARE = 10, 1e-3  # a label is rare below both
 
 
@@ -61,9 +62,15 @@ def _text_advice(texts: list[str], letters: str, rules: TextConfig) -> Iterator[
                 examples.setdefault(mark, word)
     if examples:
         shown = _listed([f"{mark} in {word[:30]}" for mark, word in examples.items()], ", ")
-        typed = shlex.quote(f"data.text.letters={''.join(examples)}")
+        typed = f"data.text.letters={''.join(examples)}"
+        # Double quotes are easier to read around an apostrophe, where a shell leaves them alone.
+        typed = f'"{typed}"' if set(examples).isdisjoint('"!\\') else shlex.quote(typed)
         yield f"Marks occur in words: {shown}"
         yield f"  data.text.punctuation=remove drops them. If they are letters, add {typed}"
+    signs = {sign for text in texts for sign in _SPOKEN_SIGN.findall(text)}
+    if signs := signs - {*rules.letters, *"".join(rules.replace or ())}:
+        yield f"Signs that may be spoken occur: {_listed(sorted(signs))}"
+        yield "  data.text.punctuation=remove drops them. Spell them out in data.text.replace."
     if any(map(str.isdecimal, letters)) and rules.numbers:
         yield "Some numerals could not be spelled out; list them in data.text.replace."
     elif any(map(str.isdecimal, letters)):

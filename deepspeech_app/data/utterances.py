@@ -18,6 +18,7 @@ from deepspeech_app.data.dataset import Fingerprint, UtteranceTable
 from deepspeech_app.data.manifests.files import read_manifest
 from deepspeech_app.data.manifests.row import Reading, Row, locate
 from deepspeech_app.data.prefetching import prefetch
+from deepspeech_app.data.strings import Strings
 from deepspeech_app.errors import AudioError, DataOutageError, UserError
 from deepspeech_app.storage.files import CONNECTIONS, split_address
 from deepspeech_app.storage.store import is_remote
@@ -117,8 +118,7 @@ def _read_rows(
     unused: dict[str, None] = {}
     channels: dict[int, int] = {}
     names: list[str] = []
-    paths: list[str] = []
-    texts: list[str] = []
+    paths, texts = Strings(), Strings()
     problems: dict[int, str] = {}
     shards: dict[str, int] = {}
     lines, checksums, sizes, members = array("q"), array("q"), array("q"), array("q")
@@ -129,11 +129,12 @@ def _read_rows(
         for row in islice((r for r in rows if with_new_rows or not r.was_title), max_rows):
             has_new_rows |= row.was_title
             if row.channel is not None:
-                channels[len(paths)] = row.channel
+                channels[len(lines)] = row.channel
             if member := row.member:
                 file = find_shard(member.shard)
                 path, size = row.path, member.fingerprint
-                members.extend([-1] * (4 * len(paths) - len(members)))
+                if loose := 4 * len(lines) - len(members):
+                    members.extend([-1] * loose)
                 shard = shards.setdefault(file[0] if file else member.shard, len(shards))
                 members.extend((shard, member.start, member.size, member.crc32))
             else:
@@ -141,7 +142,7 @@ def _read_rows(
                 path, size = file or (row.path, 0)
             if file is None:
                 missing = member.shard if member else row.path
-                problems[len(paths)] = row.problem or f"{missing} {_MISSING}"
+                problems[len(lines)] = row.problem or f"{missing} {_MISSING}"
             paths.append(path)
             texts.append(row.text)
             lines.append(row.line)
@@ -156,13 +157,13 @@ def _read_rows(
         members.extend([-1] * (4 * len(paths) - len(members)))
     table = UtteranceTable(
         manifests=names,
-        lines=np.array(lines),
+        lines=np.asarray(lines),
         paths=paths,
         texts=texts,
-        offsets=np.array(offsets),
-        durations=np.array(durations),
-        text_checksums=np.array(checksums),
-        audio_checksums=np.array(sizes),
+        offsets=np.asarray(offsets),
+        durations=np.asarray(durations),
+        text_checksums=np.asarray(checksums),
+        audio_checksums=np.asarray(sizes),
         problems=problems,
         shards=list(shards),
         members=np.frombuffer(members, np.int64).reshape(-1, 4) if shards else None,

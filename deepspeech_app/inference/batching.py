@@ -94,6 +94,11 @@ def _run(
     yield from (Recognition(each, error) for each, error in loaded if isinstance(error, AudioError))
     if good := [(each, signal) for each, signal in loaded if not isinstance(signal, AudioError)]:
         frames = recogniser.run([signal for _, signal in good])
+        # Padding gives a frame even to an empty signal, and a label could be read into it.
+        frames = [
+            each if len(signal) else each[:0]
+            for each, (_, signal) in zip(frames, good, strict=True)
+        ]
         transcripts = recogniser.decoder.decode_all(frames)
         for (recording, _), transcript, log_probs in zip(good, transcripts, frames, strict=True):
             yield Recognition(recording, transcript, log_probs if keep else None)

@@ -1,7 +1,7 @@
 """Speech recognition: audio in, text out."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -90,7 +90,7 @@ def _read_splits(config: DataConfig, seed: int, old: Inherited) -> tuple[Split, 
     return train, {name: read(f"val {name}", [path]) for name, path in manifests.items()}
 
 
-def _choose_alphabet(config: DataConfig, old: Inherited, texts: list[str]) -> Alphabet:
+def _choose_alphabet(config: DataConfig, old: Inherited, texts: Sequence[str]) -> Alphabet:
     given = read_labels(config.labels_path, config.text) if config.labels_path else None
     if old.alphabet is None:
         return given or build_alphabet(texts, config.text)
@@ -174,7 +174,7 @@ def _find_noises(folder: str | None, expected: int) -> list[Noise]:
 
 
 def _dataset(table: UtteranceTable, rows: Indices, rate: int, purpose: str) -> SpeechDataset:
-    usable = np.setdiff1d(rows, np.fromiter(table.problems, np.int64))
+    usable = rows[~np.isin(rows, list(table.problems))]
     if not len(usable):
         raise UserError(
             f"{table.manifests[0]} leaves no usable row for {purpose}. "

@@ -3,59 +3,95 @@
 import importlib
 import re
 from decimal import Decimal
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import Any
 
 from deepspeech_app.errors import SettingError, require
 
 _MAX_DIGITS = 15  # a longer numeral is a code, and is read digit by digit
 # With its separators, and any suffix. French parts thousands by a space that does not break.
 _NUMERAL = re.compile(r"\d+(?:[.,]\d+|[\u00a0\u202f]\d{3}(?!\d))*(?P<ordinal>(?i:st|nd|rd|th)\b)?")
+_SPACED_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?: \d{3}){1,4}(?!\d)")
 
 
 def spell_numerals(text: str, language: str) -> str:
     """A numeral that touches a letter, as in B52 or 3ème, stays. Its sound is unknown."""
+    code = language.replace("-", "_")
+    if (space := _thousands_mark(code)).isspace():  # people type an ordinary one
+        text = _SPACED_THOUSANDS.sub(lambda match: match[0].replace(" ", space), text)
 
     def spell(match: re.Match[str]) -> str:
         before, after = text[: match.start()][-1:], text[match.end() :][:1]
         is_ordinal = bool(match["ordinal"])
         digits = match[0][: -2 if is_ordinal else None]
-        if is_ordinal and not (language.startswith("en") and digits.isdecimal()):
+        is_plain = digits.isdecimal() and len(digits) <= _MAX_DIGITS
+        if is_ordinal and not (language.startswith("en") and is_plain):
             return match[0]
         if any(letter.islower() or letter.isupper() for letter in before + after):
             return match[0]
-        return _words(digits, language, is_ordinal)
+        return _say(int(digits), code, "ordinal") if is_ordinal else _words(digits, code)
 
     return _NUMERAL.sub(spell, text)
 
 
 @lru_cache(maxsize=4096)
-def _words(numeral: str, language: str, is_ordinal: bool) -> str:
-    num2words = require("num2words", "text", "data.text.numbers")
-    babel = require("babel", "text", "data.text.numbers")
-    numbers, code = importlib.import_module("babel.numbers"), language.replace("-", "_")
-    if not {code, code.partition("_")[0]} & num2words.CONVERTER_CLASSES.keys():
-        raise SettingError(
-            f"data.text.numbers cannot spell data.text.language={language}. It knows "
-            f"{', '.join(sorted(num2words.CONVERTER_CLASSES))}. List yours in data.text.replace."
-        )
-
-    def say(value: int | Decimal) -> str:
+def _words(numeral: str, code: str) -> str:
+    if not numeral.isdecimal() and len(numeral) <= _MAX_DIGITS:
+        babel, numbers = _babel()
         try:
-            kind = "ordinal" if is_ordinal else "cardinal"
-            return str(num2words.num2words(value, lang=code, to=kind)).replace(",", "")
-        except (ArithmeticError, LookupError, NotImplementedError, TypeError, ValueError):
-            return str(value)  # `check` then says that numerals remain
-
-    def say_digits(digits: str) -> str:
-        is_code = len(digits) > _MAX_DIGITS or not int(digits[0])
-        return " ".join(say(int(part)) for part in (digits if is_code else [digits]))
-
-    if numeral.isdecimal():
-        return say_digits(numeral)
-    if len(numeral) <= _MAX_DIGITS:
-        try:
-            value = numbers.parse_decimal(numeral, locale=code, strict=True)
-            return say(int(value) if value == int(value) else value)
+            typed = re.sub(r"\s", _thousands_mark(code), numeral)
+            value = numbers.parse_decimal(typed, locale=code, strict=True)
+            return _say(int(value), code) if value == int(value) else _say_fraction(value, code)
         except (numbers.NumberFormatError, babel.UnknownLocaleError):
             pass  # a date, a list or another language's separator
-    return " ".join(map(say_digits, re.findall(r"\d+", numeral)))
+    return " ".join(_say_digits(digits, code) for digits in re.findall(r"\d+", numeral))
+
+
+def _say_digits(digits: str, code: str) -> str:
+    is_code = len(digits) > _MAX_DIGITS or not int(digits[0])
+    return " ".join(_say(int(part), code) for part in (digits if is_code else [digits]))
+
+
+def _say_fraction(value: Decimal, code: str) -> str:
+    """In some languages, num2words drops the fraction or its zeros, or reads 0.5 as 50."""
+    probes = {_say(probe, code) for probe in (3, 3.5, 3.05, 3.005, 3.001)}
+    if len(probes) == 5 and not any(map(str.isdecimal, "".join(probes))):
+        return _say(float(value), code)
+    point = getattr(_converter(code), "pointword", None)
+    if not (isinstance(point, str) and point.isalpha()):
+        return str(value)
+    digits = f"{value:f}".partition(".")[2]
+    return " ".join([_say(int(value), code), point, *(_say(int(each), code) for each in digits)])
+
+
+def _say(value: float, code: str, kind: str = "cardinal") -> str:
+    """What cannot be said stays a numeral, and `check` says so."""
+    _converter(code)
+    try:
+        words = importlib.import_module("num2words").num2words(value, lang=code, to=kind)
+    except (ArithmeticError, LookupError, NotImplementedError, TypeError, ValueError):
+        words = ""
+    return str(words or value).replace(",", "")
+
+
+def _converter(code: str) -> Any:
+    known = require("num2words", "text", "data.text.numbers").CONVERTER_CLASSES
+    if converter := known.get(code) or known.get(code.partition("_")[0]):
+        return converter
+    raise SettingError(
+        f"data.text.numbers cannot spell data.text.language={code.replace('_', '-')}. It knows "
+        f"{', '.join(sorted(known))}. List yours in data.text.replace."
+    )
+
+
+@cache
+def _thousands_mark(code: str) -> str:
+    babel, numbers = _babel()
+    try:
+        return str(numbers.get_group_symbol(code))
+    except (babel.UnknownLocaleError, ValueError):
+        return ""
+
+
+def _babel() -> tuple[Any, Any]:
+    return require("babel", "text", "data.text.numbers"), importlib.import_module("babel.numbers")

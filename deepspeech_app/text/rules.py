@@ -45,8 +45,19 @@ def _replacer(
 ) -> Callable[[str], str]:
     """One pass, with the longest match first, so the table's order does not matter."""
     table = {in_case(unicodedata.normalize(form, old), *options): new for old, new in pairs}
-    pattern = re.compile("|".join(map(re.escape, sorted(table, key=len, reverse=True))))
-    return lambda text: pattern.sub(lambda match: table[match[0]], text)
+    keys = [re.escape(old) for old in sorted(table, key=len, reverse=True)]
+    # An accent alone also matches inside a letter that Unicode writes as one character.
+    accents = {
+        ord(old): table[old] for old in table if len(old) == 1 and unicodedata.combining(old)
+    }
+    pattern = re.compile("|".join(keys + ["[^\x00-\x7f]"] * bool(accents)))
+
+    def replacement(match: re.Match[str]) -> str:
+        if match[0] in table:
+            return table[match[0]]
+        return unicodedata.normalize("NFD", match[0]).translate(accents)
+
+    return lambda text: pattern.sub(replacement, text)
 
 
 def _remove_punctuation(text: str, letters: str) -> str:

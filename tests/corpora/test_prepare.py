@@ -10,6 +10,9 @@ from hypothesis import strategies as st
 from praatio import textgrid
 from pympi import Elan
 
+from deepspeech_app.audio.decode import read_audio
+from deepspeech_app.audio.inspection import inspect_audio
+from deepspeech_app.audio.source import AudioSource
 from deepspeech_app.config.commands import Corpus, PrepareConfig
 from deepspeech_app.corpora.archives import unpack
 from deepspeech_app.corpora.prepare import prepare
@@ -17,6 +20,7 @@ from deepspeech_app.corpora.splitting import add_missing_splits
 from deepspeech_app.corpora.utterance import Utterance
 from deepspeech_app.errors import UserError
 from tests.data.test_peoples_manifests import save_parquet
+from tests.support import media
 from tests.support.runs import read_lines
 
 
@@ -91,6 +95,18 @@ def test_a_recording_is_not_guessed_among_several(names, caplog):
     with pytest.raises(UserError, match="no usable recording"):
         prepared("elan", tier="tx")
     assert "in/story.eaf" in caplog.text
+
+
+@pytest.mark.parametrize("own", [[], ["renamed.wav"]])
+def test_a_session_never_takes_the_recording_of_another(own, caplog):
+    for session, names in (("one", ["story.wav"]), ("two", own)):
+        save_elan()
+        Path("in", session).mkdir()
+        Path("in/story.eaf").rename(f"in/{session}/story.eaf")
+        for name in names:
+            recording(f"in/{session}/{name}")
+    assert [row[0] for row in prepared("elan", tier="tx@Ana")] == ["story.wav", *own]
+    assert ("may belong to in/one/story.eaf" in caplog.text) == (not own)
 
 
 @pytest.mark.parametrize(
@@ -169,6 +185,28 @@ def test_subtitles_lose_their_markup_and_end_with_the_recording(name, content, v
         ("a.wav", 0.5, 1.5, "Fish & chips, 2 < 3", voice),
         ("a.wav", 9, 1, "1984", None),
     ]
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv"])
+def test_subtitles_follow_a_videos_clock_when_its_sound_starts_late(suffix):
+    Path("in").mkdir()
+    tone_at_2_s = np.sin(np.arange(64_000, dtype=np.float32) / 4) / 2
+    tone_at_2_s[:32_000] = tone_at_2_s[48_000:] = 0
+    media.encode_video(f"in/a.{suffix}", tone_at_2_s, 16_000, sound_starts=1.5)
+    cues = "00:00:00,000 --> 00:00:01,000\nearly\n\n00:00:03,500 --> 00:00:04,500\ntone\n"
+    Path("in/a.srt").write_text(cues)
+    [(_, offset, duration, text, _)] = prepared("subtitles")
+    heard = read_audio(AudioSource(f"in/a.{suffix}", offset, duration), 16_000)
+    assert text == "tone"
+    assert np.abs(heard.reshape(10, -1)).mean(axis=1).min() > 0.25
+    assert "after its picture" in inspect_audio(f"in/a.{suffix}").warnings[0]
+
+
+def test_what_may_not_be_speech_in_a_subtitle_is_kept_and_named(caplog):
+    recording("in/a.wav")
+    Path("in/a.srt").write_text("1\n00:00:01,000 --> 00:00:02,000\n&lrm;so (laughs)\n")
+    assert prepared("subtitles")[0][3] == "so (laughs)"
+    assert "'(laughs)' is kept as speech" in caplog.text
 
 
 def test_one_of_two_subtitle_files_must_be_chosen():

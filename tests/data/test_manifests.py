@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from deepspeech_app.data.manifests.files import read_manifest
 from deepspeech_app.data.manifests.row import locate
+from deepspeech_app.data.strings import Strings
 from deepspeech_app.errors import UserError
 
 ROWS = [("my clips/a, é.wav", 'she said "déjà vu"; twice, too', 1.5), ("b.wav", "007", 12.25)]
@@ -202,3 +203,12 @@ def test_unicode_files_are_read_without_a_warning(encoding, text, caplog):
         text
     )
     assert not caplog.text
+
+
+@given(st.lists(st.text(st.characters(codec=None))), st.data())
+def test_a_column_of_strings_acts_as_their_list(texts, data):
+    column, part = Strings(), data.draw(st.slices(len(texts)))
+    for text in texts:
+        column.append(text)
+    assert (list(column), column[part]) == (texts, texts[part])
+    assert [column[row] for row in range(-len(texts), len(texts))] == texts * 2

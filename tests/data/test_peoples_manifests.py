@@ -165,7 +165,7 @@ def test_a_run_that_began_without_a_mistyped_first_row_resumes_without_it():
     Path("m").write_text("0.wva,yes\n1.wav,no\n")
     assert load_utterances(["m"]).problems == {0: "0.wva does not exist"}
     restore_rows(resumed := load_utterances(["m"], stored=stored), stored)
-    assert resumed.texts == ["no"]
+    assert list(resumed.texts) == ["no"]
 
 
 @pytest.mark.parametrize("header", ["", "audio,text\n"])

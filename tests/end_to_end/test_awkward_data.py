@@ -32,11 +32,13 @@ def test_the_encoding_key_makes_a_code_page_right(corpus):
 
 
 def test_check_points_to_marks_in_words_and_to_numerals(corpus):
-    manifest = listing(corpus, ["col·la", "'n d'a.", "3,5"]), "data.text.punctuation=remove"
+    manifest = listing(corpus, ["col·la", "'n d'a.", "3,5%"]), "data.text.punctuation=remove"
     said = run("check", *manifest).out
     assert "Marks occur in words: · in col·la, ' in 'n\n" in said
     assert "Numerals occur; data.text.numbers=true" in said
-    rules = "data.text.letters=·'", "data.text.numbers=true", "data.text.language=ca"
+    assert "Signs that may be spoken occur: %" in said
+    rules = ["data.text.letters=·'", "data.text.numbers=true", "data.text.language=ca"]
+    rules += ["data.text.replace={%:' per cent'}"]
     assert " occur" not in run("check", *manifest, *rules).out
 
 

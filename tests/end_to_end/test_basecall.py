@@ -105,6 +105,9 @@ def test_a_basecaller_learns_survives_a_kill_and_writes_fasta():
     name, called, plus, qualities = printed.split()
     assert (name, plus, len(qualities)) == (f"@{uuid.UUID(int=1)}", "+", len(called))
     assert Levenshtein.distance(called, "".join("ACGT"[base] for base in read)) < 100
+    save_pod5("empty.pod5", np.zeros(0))
+    printed = run("transcribe", "model.model_path=run", "audio_path=empty.pod5").out
+    assert printed.split() == [f">{uuid.UUID(int=1)}"]
 
 
 def test_three_percent_are_held_out_and_changed_arrays_are_noticed():

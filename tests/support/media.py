@@ -26,3 +26,16 @@ def encode(path, samples, codec, rate, quality=None, bit_rate=None, **options):
         frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
         frame.sample_rate, frame.pts = rate, 0
         file.mux([*stream.encode(frame), *stream.encode()])
+
+
+def encode_video(path, samples, rate, sound_starts):
+    with av.open(str(path), "w") as file:
+        video = file.add_stream("mpeg4", rate=2, width=16, height=16)
+        sound = file.add_stream("aac", rate=rate, layout="mono")
+        for number in range(2 * round(sound_starts + len(samples) / rate)):
+            picture = av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8), "rgb24")
+            picture.pts = number
+            file.mux(video.encode(picture))
+        frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
+        frame.sample_rate, frame.pts = rate, round(sound_starts * rate)
+        file.mux([*video.encode(), *sound.encode(frame), *sound.encode()])

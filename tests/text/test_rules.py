@@ -32,6 +32,11 @@ def spelled(language):
             "col·lecció ha'a' ma' 'n anak-anak",
         ),
         ("3,5 litre", spelled("fr"), "trois virgule cinq litre"),
+        ("1 000 ou 2020 100", spelled("fr"), "mille ou deux mille vingt cent"),
+        ("2,5 ve 3,05", spelled("tr"), "iki virgül beş ve üç virgül s\u0131f\u0131r beş"),
+        ("2,5", spelled("it"), "due virgola cinque"),
+        ("3,05", spelled("vi"), "3 05"),
+        ("á ɛ\u0301 é ñ", {"replace": {"\u0301": "", "é": "ee"}}, "a ɛ ee ñ"),
         ("1.000 und 3,5", spelled("de"), "eintausend und drei komma fünf"),
         ("1,200 on the 21st.", spelled("en"), "one thousand two hundred on the twenty first"),
         ("007, 3,5 and B52", spelled("en-GB"), "zero zero seven three five and b52"),
@@ -92,6 +97,11 @@ def test_any_text_can_be_typed(typed, key, expected):
     other = ["data.text.punctuation=remove"] + ["data.train_manifest=t"] * (key == "val_manifest")
     data = compose_request(quote_text(COMMANDS["train"], [typed, *other])).config.data
     assert (vars(data) | vars(data.text))[key] == expected
+
+
+def test_g2p_needs_phoneme_tokens():
+    with pytest.raises(SettingError, match=r"needs data\.text\.tokens=phoneme"):
+        TextConfig(g2p="en-gb")
 
 
 @needs_espeak

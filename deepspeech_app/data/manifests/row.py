@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path, PureWindowsPath
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from deepspeech_app.data.manifests.columns import (
     TIMES,
@@ -145,14 +145,22 @@ def make_packed_row(line: int, entry: Mapping[str, Any]) -> Row:
     path, text = _string(entry, "audio_filepath"), _string(entry, "text")
     if entry["shard"] is None:
         return Row(line, path, text, problem=str(entry.get("problem")))
-    numbers = [entry.get(key) for key in ("byte_offset", "bytes", "crc32", "fingerprint")]
+    numbers: Any = (
+        entry["byte_offset"],
+        entry.get("bytes"),
+        entry["crc32"],
+        entry.get("fingerprint"),
+    )
     duration, cut = _seconds(entry, "duration", 1), entry.get("cut_from")
     is_cut_valid = cut is None or (
         type(cut) is list and [type(x) in (int, float) for x in cut] == [True] * 2
     )
-    if not (duration and is_cut_valid and all(type(n) is int and 0 <= n < 2**62 for n in numbers)):
+    start, size, crc32, fingerprint = numbers
+    # Written out, since a loop here costs seconds on a million rows.
+    are_whole = type(start) is type(size) is type(crc32) is type(fingerprint) is int
+    is_in_range = are_whole and 0 <= start | size | crc32 | fingerprint < 2**62
+    if not (duration and is_cut_valid and is_in_range):
         raise RowError("it is not as `pack` wrote it")
-    start, size, crc32, fingerprint = cast(list[int], numbers)
     member = Member(_string(entry, "shard"), start, size, crc32, fingerprint, cut and tuple(cut))
     channel = _channel(entry, "cut_channel")
     return Row(line, path, text, duration, None, entry.get("speaker"), None, member, channel)
