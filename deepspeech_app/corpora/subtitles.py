@@ -51,6 +51,9 @@ def _cues(path: Path) -> Iterator[tuple[int, int, str, str | None]]:
     check_size(path)
     with open_text(path, "subtitles") as file:
         blocks = re.split(r"(\n\n+|\n[ \t]+\n(?=\d+\n))", file.read())
+    if not any("-->" in block for block in blocks):
+        warn_first_few(log, "%s has no cues. Left out.", path)
+        return
     line, kind = 1, "vtt" if blocks[0].lstrip().startswith("WEBVTT") else "srt"
     for block in blocks:
         where, line = f"{path}:{line}", line + block.count("\n")

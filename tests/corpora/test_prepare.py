@@ -209,6 +209,14 @@ def test_what_may_not_be_speech_in_a_subtitle_is_kept_and_named(caplog):
     assert "'(laughs)' is kept as speech" in caplog.text
 
 
+def test_an_empty_subtitle_file_is_reported(caplog):
+    for name, content in (("a", SRT), ("b", "")):
+        recording(f"in/{name}.wav")
+        Path(f"in/{name}.srt").write_text(content)
+    assert {row[0] for row in prepared("subtitles")} == {"a.wav"}
+    assert "in/b.srt has no cues" in caplog.text
+
+
 def test_one_of_two_subtitle_files_must_be_chosen():
     recording("in/a.wav")
     for language in ("en", "fr"):
