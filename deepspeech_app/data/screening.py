@@ -68,7 +68,8 @@ def warn_of_overlap(validation: UtteranceTable, train: UtteranceTable) -> None:
 def _repeats(table: UtteranceTable, other: UtteranceTable) -> Iterator[tuple[int, int]]:
     """Each row of `table` whose audio is also on another row of `other`, and the first such row."""
     by_path = max(len(table), len(other)) > MAX_CHECKED_ROWS  # their files were not opened
-    our_keys, other_keys = _audio_keys(table, by_path), _audio_keys(other, by_path)
+    our_keys = _audio_keys(table, by_path)
+    other_keys = our_keys if table is other else _audio_keys(other, by_path)
     keys, firsts = np.unique(other_keys, return_index=True)
     first_of = firsts[np.searchsorted(keys, our_keys).clip(max=len(keys) - 1)]
     is_repeat = other_keys[first_of] == our_keys
@@ -83,7 +84,9 @@ def _repeats(table: UtteranceTable, other: UtteranceTable) -> Iterator[tuple[int
 
 def _audio_keys(table: UtteranceTable, by_path: bool) -> Indices:
     """Equal for the same part of the same audio."""
-    files = np.fromiter(map(hash, table.paths), np.int64) if by_path else table.audio_checksums
+    files = table.audio_checksums
+    if by_path and (table.members is None or (table.members[:, 0] < 0).any()):
+        files = np.fromiter(map(hash, table.paths), np.int64)
     if table.members is not None:
         files = np.where(table.members[:, 0] < 0, files, table.members[:, 3])
     channels = np.zeros(len(table), np.int64)
