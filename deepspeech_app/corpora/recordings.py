@@ -63,20 +63,19 @@ def find_recordings(source: Path, links: Mapping[Path, Sequence[Link]]) -> dict[
     claims: defaultdict[Path, list[Path]] = defaultdict(list)
     for path, match in found.items():
         claims[match.path.resolve()].append(path)
-    # Sessions often reuse names, so one whose recording is lost must not take another's.
-    for path, match in list(found.items()):
-        rivals = [other for other in claims[match.path.resolve()] if other.parent != path.parent]
-        if match.is_far and rivals:
-            template = "%s has no recording beside it, and %s may belong to %s. Left out."
-            warn_first_few(log, template, path, match.path, rivals[0])
-            del found[path]
-        elif match.is_far:
+    kept = {}
+    for path, match in found.items():
+        if match.is_far:
+            # Sessions often reuse names, so one whose recording is lost must not take another's.
+            rivals = [each for each in claims[match.path.resolve()] if each.parent != path.parent]
+            if rivals:
+                template = "%s has no recording beside it, and %s may belong to %s. Left out."
+                warn_first_few(log, template, path, match.path, rivals[0])
+                continue
             warn_first_few(log, "%s is taken to describe %s, by its name.", path, match.path)
-    # A player's clock starts with the picture, and our offsets with the sound.
-    return {
-        path: match._replace(origin=match.origin - sound_delay(str(match.path)))
-        for path, match in found.items()
-    }
+        # A player's clock starts with the picture, and our offsets with the sound.
+        kept[path] = match._replace(origin=match.origin - sound_delay(str(match.path)))
+    return kept
 
 
 class _Recordings:

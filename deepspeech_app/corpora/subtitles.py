@@ -67,9 +67,8 @@ def _cues(path: Path) -> Iterator[tuple[int, int, str, str | None]]:
         if not cues:
             warn_first_few(log, "%s: %.60r has no times. Left out.", where, block.strip())
         for cue in cues:
-            if not (
-                text := " ".join(_DIRECTION_MARKS.sub("", html.unescape(cue.plaintext)).split())
-            ):
+            text = " ".join(_DIRECTION_MARKS.sub("", html.unescape(cue.plaintext)).split())
+            if not text:
                 warn_first_few(log, "%s: this cue has no speech. Left out.", where)
             elif cue.end <= cue.start:
                 warn_first_few(log, "%s: this cue ends before it starts. Left out.", where)

@@ -64,9 +64,10 @@ def _say_fraction(value: Decimal, code: str) -> str:
     return " ".join([_say(int(value), code), point, *(_say(int(each), code) for each in digits)])
 
 
+@lru_cache(maxsize=4096, typed=True)  # ordinals, and the probes for every fraction, repeat
 def _say(value: float, code: str, kind: str = "cardinal") -> str:
     """What cannot be said stays a numeral, and `check` says so."""
-    _converter(code)
+    _converter(code)  # refuses a language that num2words lacks
     try:
         words = importlib.import_module("num2words").num2words(value, lang=code, to=kind)
     except (ArithmeticError, LookupError, NotImplementedError, TypeError, ValueError):
