@@ -28,6 +28,12 @@ def load_model_file(address: str) -> Contents:
     return describe_model(model, alphabet, "speech", 20.0) | {"state_dict": model.state_dict()}
 
 
+def model_files(address: str) -> list[Path]:
+    """The local files that loading this model may read."""
+    path = Path(address).expanduser()
+    return [path, *path.glob("*.pth"), *path.glob(CONFIG)]
+
+
 def load_checkpoint(address: str, newest: bool = False) -> Contents:
     """A folder stands for its best model, or with `newest` for its newest checkpoint."""
     parent, name = os.path.split(address)

@@ -7,15 +7,15 @@ from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import BuildLmConfig
 from deepspeech_app.ctc.kneser_ney import arpa_lines
 from deepspeech_app.data.manifests.files import read_manifest
-from deepspeech_app.errors import SettingError, UserError
+from deepspeech_app.errors import UserError
 from deepspeech_app.storage.local import atomic_write
+from deepspeech_app.storage.outputs import refuse_overwriting
 from deepspeech_app.text.encoding import open_text
 from deepspeech_app.text.rules import normalise_text
 
 
 def run(config: BuildLmConfig, job: Job) -> None:
-    if Path(config.output).resolve() == Path(config.manifest).resolve():
-        raise SettingError(f"output: {config.output} is the source, and would be overwritten.")
+    refuse_overwriting({"output": config.output}, [config.manifest])
     rules = config.rules()
     sentences = [
         words for text in _texts(config.manifest) if (words := normalise_text(text, rules).split())

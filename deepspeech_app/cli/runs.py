@@ -9,6 +9,7 @@ from deepspeech_app.checkpoint.run_listing import differing_keys, list_runs
 from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import RunsConfig, TableFormat
 from deepspeech_app.errors import UserError
+from deepspeech_app.storage.outputs import spreadsheet_cell
 from deepspeech_app.tracking.terminal import printable
 
 
@@ -26,7 +27,7 @@ def run(config: RunsConfig, job: Job) -> None:
         print(json.dumps(rows, indent=2, ensure_ascii=False))
     elif config.format is TableFormat.csv:
         writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerows([rows[0], *(map(_spreadsheet_cell, row.values()) for row in rows)])
+        writer.writerows([rows[0], *(map(spreadsheet_cell, row.values()) for row in rows)])
     else:
         table = [list(rows[0]), *([_text_cell(value) for value in row.values()] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
@@ -37,9 +38,3 @@ def run(config: RunsConfig, job: Job) -> None:
 def _text_cell(value: Any) -> str:
     text = f"{value:.4g}" if type(value) is float else str(value)
     return "-" if value is None else printable(text)
-
-
-def _spreadsheet_cell(value: Any) -> Any:
-    """A spreadsheet would run text that begins like a formula."""
-    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if is_formula else value

@@ -10,7 +10,7 @@ from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.ctc.metrics import score_text
 from deepspeech_app.errors import SettingError
 from deepspeech_app.evaluation.lm_tuning import tune
-from deepspeech_app.inference.batching import recognising_manifest
+from deepspeech_app.inference.batching import recognising
 from deepspeech_app.inference.recogniser import open_recogniser
 
 log = logging.getLogger(__name__)
@@ -23,8 +23,9 @@ def run(config: TuneLmConfig, job: Job) -> float:
         without_lm = replace(
             recogniser, decoder=replace(recogniser.decoder, config=LmConfig(), lm=None)
         )
-        options = config.val_manifest, config.batch_size, config.num_workers, True
-        with recognising_manifest(without_lm, *options) as recognised:
+        recordings = list(recogniser.test_recordings(config.val_manifest))
+        options = config.batch_size, config.num_workers, True
+        with recognising(without_lm, recordings, *options) as recognised:
             results = list(recognised)
         frames = [each.log_probs for each in results if each.log_probs is not None]
         references = [each.recording.reference for each in results]

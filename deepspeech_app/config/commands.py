@@ -130,8 +130,15 @@ class EvaluateConfig(BatchInferenceConfig):
     test_manifest: str = setting(REQUIRED, "The utterances to score, or a folder of chunks.")
     verbose: bool = setting(False, "Show each reference and hypothesis, on stderr.")
     save_output: str | None = setting(None, "Save (probabilities, lengths, references) here.")
-    report: str | None = setting(None, "Write an HTML page of the worst utterances to this file.")
+    report: str | None = setting(None, "Write an HTML page to listen to and work from, here.")
+    rows: str | None = setting(
+        None, "List every utterance in this .jsonl or .csv file, the most suspect transcript first."
+    )
     format: ReportFormat = setting(ReportFormat.text, "How to print the scores.")
+
+    def check(self) -> None:
+        if self.rows and not self.rows.lower().endswith((".jsonl", ".csv")):
+            self.refuse("rows", "its name must end in .jsonl or .csv")
 
 
 @dataclass

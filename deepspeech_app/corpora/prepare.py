@@ -16,6 +16,7 @@ from deepspeech_app.corpora.utterance import Utterance
 from deepspeech_app.data.manifests.files import write_manifest
 from deepspeech_app.errors import SettingError, UserError, count_hidden_warnings, warn_first_few
 from deepspeech_app.storage.local import write_text
+from deepspeech_app.storage.outputs import refuse_overwriting
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +36,8 @@ def prepare(config: PrepareConfig) -> Iterator[str]:
     target = Path(config.target).expanduser()
     sources = [_fetch(source, target) for source in _sources(config)]
     names = [target / f"{split}.jsonl" for split in ("train", "val", "test")]
-    if clash := {name.resolve() for name in names} & {source.resolve() for source in sources}:
-        raise SettingError(f"target: {clash.pop()} is a source, and would be overwritten.")
+    for name in (*names, target / "warnings.txt"):
+        refuse_overwriting({"target": name}, sources)
     found = [each for source in sources for each in _read(source, target, config)]
     utterances = _with_durations(found, config)
     if warnings := count_hidden_warnings():

@@ -22,9 +22,7 @@ def greedy_decode(log_probs: LogProbs, blank: int) -> list[Token]:
 
 def align(log_probs: LogProbs, labels: Sequence[int], blank: int) -> list[Token]:
     """The likeliest path that spells `labels`, by Viterbi's algorithm."""
-    states = np.full(2 * len(labels) + 1, blank)
-    states[1::2] = labels
-    no_skip = np.where(states[2:] != states[:-2], 0, -np.inf)  # a repeat cannot skip its blank
+    states, no_skip = _states(labels, blank)
     scores = np.full(len(states), -np.inf)
     scores[0] = 0
     options = np.full((3, len(states)), -np.inf)  # staying, or advancing 1 or 2 states
@@ -39,6 +37,32 @@ def align(log_probs: LogProbs, labels: Sequence[int], blank: int) -> list[Token]
         path[frame] = states[state]
         state -= int(moves[frame, state])
     return _tokens(log_probs, path, blank)
+
+
+def text_confidence(log_probs: LogProbs, labels: Sequence[int], blank: int) -> float:
+    """How likely the labels are beside the model's own choice, as a geometric mean by label."""
+    own = [token.label for token in greedy_decode(log_probs, blank)]
+    loss = _log_likelihood(log_probs, own, blank) - _log_likelihood(log_probs, labels, blank)
+    return float(np.exp(-max(loss, 0) / max(len(labels), len(own), 1)))
+
+
+def _log_likelihood(log_probs: LogProbs, labels: Sequence[int], blank: int) -> float:
+    """The forward algorithm. Unlike the training loss, it keeps no table of all the frames."""
+    states, no_skip = _states(labels, blank)
+    scores = np.full(len(states) + 2, -np.inf)  # the first two are padding
+    scores[2] = 0
+    no_skip = np.concatenate([[-np.inf, -np.inf], no_skip])[: len(states)]
+    for row in log_probs:
+        entering = np.logaddexp(scores[1:-1], scores[:-2] + no_skip)
+        scores[2:] = np.logaddexp(scores[2:], entering) + row[states]
+    return float(np.logaddexp(*scores[-2:]))
+
+
+def _states(labels: Sequence[int], blank: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """The labels with blanks around them, and the score of advancing by two states."""
+    states = np.full(2 * len(labels) + 1, blank)
+    states[1::2] = labels
+    return states, np.where(states[2:] != states[:-2], 0, -np.inf)  # a repeat needs its blank
 
 
 def _tokens(log_probs: LogProbs, path: NDArray[np.int64], blank: int) -> list[Token]:

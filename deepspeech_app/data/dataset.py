@@ -66,6 +66,8 @@ class UtteranceTable:
     is_trusted: bool = False  # it is so large that its files were not opened
     channels: dict[int, int] = field(default_factory=dict)  # of the rows that name one
     unused_columns: list[str] = field(default_factory=list)
+    # Only for reports: each row's offset in the file that it was first cut from, and its speaker.
+    origins: list[tuple[float | None, str | None]] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.paths)

@@ -40,11 +40,12 @@ def load_utterances(
     check: AudioCheck = AudioCheck.USUAL,
     max_rows: int | None = None,
     stored: Fingerprint | None = None,
+    with_origins: bool = False,
 ) -> UtteranceTable:
     """With a resumed run's `stored` fingerprint, files in buckets are checked only when read."""
-    table, has_new_rows = _read_rows(manifests, max_rows, True)
+    table, has_new_rows = _read_rows(manifests, max_rows, True, with_origins)
     if has_new_rows and stored is not None and not _starts_alike(table, stored):
-        table, _ = _read_rows(manifests, max_rows, False)
+        table, _ = _read_rows(manifests, max_rows, False, with_origins)
     table.is_trusted = len(table) > MAX_CHECKED_ROWS and check is not AudioCheck.EVERYTHING
     is_unknown = table.durations <= 0 if table.is_trusted else np.ones(len(table), bool)
     if table.members is not None:
@@ -110,7 +111,7 @@ def _check_members(table: UtteranceTable) -> None:
 
 
 def _read_rows(
-    manifests: Sequence[str], max_rows: int | None, with_new_rows: bool
+    manifests: Sequence[str], max_rows: int | None, with_new_rows: bool, with_origins: bool
 ) -> tuple[UtteranceTable, bool]:
     """Also says whether there are rows that format version 1 took for titles."""
     has_new_rows = False
@@ -118,6 +119,7 @@ def _read_rows(
     unused: dict[str, None] = {}
     channels: dict[int, int] = {}
     names: list[str] = []
+    origins: list[tuple[float | None, str | None]] = []
     paths, texts = Strings(), Strings()
     problems: dict[int, str] = {}
     shards: dict[str, int] = {}
@@ -130,6 +132,8 @@ def _read_rows(
             has_new_rows |= row.was_title
             if row.channel is not None:
                 channels[len(lines)] = row.channel
+            if with_origins:
+                origins.append((row.segment[0], row.speaker))
             if member := row.member:
                 file = find_shard(member.shard)
                 path, size = row.path, member.fingerprint
@@ -170,12 +174,13 @@ def _read_rows(
         warnings=warnings,
         channels=channels,
         unused_columns=list(unused),
+        origins=origins,
     )
     return table, has_new_rows
 
 
 def _text_checksum(row: Row) -> int:
-    offset, duration = (row.member and row.member.cut_from) or (row.offset, row.duration)
+    offset, duration = row.segment
     segment = "" if offset is None else f"{offset:.6f} {duration or 0:.6f} "
     # Channel 0 stays out, so that format version 1's runs on mono files keep their checksums.
     segment += f"channel {row.channel} " if row.channel else ""

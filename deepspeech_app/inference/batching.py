@@ -55,11 +55,10 @@ def recognise_all(
 
 
 @contextmanager
-def recognising_manifest(
-    recogniser: Recogniser, manifest: str, size: int, workers: int, keep: bool
+def recognising(
+    recogniser: Recogniser, recordings: list[Recording], size: int, workers: int, keep: bool
 ) -> Iterator[Iterator[Recognition]]:
-    """`recognise_all` for a test set, with a progress bar."""
-    recordings = list(recogniser.test_recordings(manifest))
+    """`recognise_all`, with a progress bar."""
     total, done = sum(each.seconds for each in recordings), 0.0
     with progress_bar("Transcribing") as show:
 

@@ -20,7 +20,7 @@ from deepspeech_app.data.utterances import DATA_CHANGED_ADVICE, digest
 from deepspeech_app.errors import AudioError, UserError, warn_first_few
 from deepspeech_app.models.base import OutputFrames
 from deepspeech_app.storage.folders import walk_files
-from deepspeech_app.tasks.task import Inherited, Recording, Screen, Task
+from deepspeech_app.tasks.task import Inherited, Recording, Screen, Task, dataset_recordings
 from deepspeech_app.text.alphabet import Alphabet
 
 log = logging.getLogger(__name__)
@@ -60,8 +60,8 @@ class Basecalling(Task):
             name = path if array.ndim == 1 else f"{path}[{number}]"
             yield Recording(name, len(row) / rate, partial(map, as_signal, [row], [name]))
 
-    def open_test_set(self, manifest: str, rate: int, alphabet: Alphabet) -> Chunks:
-        return open_chunks(Path(manifest), rate)
+    def test_recordings(self, manifest: str, rate: int, alphabet: Alphabet) -> Iterator[Recording]:
+        return dataset_recordings(open_chunks(Path(manifest), rate), alphabet)
 
 
 def _load_chunks(

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from deepspeech_app.data.plan import hold_out
 from deepspeech_app.data.utterances import DATA_CHANGED_ADVICE, AudioCheck, load_utterances
 from deepspeech_app.errors import AudioError, DataOutageError, SettingError, UserError
 from deepspeech_app.models.base import OutputFrames
-from deepspeech_app.tasks.task import Inherited, Recording, Screen, Task
+from deepspeech_app.tasks.task import Inherited, Recording, Screen, Task, dataset_recordings
 from deepspeech_app.text.alphabet import Alphabet, is_unspaced
 from deepspeech_app.text.vocabulary import adapt_alphabet, build_alphabet, read_labels, read_lexicon
 
@@ -56,8 +57,8 @@ class SpeechRecognition(Task):
     def recordings_in(self, path: str, rate: int) -> Iterator[Recording]:
         yield Recording(path, read_header(path).seconds, partial(stream_audio, path, rate))
 
-    def open_test_set(self, manifest: str, rate: int, alphabet: Alphabet) -> SpeechDataset:
-        table = load_utterances([manifest], AudioCheck.HEADERS)
+    def test_recordings(self, manifest: str, rate: int, alphabet: Alphabet) -> Iterator[Recording]:
+        table = load_utterances([manifest], AudioCheck.HEADERS, with_origins=True)
         if table.problems:
             problems = screening.first_few(screening.describe_problems(table))
             raise UserError(f"{problems}\nFix these rows: a score without them would mislead.")
@@ -65,7 +66,11 @@ class SpeechRecognition(Task):
         screening.warn_of_unknown_labels(table, rows, alphabet)
         if table.warnings:
             log.warning("%s", screening.first_few(table.warnings))
-        return SpeechDataset(table, rows, rate, may_cache=False)
+        dataset = SpeechDataset(table, rows, rate, may_cache=False)
+        for row, recording in enumerate(dataset_recordings(dataset, alphabet)):
+            (offset, speaker), channel = table.origins[row], table.channels.get(row)
+            line = int(table.lines[row])
+            yield replace(recording, line=line, offset=offset, channel=channel, speaker=speaker)
 
 
 def _read_splits(config: DataConfig, seed: int, old: Inherited) -> tuple[Split, dict[str, Split]]:

@@ -41,7 +41,12 @@ class Recording:
     name: str
     seconds: float
     read: Callable[[], Iterable[Samples]]  # in blocks, at the model's rate
-    reference: str = ""
+    reference: str = ""  # by the model's text rules
+    text: str = ""  # as the user wrote it
+    line: int | None = None  # in its manifest
+    offset: float | None = None  # in its file, if it is a segment
+    channel: int | None = None
+    speaker: str | None = None
 
 
 class Task(ABC):
@@ -76,18 +81,19 @@ class Task(ABC):
     def recordings_in(self, path: str, rate: int) -> Iterator[Recording]: ...
 
     @abstractmethod
-    def open_test_set(self, manifest: str, rate: int, alphabet: Alphabet) -> Dataset: ...
-
     def test_recordings(self, manifest: str, rate: int, alphabet: Alphabet) -> Iterator[Recording]:
-        """An unreadable row is an error, because a score without it would mislead."""
-        dataset = self.open_test_set(manifest, rate, alphabet)
+        """The rows of a test set, with their references."""
 
-        def read(index: int) -> list[Samples]:
-            try:
-                return [dataset.signal(index)]
-            except AudioError as error:
-                raise UserError(f"{dataset.where(index)}: {error}.") from error
 
-        for index, seconds in enumerate(dataset.durations):
-            reference = alphabet.normalise(dataset.text(index))
-            yield Recording(dataset.name(index), seconds, partial(read, index), reference)
+def dataset_recordings(dataset: Dataset, alphabet: Alphabet) -> Iterator[Recording]:
+    """An unreadable row is an error, because a score without it would mislead."""
+
+    def read(index: int) -> list[Samples]:
+        try:
+            return [dataset.signal(index)]
+        except AudioError as error:
+            raise UserError(f"{dataset.where(index)}: {error}.") from error
+
+    for index, seconds in enumerate(dataset.durations.tolist()):
+        name, text = dataset.name(index), dataset.text(index)
+        yield Recording(name, seconds, partial(read, index), alphabet.normalise(text), text)

@@ -46,8 +46,9 @@ def test_evaluate_agrees_with_transcribe_jiwer_and_validation(model, corpus):
 def test_a_test_set_shows_progress_before_its_first_result(model, corpus, monkeypatch):
     shares = []
     monkeypatch.setattr(batching, "progress_bar", lambda title: nullcontext(shares.append))
-    arguments = deepspeech_app.load(model), str(corpus / "val.jsonl"), 2, 0, False
-    with batching.recognising_manifest(*arguments) as results:
+    recogniser = deepspeech_app.load(model)
+    recordings = list(recogniser.test_recordings(str(corpus / "val.jsonl")))
+    with batching.recognising(recogniser, recordings, 2, 0, False) as results:
         next(results)
         assert len(shares) >= 3  # five clips, in twos
     assert shares == sorted(set(shares))

@@ -56,6 +56,11 @@ class Row(NamedTuple):
     channel: int | None = None
     was_title: bool = False  # format version 1 passed over this line, and its runs lack the row
 
+    @property
+    def segment(self) -> tuple[float | None, float | None]:
+        """The offset and duration in the file that `path` names, even if the row is packed."""
+        return (self.member and self.member.cut_from) or (self.offset, self.duration)
+
 
 def _log_warning(message: str) -> None:
     warn_first_few(log, "%s", message)
