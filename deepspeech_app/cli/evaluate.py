@@ -13,12 +13,12 @@ from deepspeech_app.config.commands import EvaluateConfig, ReportFormat
 from deepspeech_app.ctc.alignment import text_confidence
 from deepspeech_app.ctc.metrics import count_errors
 from deepspeech_app.errors import SettingError
-from deepspeech_app.evaluation.analysis import Analysis, render_report
+from deepspeech_app.evaluation.analysis import Analysis
+from deepspeech_app.evaluation.report import write_report
 from deepspeech_app.evaluation.rows import ScoredRow, write_rows
 from deepspeech_app.evaluation.saved_output import saving_output
 from deepspeech_app.inference.batching import recognising
 from deepspeech_app.inference.recogniser import Recogniser, open_recogniser
-from deepspeech_app.storage.local import write_text
 from deepspeech_app.storage.outputs import refuse_overwriting
 from deepspeech_app.tasks.task import Recording
 
@@ -38,7 +38,7 @@ def run(config: EvaluateConfig, job: Job) -> float:
     if task.is_speech:
         analysis = Analysis()
         for row in rows:
-            analysis.add(row.recording.name, row.recording.reference, row.hypothesis)
+            analysis.add(row.recording.reference, row.hypothesis)
         scores = analysis.scores()
     else:
         scores = task.score((row.recording.reference, row.hypothesis) for row in rows)
@@ -46,8 +46,8 @@ def run(config: EvaluateConfig, job: Job) -> float:
     if config.rows:
         write_rows(Path(config.rows), rows)
     if config.report:
-        page = render_report(analysis, config.model.model_path, config.test_manifest)
-        write_text(Path(config.report), page)
+        title = f"{config.model.model_path} on {config.test_manifest}"
+        write_report(Path(config.report), title, scores, rows, recogniser.sample_rate)
     as_json = config.format is ReportFormat.json
     print(json.dumps(scores) if as_json else task.score_format.format(**scores))
     return float(scores[task.main_score])

@@ -119,7 +119,7 @@ def test_a_language_model_is_built_tuned_and_used_by_every_command(model, corpus
     common += [f"lm.alpha={tuned['alpha']}", f"lm.beta={tuned['beta']}"]
     done = run("evaluate", *common, f"test_manifest={corpus}/val.jsonl", "report=report.html")
     assert json.loads(done.out)["cer"] == tuned["cer"]
-    assert "Worst utterances" in Path("report.html").read_text()
+    assert "Most suspect first" in Path("report.html").read_text()
     done = run(
         "transcribe", *common, f"audio_path={corpus}/val0.wav", "lm.top_paths=3", "offsets=true"
     )

@@ -1,0 +1,122 @@
+"""Writing an evaluation as one HTML file: report.html, then its data, then its audio."""
+
+import base64
+import json
+import logging
+import os
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from deepspeech_app.ctc.metrics import ErrorCounts
+from deepspeech_app.evaluation.analysis import Column
+from deepspeech_app.evaluation.clips import MAX_AUDIO_MINUTES, choose_clips, encode_clip
+from deepspeech_app.evaluation.comparison import Comparison, compare, readable, split_at_differences
+from deepspeech_app.evaluation.rows import ScoredRow, most_suspect_first
+from deepspeech_app.storage.local import atomic_write
+from deepspeech_app.tracking.terminal import progress_bar
+
+log = logging.getLogger(__name__)
+
+_BAND_EDGES = (2, 5, 10, 20)
+_BAND_NAMES = ("Under 2 s", "2 to 5 s", "5 to 10 s", "10 to 20 s", "20 s or more")
+
+Json = dict[str, Any]
+
+
+def write_report(
+    path: Path, title: str, scores: Json, rows: Iterable[ScoredRow], sample_rate: int
+) -> None:
+    ranked = most_suspect_first(rows)
+    clips = choose_clips([row.recording for row in ranked])
+    warning = None
+    if len(clips) < len(ranked):
+        warning = (
+            f"The report has no audio for {len(ranked) - len(clips):,} of {len(ranked):,} "
+            f"utterances. It holds at most {MAX_AUDIO_MINUTES} minutes, the most suspect first."
+        )
+        log.warning("%s", warning)
+    with atomic_write(path) as file, progress_bar("Writing the report") as show:
+        file.write(Path(__file__).with_name("report.html").read_bytes())
+        data = {"title": title, "scores": scores, "warning": warning, **_tables(ranked, clips)}
+        file.write(b'<script type="application/json" id="data">%b</script>\n' % _json(data))
+        for done, index in enumerate(sorted(clips), 1):
+            clip = base64.b64encode(encode_clip(ranked[index].recording, sample_rate))
+            file.write(b'<script type="text/plain" id="clip%d">%b</script>\n' % (index, clip))
+            show(done / len(clips))
+
+
+def _json(data: Json) -> bytes:
+    """Without a `<`, no text can end the script element. Lone surrogates become JSON escapes."""
+    text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+    return text.replace("<", "\\u003c").encode(errors="backslashreplace")
+
+
+def _tables(rows: list[ScoredRow], clips: set[int]) -> Json:
+    """Each group and each confusion lists the indices of its utterances, for filtering."""
+    names = [row.recording.name for row in rows]
+    prefix = os.path.commonprefix(names)  # noqa: RUF071, because commonpath would mangle URLs
+    folder = prefix[: prefix.rfind("/") + 1]
+    utterances = []
+    speakers: defaultdict[str, list[int]] = defaultdict(list)
+    bands: defaultdict[int, list[int]] = defaultdict(list)
+    words: defaultdict[Column, list[int]] = defaultdict(list)
+    letters: defaultdict[Column, list[int]] = defaultdict(list)
+    for index, row in enumerate(rows):
+        comparison = compare(row.recording.reference, row.hypothesis)
+        utterances.append(_utterance(row, comparison, folder) | {"hasAudio": index in clips})
+        speakers[row.recording.speaker or ""].append(index)
+        bands[bisect_right(_BAND_EDGES, row.recording.seconds)].append(index)
+        for confusions, columns in ((words, comparison.words), (letters, comparison.letters)):
+            for ref, hyp in columns:
+                if ref != hyp:
+                    confusions[ref, hyp].append(index)
+    by_speaker = [_group(name or "(no speaker)", each, rows) for name, each in speakers.items()]
+    return {
+        "folder": folder,
+        "utterances": utterances,
+        "speakers": sorted(by_speaker, key=lambda group: -group["wer"]) if any(speakers) else [],
+        "lengths": [_group(_BAND_NAMES[band], bands[band], rows) for band in sorted(bands)],
+        "words": _confusions(words),
+        "letters": _confusions(letters),
+    }
+
+
+def _utterance(row: ScoredRow, comparison: Comparison, folder: str) -> Json:
+    recording = row.recording
+    return {
+        "name": recording.name.removeprefix(folder),
+        "line": recording.line,
+        "offset": recording.offset,
+        "seconds": recording.seconds,
+        "channel": recording.channel,
+        "speaker": recording.speaker,
+        "text": recording.text,
+        "reference": recording.reference,
+        "hypothesis": row.hypothesis,
+        "confidence": round(row.confidence, 4),
+        "byCharacter": comparison.by_character,
+        "columns": [
+            readable(ref) if ref == hyp else split_at_differences(ref, hyp)
+            for ref, hyp in comparison.words
+        ],
+        **_errors(row.errors),
+    }
+
+
+def _group(name: str, indices: list[int], rows: list[ScoredRow]) -> Json:
+    errors = sum((rows[index].errors for index in indices), ErrorCounts())
+    return {"name": name, "rows": indices, **_errors(errors)}
+
+
+def _errors(errors: ErrorCounts) -> Json:
+    rates = {name: round(errors.rates()[name], 4) for name in ("wer", "cer")}
+    return {"errors": errors.word_errors, "words": errors.words, **rates}
+
+
+def _confusions(occurrences: dict[Column, list[int]]) -> list[Json]:
+    """The most common first. An utterance is listed once for each occurrence in it."""
+    ordered = sorted(occurrences.items(), key=lambda item: -len(item[1]))
+    return [{"pair": [*map(readable, pair)], "rows": indices} for pair, indices in ordered]
