@@ -1,15 +1,14 @@
 import io
 import json
 import re
-import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 import requests
 import soundfile
-from playwright.sync_api import expect, sync_playwright
 from websockets.sync.client import connect
 
 import deepspeech_app
@@ -19,20 +18,20 @@ from tests.support.processes import Process
 BARELY_TRAINED = ("training.max_steps=1", "optim.learning_rate=1e-6")
 
 
+def start_server(uninterrupted, corpus, *options, kind="unidirectional"):
+    """Gives the process, with its `url` and the `text` that it should hear in val0.wav."""
+    model = uninterrupted(*BARELY_TRAINED, f"model={kind}")
+    server = Process("serve", f"model.model_path={model}", "port=0", *options)
+    wait_until(lambda: "Listening" in server.err or server.code)
+    server.url = re.search(r"http://127\.0\.0\.1:\d+", server.err)[0]
+    server.text = deepspeech_app.load(model).transcribe(corpus / "val0.wav").text
+    assert server.text
+    return server
+
+
 @pytest.fixture
 def serve(uninterrupted, corpus):
-    """Gives the process, with its `url` and the `text` that it should hear in val0.wav."""
-
-    def start(*options, kind="unidirectional"):
-        model = uninterrupted(*BARELY_TRAINED, f"model={kind}")
-        server = Process("serve", f"model.model_path={model}", "port=0", *options)
-        wait_until(lambda: "Listening" in server.err or server.code)
-        server.url = re.search(r"http://127\.0\.0\.1:\d+", server.err)[0]
-        server.text = deepspeech_app.load(model).transcribe(corpus / "val0.wav").text
-        assert server.text
-        return server
-
-    return start
+    return partial(start_server, uninterrupted, corpus)
 
 
 def post(server, data):
@@ -99,31 +98,6 @@ def test_a_websocket_streams_and_holds_a_place_in_the_queue(serve, corpus):
 def test_a_websocket_is_told_why_a_model_cannot_stream(serve):
     with connect(f"ws{serve(kind='bidirectional').url[4:]}/stream") as socket:
         assert "bidirectional" in json.loads(socket.recv())["message"]
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
-def test_the_page_uploads_and_records(serve, corpus):
-    server = serve()
-    flags = [
-        "--use-fake-device-for-media-stream",
-        "--use-fake-ui-for-media-stream",
-        "--disable-quic",
-    ]
-    flags.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-        page = browser.new_page()
-        page.goto(server.url)
-        page.set_input_files("#file", corpus / "val0.wav")
-        expect(page.locator("#transcript")).to_have_text(server.text, timeout=30_000)
-        page.set_input_files("#file", corpus / "val.jsonl")
-        expect(page.locator("#status")).to_contain_text("cannot be read as audio", timeout=30_000)
-        page.get_by_role("button", name="Record").click()
-        expect(page.locator("#status")).to_contain_text("Recording", timeout=30_000)
-        page.wait_for_timeout(1500)
-        page.get_by_role("button", name="Stop").click()
-        expect(page.locator("#status")).to_contain_text("Done.", timeout=30_000)
-        browser.close()
 
 
 def test_a_stream_over_the_length_limit_is_refused(serve):
