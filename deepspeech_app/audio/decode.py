@@ -211,14 +211,15 @@ def read_twice_if_needed(source: AudioSource, rate: int) -> Samples:
         return read_audio(source, rate)
 
 
-def stream_audio(path: str, rate: int) -> Iterator[Samples]:
-    """A whole file at `rate`, in blocks of bounded size."""
+def stream_audio(audio: str | AudioSource, rate: int) -> Iterator[Samples]:
+    """A whole file, or a part of one, at `rate` and in blocks of bounded size."""
+    source = AudioSource(audio) if isinstance(audio, str) else audio
 
     def warn(warning: str) -> None:
-        warn_first_few(log, "%s %s.", path, warning)
+        warn_first_few(log, "%s %s.", source.address, warning)
 
     resampler = None
-    for block, file_rate in decode_blocks(AudioSource(path), warn):
+    for block, file_rate in decode_blocks(source, warn):
         resampler = resampler or Resampler(file_rate, rate)
         yield resampler.feed(block)
     if resampler:

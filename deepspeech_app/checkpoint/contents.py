@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from torch.overrides import TorchFunctionMode
+
 from deepspeech_app.config.fields import from_flat, to_plain
 from deepspeech_app.config.model import ModelConfig, SpectConfig
 from deepspeech_app.config.text import TextConfig
@@ -36,10 +38,24 @@ def stored_alphabet(contents: Contents) -> Alphabet:
 
 
 def restore_model(contents: Contents) -> AcousticModel:
+    """The model shares its tensors with `contents`."""
     config, spect = (
         from_flat(ModelConfig, contents["model"]),
         from_flat(SpectConfig, contents["spect"]),
     )
-    model = build_model(config, spect, len(contents["labels"]), **contents.get("architecture", {}))
-    model.load_state_dict(contents["state_dict"])
+    architecture = contents.get("architecture", {})
+    with _WithoutRandomWeights():
+        model = build_model(config, spect, len(contents["labels"]), **architecture)
+    own, stored = model.state_dict(), contents["state_dict"]
+    weights = {name: x.to(own.get(name, x).dtype).contiguous() for name, x in stored.items()}
+    model.load_state_dict(weights, assign=True)
     return model
+
+
+class _WithoutRandomWeights(TorchFunctionMode):
+    """Memory that is never written is never taken, so the weights are held only once."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in ("kaiming_uniform_", "uniform_", "normal_"):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **(kwargs or {}))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import PurePath
 from typing import Any, ClassVar
 
 from deepspeech_app.config.decoding import LmConfig, LmWeights
@@ -16,8 +17,13 @@ Corpus = StrEnum(
     "elan textgrid subtitles parquet",
 )
 ReportFormat = StrEnum("ReportFormat", "text json")
-TranscriptFormat = StrEnum("TranscriptFormat", "text json jsonl srt vtt fasta fastq")
+TranscriptFormat = StrEnum(
+    "TranscriptFormat", "text json jsonl srt vtt fasta fastq manifest eaf textgrid"
+)
+AlignFormat = StrEnum("AlignFormat", "jsonl eaf textgrid srt vtt")
 TableFormat = StrEnum("TableFormat", "text csv json")
+
+LONG_ROW_SECONDS = 40.0  # a longer row trains badly, and its memory grows with the square
 
 
 def _strings(given: Any) -> list[str]:
@@ -141,23 +147,104 @@ class EvaluateConfig(BatchInferenceConfig):
             self.refuse("rows", "its name must end in .jsonl or .csv")
 
 
+FILE_FORMATS = ("eaf", "textgrid", "srt", "vtt")  # one file for each recording
+ROW_FORMATS = ("manifest", "eaf", "textgrid")  # those of `transcribe` that cut audio into rows
+
+
 @dataclass
-class TranscribeConfig(BatchInferenceConfig):
+class TimedOutputConfig(Section):
+    """What `transcribe` and `align` share."""
+
+    output: str | None = setting(
+        None, "Write to this file, not stdout. Its suffix is the default format.", local=True
+    )
+    output_dir: str | None = setting(
+        None, "Write each recording's eaf, textgrid, srt or vtt file here.", local=True
+    )
+    min_confidence: float = setting(0.0, "Leave out less confident rows.", at_least=0, at_most=1)
+
+    @property
+    def suffix(self) -> str:
+        return PurePath(self.output or "").suffix[1:].lower()
+
+    def check_output(self, audio_path: str | None, manifest: str | None, form: str | None) -> None:
+        if not (audio_path or manifest):
+            raise SettingError("audio_path is required, or manifest. Give it as audio_path=...")
+        if audio_path and manifest:
+            self.refuse("manifest", "audio_path is given too. Choose one")
+        if self.output and self.output_dir:
+            self.refuse("output_dir", "output is given too. Choose one")
+        if self.output_dir and form not in FILE_FORMATS:
+            self.refuse("output_dir", f"it needs format={'|'.join(FILE_FORMATS)}. Use output=FILE")
+
+
+@dataclass
+class TranscribeConfig(TimedOutputConfig, BatchInferenceConfig):
     """Turn recordings into text."""
 
-    audio_path: str = setting(REQUIRED, "A file, folder or glob; - streams 16-bit PCM from stdin.")
+    audio_path: str | None = setting(
+        None, "A file, folder or glob; - streams 16-bit PCM from stdin."
+    )
+    manifest: str | None = setting(None, "Or a manifest of recordings, which needs no text.")
     sample_rate: int | None = setting(
         None, "Sample rate of stdin. Default: the model's.", at_least=1000, at_most=768_000
     )
     offsets: bool = setting(False, "Add times in seconds, and confidences.")
     format: TranscriptFormat | None = setting(None, "Default: text, or fasta for a basecaller.")
-    output_dir: str | None = setting(None, "Write each recording's srt or vtt file here.")
+    max_duration: float = setting(
+        20.0, "With manifest, eaf and textgrid: cut longer audio at pauses, in seconds.", at_least=1
+    )
+
+    @property
+    def chosen_format(self) -> TranscriptFormat | None:
+        name = "manifest" if self.suffix == "jsonl" else self.suffix
+        return self.format or TranscriptFormat.__members__.get(name)
 
     def check(self) -> None:
+        if self.model.model_path == REQUIRED:
+            return  # only the schema is being built
+        self.check_output(self.audio_path, self.manifest, self.chosen_format)
         if self.sample_rate and self.audio_path != "-":
             self.refuse("sample_rate", "it applies only to audio_path=-")
-        if self.output_dir and self.format not in (TranscriptFormat.srt, TranscriptFormat.vtt):
-            self.refuse("output_dir", "it needs format=srt or format=vtt")
+        if self.chosen_format not in ROW_FORMATS:
+            for name in ("min_confidence", "max_duration"):
+                if getattr(self, name) != getattr(TranscribeConfig, name):
+                    self.refuse(name, f"it needs format={'|'.join(ROW_FORMATS)}")
+        elif self.audio_path == "-":
+            self.refuse("audio_path", f"format={self.chosen_format} needs a file to point to")
+        elif self.lm.top_paths > 1:
+            self.lm.refuse("top_paths", f"format={self.chosen_format} holds one transcript")
+
+
+@dataclass
+class AlignConfig(TimedOutputConfig, ReadsText):
+    """Find the times of a long recording's plain text."""
+
+    model: LoadConfig = field(default_factory=LoadConfig)
+    audio_path: str | None = setting(None, "A recording, a folder or a glob.")
+    text_path: str | None = setting(
+        None, "Its text, or a folder of texts. Default: beside each recording."
+    )
+    text_suffix: str = setting(".txt", "How the text of a.wav is named, after its a.")
+    manifest: str | None = setting(None, "Or a manifest, whose rows are aligned with their text.")
+    format: AlignFormat | None = setting(None, "Default: jsonl, which is a manifest.")
+    max_duration: float = setting(
+        LONG_ROW_SECONDS,
+        "Cut a line that lasts longer into rows of half this or less, in seconds.",
+        at_least=1,
+    )
+
+    @property
+    def chosen_format(self) -> AlignFormat:
+        return self.format or AlignFormat.__members__.get(self.suffix, AlignFormat.jsonl)
+
+    def check(self) -> None:
+        if self.model.model_path == REQUIRED:
+            return  # only the schema is being built
+        self.check_output(self.audio_path, self.manifest, self.chosen_format)
+        for name in ("text_path", "text_suffix"):
+            if self.manifest and getattr(self, name) != getattr(AlignConfig, name):
+                self.refuse(name, "a manifest brings its own text")
 
 
 @dataclass

@@ -26,6 +26,14 @@ log = logging.getLogger(__name__)
 _MAX_LISTED = 40
 _MAX_DEPTH = 100  # of annotations that refer to others
 
+# The tiers that `align` and `transcribe` write, as in `words@Ana [channel 1] [2]`. The last number
+# is for rows that overlap others, which one tier cannot hold.
+UTTERANCES, WORDS, CONFIDENCE = OWN_ROLES = "utterances", "words", "confidence"
+_OWN_NAME = re.compile(
+    rf"({'|'.join(OWN_ROLES)})(?:@(.+?))?(?: \[channel (\d{{1,3}})\])?(?: \[\d+\])?", re.DOTALL
+)
+_BRACKET_IN_TEXT = re.compile(r"\[(?!\d*\]:?[ \t]*$)", re.MULTILINE)
+
 Interval = tuple[float | None, float | None, str]  # a time is None if it was never set
 
 
@@ -39,11 +47,24 @@ class Tier:
     @property
     def role(self) -> str:
         """Its name without the speaker, from `tx@Ana` or `Ana - words`."""
-        return self.name.partition("@")[0].rpartition(" - ")[2]
+        own = _OWN_NAME.fullmatch(self.name)
+        return own[1] if own else self.name.partition("@")[0].rpartition(" - ")[2]
 
     @property
     def named_speaker(self) -> str | None:
+        if own := _OWN_NAME.fullmatch(self.name):
+            return self.speaker or own[2]
         return self.speaker or self.name.partition("@")[2] or self.name.rpartition(" - ")[0] or None
+
+    @property
+    def channel(self) -> int | None:
+        own = _OWN_NAME.fullmatch(self.name)
+        return int(own[3]) if own and own[3] else None
+
+
+def own_tier_name(role: str, speaker: str | None, channel: int | None, layer: int) -> str:
+    name = f"{role}@{speaker}" if speaker else role
+    return name + f" [channel {channel}]" * (channel is not None) + f" [{layer + 1}]" * (layer > 0)
 
 
 @dataclass(frozen=True)
@@ -75,7 +96,8 @@ def _read_all(
             split = split_of_folder(path, source)[0]
             for tier in chosen:
                 # Several tiers in one file, with no other mark, are one for each speaker.
-                speaker = tier.named_speaker or (tier.name if chosen[1:] else None)
+                is_speakers = chosen[1:] and tier.role != UTTERANCES
+                speaker = tier.named_speaker or (tier.name if is_speakers else None)
                 for start, end, text in tier.intervals:
                     times = None
                     if start is not None and end is not None and 0 <= start < end < 1e9:
@@ -84,7 +106,7 @@ def _read_all(
                         template = "%s: %.60r on the tier %s has no valid times. Left out."
                         warn_first_few(log, template, path, text, tier.name)
                         continue
-                    yield Utterance(found.path, text, speaker, split, *times)
+                    yield Utterance(found.path, text, speaker, split, *times, tier.channel)
 
 
 def _choose(tiers: list[Tier], wanted: list[str], source: Path) -> set[str]:
@@ -92,7 +114,10 @@ def _choose(tiers: list[Tier], wanted: list[str], source: Path) -> set[str]:
     filled = [tier for tier in tiers if tier.intervals]
     if not filled:
         raise UserError(f"source: no tier in {source} holds any text.")
-    if not wanted and len({tier.role for tier in filled}) > 1:
+    roles = {tier.role for tier in filled}
+    if not wanted and UTTERANCES in roles and roles <= set(OWN_ROLES):
+        return {tier.name for tier in filled if tier.role == UTTERANCES}
+    if not wanted and len(roles) > 1:
         raise SettingError(f"Which tier holds the transcript? {_listing(filled)}")
     chosen = set() if wanted else {tier.name for tier in filled}
     for word in wanted:
@@ -126,16 +151,22 @@ def _load_textgrid(path: Path) -> Document:
     if "ooTextFile" not in text[:100]:
         raise UserError(f"{path} is not a TextGrid in text form. In Praat, use Save as text file.")
     try:
-        grid = textgrid_io.parseTextgridStr(text, includeEmptyIntervals=True)
+        # The library takes text such as "item [laughs]" for the start of a tier.
+        masked = _BRACKET_IN_TEXT.sub("\0", text)
+        grid = textgrid_io.parseTextgridStr(masked, includeEmptyIntervals=True)
         tiers = [tier for tier in grid["tiers"] if tier["class"] == "IntervalTier"]
-        found = [[(float(a), float(b), words) for a, b, words in t["entries"]] for t in tiers]
+        names = [tier["name"].replace("\0", "[") for tier in tiers]
+        found = [
+            [(float(a), float(b), words.replace("\0", "[")) for a, b, words in tier["entries"]]
+            for tier in tiers
+        ]
     except (errors.PraatioException, LookupError, AttributeError, TypeError, ValueError) as error:
         raise UserError(f"{path} is a damaged TextGrid.") from error
     # The library stops without a word at the end of a file that was cut short.
     stated = re.findall(r'intervals: size = (\d+)|"IntervalTier"\n".*"\n.+\n.+\n(\d+)', text)
     if stated and [int(long or short) for long, short in stated] != list(map(len, found)):
         raise UserError(f"{path} is cut short or damaged: its tiers lack some of their intervals.")
-    return Document([Tier(t["name"], _filled(each)) for t, each in zip(tiers, found, strict=True)])
+    return Document([Tier(name, _filled(each)) for name, each in zip(names, found, strict=True)])
 
 
 def _filled(intervals: list[Any]) -> list[Interval]:

@@ -13,7 +13,7 @@ from deepspeech_app.corpora.archives import is_archive, unpack
 from deepspeech_app.corpora.download import download
 from deepspeech_app.corpora.splitting import add_missing_splits
 from deepspeech_app.corpora.utterance import Utterance
-from deepspeech_app.data.manifests.files import write_manifest
+from deepspeech_app.data.manifests.files import path_in_manifest, write_manifest
 from deepspeech_app.errors import SettingError, UserError, count_hidden_warnings, warn_first_few
 from deepspeech_app.storage.local import write_text
 from deepspeech_app.storage.outputs import refuse_overwriting
@@ -36,8 +36,7 @@ def prepare(config: PrepareConfig) -> Iterator[str]:
     target = Path(config.target).expanduser()
     sources = [_fetch(source, target) for source in _sources(config)]
     names = [target / f"{split}.jsonl" for split in ("train", "val", "test")]
-    for name in (*names, target / "warnings.txt"):
-        refuse_overwriting({"target": name}, sources)
+    refuse_overwriting({"target": {*names, target / "warnings.txt"}}, sources)
     found = [each for source in sources for each in _read(source, target, config)]
     utterances = _with_durations(found, config)
     if warnings := count_hidden_warnings():
@@ -112,10 +111,8 @@ def _with_durations(utterances: list[Utterance], config: PrepareConfig) -> list[
 
 
 def _entry(utterance: Utterance, target: Path) -> dict[str, object]:
-    path, folder = utterance.path.resolve(), target.resolve()
-    # Relative where the audio lies inside the target, so that the folder can be moved whole.
     entry = {
-        "audio_filepath": str(path.relative_to(folder) if path.is_relative_to(folder) else path),
+        "audio_filepath": path_in_manifest(str(utterance.path), target),
         "text": utterance.text,
         "duration": round(utterance.duration or 0, 6),
         "offset": utterance.offset,

@@ -52,7 +52,7 @@ def check_size(path: Path) -> None:
         raise UserError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB. Split it up.")
 
 
-def _folded(stem: str) -> str:
+def folded(stem: str) -> str:
     return unicodedata.normalize("NFC", stem).casefold()
 
 
@@ -87,8 +87,8 @@ class _Recordings:
         self._annotations = Counter(path.parent for path in annotations)
         folder = source if source.is_dir() else source.parent
         # Lossless formats come first in SUFFIXES, and videos last.
-        for path in sorted(filter(is_audio, walk_files(folder)), key=_format_rank):
-            self._by_stem[_folded(path.stem)].append(path)
+        for path in sorted(filter(is_audio, walk_files(folder)), key=format_rank):
+            self._by_stem[folded(path.stem)].append(path)
             self._by_folder[path.parent].append(path)
 
     def find(self, annotation: Path, links: Sequence[Link]) -> Match | None:
@@ -97,7 +97,7 @@ class _Recordings:
             for link in links
             for spelling in (link.address, unquote(link.address))
         ]
-        named.sort(key=lambda pair: _format_rank(pair[0]))
+        named.sort(key=lambda pair: format_rank(pair[0]))
         for path, origin in named:
             if is_audio(path) and _exists(annotation.parent / path):
                 return Match(annotation.parent / path, origin)
@@ -105,7 +105,7 @@ class _Recordings:
         stems = [(PureWindowsPath(path).stem, start) for path, start in named]
         # A name may end in a language, as in talk.en.srt.
         stems += [(annotation.stem, origin), (Path(annotation.stem).stem, origin)]
-        candidates = [(self._by_stem.get(_folded(stem), []), start) for stem, start in stems]
+        candidates = [(self._by_stem.get(folded(stem), []), start) for stem, start in stems]
         for paths, start in candidates:
             if beside := [path for path in paths if path.parent == annotation.parent]:
                 return Match(beside[0], start)
@@ -127,7 +127,7 @@ class _Recordings:
         return None
 
 
-def _format_rank(path: Path) -> int:
+def format_rank(path: Path) -> int:
     return SUFFIXES.index(path.suffix.lower()) if is_audio(path) else len(SUFFIXES)
 
 

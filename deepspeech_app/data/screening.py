@@ -1,11 +1,13 @@
 """Finding the rows that cannot be trained on, duplicates, and overlap between sets."""
 
 import filecmp
+import shlex
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from deepspeech_app.audio.source import AudioSource
+from deepspeech_app.config.commands import LONG_ROW_SECONDS
 from deepspeech_app.config.text import Tokens
 from deepspeech_app.ctc.loss import frames_needed
 from deepspeech_app.data.dataset import Indices, UtteranceTable
@@ -41,6 +43,26 @@ def screen_for_training(
                 f"{table.paths[row]} lasts {table.durations[row]:.2f} s, "
                 f"too short for its {len(text)}-{unit} transcript"
             )
+    _warn_of_long_rows(table, rows)
+
+
+def _warn_of_long_rows(table: UtteranceTable, rows: Indices) -> None:
+    """It goes first, since only the first few warnings are shown."""
+    long = [r for r in rows[table.durations[rows] > LONG_ROW_SECONDS] if r not in table.problems]
+    if not long:
+        return
+    longest = sorted(long, key=lambda row: -table.durations[row])
+    named = [
+        f"{table.where(row)} ({table.durations[row]:.0f} s)" for row in longest[:SHOWN_WARNINGS]
+    ]
+    more = f" and {len(long) - len(named)} more" * (len(long) > len(named))
+    manifest = shlex.quote(f"manifest={table.manifests[longest[0]]}")
+    table.warnings.insert(
+        0,
+        f"Too long to train on well: {', '.join(named)}{more}. A row over {LONG_ROW_SECONDS:g} s "
+        "learns slowly, and one of 10 minutes takes about 5 GB. Cut them at their pauses with\n"
+        f"  deepspeech-app align model.model_path=MODEL {manifest} output=aligned.jsonl",
+    )
 
 
 def warn_of_unknown_labels(table: UtteranceTable, rows: Indices, alphabet: Alphabet) -> None:

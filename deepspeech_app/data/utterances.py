@@ -73,7 +73,7 @@ def load_utterances(
     for row in np.flatnonzero(table.durations > MAX_SECONDS).tolist():
         length = f"{table.paths[row]} lasts {table.durations[row] / 60:.0f} minutes"
         limit = f"over the limit of {MAX_SECONDS // 60} for one row"
-        table.problems.setdefault(row, f"{length}, {limit}; cut it up with offset and duration")
+        table.problems.setdefault(row, f"{length}, {limit}; cut it up with `align`")
     return table
 
 

@@ -2,14 +2,13 @@
 
 import csv
 import io
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from deepspeech_app.ctc.metrics import ErrorCounts
-from deepspeech_app.data.manifests.files import write_manifest
+from deepspeech_app.data.manifests.files import path_in_manifest, write_manifest
 from deepspeech_app.storage.local import write_text
 from deepspeech_app.storage.outputs import spreadsheet_cell
 from deepspeech_app.tasks.task import Recording
@@ -29,7 +28,7 @@ def most_suspect_first(rows: Iterable[ScoredRow]) -> list[ScoredRow]:
 
 def write_rows(path: Path, rows: Iterable[ScoredRow]) -> None:
     """Either form is a manifest too, so it can be corrected and trained on."""
-    entries = [_entry(row) for row in most_suspect_first(rows)]
+    entries = [_entry(row, path.parent) for row in most_suspect_first(rows)]
     used = [key for key in entries[0] if any(entry[key] is not None for entry in entries)]
     if path.suffix.lower() == ".jsonl":
         write_manifest(path, ({k: v for k, v in e.items() if v is not None} for e in entries))
@@ -41,11 +40,10 @@ def write_rows(path: Path, rows: Iterable[ScoredRow]) -> None:
     write_text(path, table.getvalue())
 
 
-def _entry(row: ScoredRow) -> dict[str, Any]:
+def _entry(row: ScoredRow, folder: Path) -> dict[str, Any]:
     recording, rates = row.recording, row.errors.rates()
-    name = recording.name
     return {
-        "audio_filepath": os.path.abspath(name) if os.path.exists(name) else name,
+        "audio_filepath": path_in_manifest(recording.name, folder),
         "text": recording.text,
         "hypothesis": row.hypothesis,
         "wer": round(rates["wer"], 2),

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -28,29 +29,31 @@ class Recognition:
     log_probs: LogProbs | None = None  # only if they were asked for
 
 
+Finished = Callable[[Recognition], None]
+
+
 def recognise_all(
     recogniser: Recogniser,
     inputs: Iterable[Recording],
     size: int,
     workers: int,
     keep: bool,
-    advance: Callable[[float], None] = lambda seconds: None,
+    finished: Finished = lambda result: None,
 ) -> Iterator[Recognition]:
     """`size` is the largest batch. With `keep`, the results have their log-probabilities.
 
-    `advance` is told the seconds of each batch as it ends, long before its results are due.
+    `finished` gets each result as its batch ends, which may be long before its turn.
     """
     remaining = iter(inputs)
     while group := list(islice(remaining, _SORT_GROUP)):
         short = [each for each in group if each.seconds < MAX_UNSPLIT_SECONDS]
         done: dict[int, Recognition] = {}
         for loaded in prefetch(_load, _batches(short, size), workers):
-            done |= {id(each.recording): each for each in _run(recogniser, loaded, keep)}
-            advance(sum(recording.seconds for recording, _ in loaded))
+            for each in _run(recogniser, loaded, keep):
+                finished(done.setdefault(id(each.recording), each))
         for recording in group:
             if (result := done.get(id(recording))) is None:
-                result = _run_long(recogniser, recording, keep)
-                advance(recording.seconds)
+                finished(result := _run_long(recogniser, recording, keep))
             yield result
 
 
@@ -59,15 +62,26 @@ def recognising(
     recogniser: Recogniser, recordings: list[Recording], size: int, workers: int, keep: bool
 ) -> Iterator[Iterator[Recognition]]:
     """`recognise_all`, with a progress bar."""
-    total, done = sum(each.seconds for each in recordings), 0.0
-    with progress_bar("Transcribing") as show:
+    with reading_progress("Transcribing", recordings, recogniser.sample_rate) as tracked:
+        yield recognise_all(recogniser, map(tracked, recordings), size, workers, keep)
 
-        def advance(seconds: float) -> None:
+
+@contextmanager
+def reading_progress(
+    title: str, recordings: list[Recording], rate: int
+) -> Iterator[Callable[[Recording], Recording]]:
+    """Yield a function that makes a recording advance the bar as it is read, block by block."""
+    total, done = rate * sum(each.seconds for each in recordings), 0
+    with progress_bar(title) as show:
+
+        def read(recording: Recording) -> Iterator[Samples]:
             nonlocal done
-            if done := done + seconds:
-                show(done / total)
+            for block in recording.read():
+                yield block
+                if done := done + len(block):
+                    show(min(done / max(total, 1), 1))
 
-        yield recognise_all(recogniser, recordings, size, workers, keep, advance)
+        yield lambda recording: replace(recording, read=partial(read, recording))
 
 
 def _batches(recordings: list[Recording], size: int) -> Iterator[list[Recording]]:
@@ -93,11 +107,6 @@ def _run(
     yield from (Recognition(each, error) for each, error in loaded if isinstance(error, AudioError))
     if good := [(each, signal) for each, signal in loaded if not isinstance(signal, AudioError)]:
         frames = recogniser.run([signal for _, signal in good])
-        # Padding gives a frame even to an empty signal, and a label could be read into it.
-        frames = [
-            each if len(signal) else each[:0]
-            for each, (_, signal) in zip(frames, good, strict=True)
-        ]
         transcripts = recogniser.decoder.decode_all(frames)
         for (recording, _), transcript, log_probs in zip(good, transcripts, frames, strict=True):
             yield Recognition(recording, transcript, log_probs if keep else None)

@@ -55,6 +55,11 @@ class Decoder:
             return list(self._pool.map(partial(_decode_in_worker, config), batch))
         return list(map(replace(self, config=config).decode, batch))
 
+    def restore(self, plain: dict[str, Any]) -> Transcript:
+        tokens, others = [Token(*each) for each in plain["tokens"]], plain["others"]
+        arguments = plain["text"], plain["score"], tokens, self.alphabet.pieces, self.frame_seconds
+        return Transcript(*arguments, tuple(map(self.restore, others)))
+
     @cached_property
     def _pool(self) -> ProcessPoolExecutor:
         """Processes, because the search holds the GIL. Each loads its own language model."""

@@ -39,11 +39,11 @@ def export(recogniser: Recogniser) -> tuple[bytes, float]:
             _Exported(recogniser.model).eval(),
             (torch.zeros(2, rate), torch.tensor([rate, rate // 2])),
             traced,  # type: ignore[arg-type]
-            input_names=["waveforms", "lengths"],
+            input_names=["waveforms", "given_lengths"],
             output_names=["log_probs", "frames"],
             dynamic_axes={
                 "waveforms": {0: "batch", 1: "samples"},
-                "lengths": {0: "given"},
+                "given_lengths": {0: "given"},
                 "log_probs": {0: "batch", 1: "time"},
                 "frames": {0: "batch"},
             },
@@ -51,8 +51,7 @@ def export(recogniser: Recogniser) -> tuple[bytes, float]:
             dynamo=False,  # the newer exporter silently fixes an LSTM's sequence length
         )
     graph = onnx.load_from_string(traced.getvalue())
-    # An input with a default may be left out.
-    graph.graph.initializer.append(onnx.numpy_helper.from_array(np.zeros(0, np.int64), "lengths"))
+    _make_lengths_optional(onnx, graph.graph)
     metadata = {
         "labels": alphabet.labels,
         "pieces": alphabet.pieces,
@@ -69,6 +68,25 @@ def export(recogniser: Recogniser) -> tuple[bytes, float]:
             f"explains at most {TOLERANCE:g}, so this torch or onnxruntime gets the graph wrong."
         )
     return data, difference
+
+
+def _make_lengths_optional(onnx: Any, graph: Any) -> None:
+    """An initializer would give it a default too, but onnxruntime warns of that on every load."""
+    helper, given = onnx.helper, graph.input.pop()
+    optional = helper.make_optional_type_proto(given.type)
+    graph.input.append(helper.make_value_info("lengths", optional))
+
+    def branch(name: str, kind: str, inputs: list[str], **attributes: Any) -> Any:
+        node = helper.make_node(kind, inputs, [name], **attributes)
+        return helper.make_graph([node], name, [], [helper.make_value_info(name, given.type)])
+
+    empty = onnx.numpy_helper.from_array(np.zeros(0, np.int64))
+    branches = {
+        "then_branch": branch("some_lengths", "OptionalGetElement", ["lengths"]),
+        "else_branch": branch("no_lengths", "Constant", [], value=empty),
+    }
+    graph.node.insert(0, helper.make_node("OptionalHasElement", ["lengths"], ["has_lengths"]))
+    graph.node.insert(1, helper.make_node("If", ["has_lengths"], [given.name], **branches))
 
 
 def _largest_difference(recogniser: Recogniser, data: bytes) -> float:

@@ -1,25 +1,25 @@
 """Long audio, for a network that needs whole clips.
 
-The first pass runs on overlapping windows, which start anywhere and may mix speakers. The audio is
-then split at pauses. Each piece is more like a training clip, and is transcribed again separately.
+Speech is split where it is quiet, so that each piece is like a training clip and goes through the
+network once. Where there is no pause, the network runs on overlapping windows.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice, tee
+from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from deepspeech_app.audio.levels import Levels, frame_levels, pause_threshold, runs, without_clicks
 from deepspeech_app.audio.samples import Samples
 from deepspeech_app.ctc.alignment import LogProbs
 from deepspeech_app.text.alphabet import Alphabet
 
 Network = Callable[[Sequence[Samples]], list[LogProbs]]
-FirstPass = Callable[[Iterable[Samples]], Iterable[LogProbs]]
 
-_WINDOWS_IN_A_BATCH = 8
+_BATCH_FRAMES = 2000  # of windows that run together, which bounds memory
 
 
 def windowed(
@@ -29,7 +29,7 @@ def windowed(
     hop = window_frames // 2
     windows = _windows(blocks, 2 * hop * frame_samples, hop * frame_samples)
     previous, emitted = None, 0  # the last window's frames, and how many were yielded
-    while batch := list(islice(windows, _WINDOWS_IN_A_BATCH)):
+    while batch := list(islice(windows, max(_BATCH_FRAMES // window_frames, 1))):
         for current in run(batch):
             if previous is not None:
                 join = _join_at(previous[hop : 2 * hop], current[:hop], blank)
@@ -70,56 +70,123 @@ def _join_at(left: LogProbs, right: LogProbs, blank: int) -> int:
     return first + int((100 * is_in_step + 20 * is_blank + blanks_nearby - off_centre).argmax())
 
 
-PAUSE_SECONDS = 0.7
+_PAUSE_SECONDS = 0.7  # such a pause always ends a piece
+_SHORT_PAUSE_SECONDS = 0.2  # a piece that grows too long ends at one; a stop consonant is shorter
+_MAX_MARGIN_SECONDS = 0.8  # of a pause, that a piece keeps
+_CONTEXT_SECONDS = 10.0  # past a piece's longest end, to judge the levels by
+_STEADY_DECIBELS = 3.0  # speech that can be recognised rises further above its noise
+
+
+class _Piece(NamedTuple):
+    samples: Samples
+    is_steady: bool  # silence, or an even noise
+    ends_at_pause: bool
 
 
 @dataclass(frozen=True)
-class SecondPass:
+class PauseSplitter:
     run: Network
     alphabet: Alphabet
     frame_samples: int
-    pause_frames: int
-    max_frames: int  # a longer piece keeps the result of the first pass
+    rate: int
+    window_frames: int  # the length of the longer training clips
 
-    def __call__(self, first_pass: FirstPass, blocks: Iterable[Samples]) -> Iterator[LogProbs]:
+    def __call__(self, blocks: Iterable[Samples]) -> Iterator[LogProbs]:
         """Each frame once, in order."""
-        ahead, behind = tee(blocks)
+        pieces, held = self._split(blocks), None
+        for first in pieces:
+            if held is not None:
+                yield self._ending_a_word(held)
+            held = None
+            for frames in self._stretch(first, pieces):
+                if held is not None:
+                    yield held
+                held = frames
+        if held is not None:
+            yield held
+
+    def _stretch(self, first: _Piece, rest: Iterator[_Piece]) -> Iterator[LogProbs]:
+        """The frames from one pause to the next."""
+        size = self.frame_samples
+        if first.is_steady and first.ends_at_pause:  # a model would find words in it
+            yield self._certain(self.alphabet.blank, math.ceil(len(first.samples) / size))
+            return
+        missing = 0
+
+        def blocks() -> Iterator[Samples]:
+            nonlocal missing
+            for piece in chain([first], rest):
+                missing += len(piece.samples)
+                yield piece.samples
+                if piece.ends_at_pause:
+                    return
+
+        window = self.window_frames * (2 if first.ends_at_pause else 1) + 2
+        last = None
+        for frames in windowed(self.run, blocks(), size, window, self.alphabet.blank):
+            if last is not None:
+                yield last
+            last, missing = frames, missing - len(frames) * size
+        assert last is not None
+        # A network gives a frame more or less at a clip's end, which would add up to a drift.
+        if missing % size == 0:
+            padding = self._certain(self.alphabet.blank, max(missing // size, 0))
+            last = np.concatenate([last[: len(last) + missing // size], padding])
+        yield last
+
+    def _split(self, blocks: Iterable[Samples]) -> Iterator[_Piece]:
+        size, seconds = self.frame_samples, self.frame_samples / self.rate
+        view = 2 * self.window_frames + round(_CONTEXT_SECONDS / seconds)
         samples: Samples = np.zeros(0, np.float32)
-        for frames, is_utterance in self._split_at_pauses(first_pass(ahead)):
-            size = len(frames) * self.frame_samples
-            while len(samples) < size and (block := next(behind, None)) is not None:
+        levels: Levels = np.zeros(0, np.float32)
+        for block in chain(blocks, [None]):
+            if block is not None:
                 samples = np.concatenate([samples, block])
-            clip, samples = samples[:size], samples[size:]
-            yield self._rerun(clip, frames) if is_utterance else frames
+                new = frame_levels(samples[len(levels) * size :], size, self.rate)
+                levels = np.concatenate([levels, new])
+            while len(levels) > (0 if block is None else view):
+                smooth = without_clicks(levels[:view], seconds)
+                cut, is_pause = self._next_cut(smooth)
+                is_steady = bool(np.ptp(smooth[:cut]) < _STEADY_DECIBELS)
+                end = len(samples) if cut == len(levels) else cut * size
+                yield _Piece(samples[:end], is_steady, is_pause)
+                samples, levels = samples[end:], levels[cut:]
 
-    def _split_at_pauses(self, pieces: Iterable[LogProbs]) -> Iterator[tuple[LogProbs, bool]]:
-        """Split the frames at each pause's middle, and say which pieces to transcribe again."""
-        held: LogProbs = np.zeros((0, len(self.alphabet)), np.float32)
-        starts_at_pause = True
-        for piece in pieces:
-            held = np.concatenate([held, piece])
-            speech = np.flatnonzero(self._is_speech[held.argmax(axis=1)])
-            middles = (speech[:-1] + speech[1:]) // 2
-            *ended, held = np.split(held, middles[np.diff(speech) > self.pause_frames])
-            for frames in ended:
-                yield frames, starts_at_pause and len(frames) <= self.max_frames
-                starts_at_pause = True
-            if len(held) > 2 * self.max_frames:
-                yield held[: -self.max_frames], False
-                held, starts_at_pause = held[-self.max_frames :], False
-        yield held, starts_at_pause and len(held) <= self.max_frames
+    def _next_cut(self, levels: Levels) -> tuple[int, bool]:
+        """Where the first piece ends, and whether that is in a pause."""
+        long, short, margin = (
+            max(round(seconds * self.rate / self.frame_samples), 1)
+            for seconds in (_PAUSE_SECONDS, _SHORT_PAUSE_SECONDS, _MAX_MARGIN_SECONDS)
+        )
+        longest = 2 * self.window_frames
+        threshold = max(pause_threshold(levels), levels.min() + _STEADY_DECIBELS)
+        starts, stops = runs(levels < threshold).T
+        if len(starts) and starts[0] == 0 and stops[0] > 2 * margin:
+            return min(int(stops[0]) - margin * (stops[0] < len(levels)), longest), True
+        cuts, lengths = np.minimum((starts + stops) // 2, starts + margin), stops - starts
+        is_inside = (starts > 0) & (stops < len(levels)) | (starts > 0) & (lengths > 2 * margin)
+        is_usable = is_inside & (cuts <= longest) & (lengths >= short)
+        if (is_long := is_usable & (lengths >= long)).any():
+            return int(cuts[is_long][0]), True
+        if len(levels) <= longest:
+            return len(levels), True
+        if is_usable.any():
+            # A very short piece has too little context, so its pause has to be that much longer.
+            merits = lengths * np.minimum(2 * cuts / self.window_frames, 1)
+            return int(cuts[np.where(is_usable, merits, -1).argmax()]), True
+        return self.window_frames, False
 
-    @cached_property
-    def _is_speech(self) -> NDArray[np.bool_]:
-        """For each label: false for the blank and the space."""
-        return np.array([bool(piece.strip()) for piece in self.alphabet.pieces])
-
-    def _rerun(self, clip: Samples, first: LogProbs) -> LogProbs:
-        frames = self.run([clip])[0][: len(first)]
-        # A separate clip has no spaces at its ends, so those of the first pass are kept.
-        path = first.argmax(axis=1)
-        written = np.flatnonzero(path != self.alphabet.blank)
-        for end in (0, -1):
-            if len(written) and not self._is_speech[path[written[end]]]:
-                frames[end] = first[written[end]]
+    def _certain(self, label: int, count: int) -> LogProbs:
+        frames = np.full((count, len(self.alphabet)), -30, np.float32)
+        frames[:, label] = 0
         return frames
+
+    def _ending_a_word(self, frames: LogProbs) -> LogProbs:
+        """A clip has no space at its end, so one takes the place of its last spare blank."""
+        if (space := self.alphabet.word_separator) is None:
+            return frames
+        is_blank = frames.argmax(axis=1) == self.alphabet.blank
+        spare = np.flatnonzero(is_blank[1:] & is_blank[:-1])
+        if not len(spare):
+            return frames
+        return np.concatenate([np.delete(frames, spare[-1] + 1, 0), self._certain(space, 1)])

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from deepspeech_app.audio.decode import stream_audio
+from deepspeech_app.audio.levels import LevelMeter
 from deepspeech_app.audio.samples import Resampler, Samples, as_samples, resample
 from deepspeech_app.checkpoint.contents import restore_model, stored_alphabet
 from deepspeech_app.checkpoint.loading import load_model_file
@@ -24,7 +25,7 @@ from deepspeech_app.ctc.loss import log_probabilities
 from deepspeech_app.data.batch import pad
 from deepspeech_app.errors import SettingError, UserError
 from deepspeech_app.inference.decoder import Decoder, IncrementalDecoder, build_decoder
-from deepspeech_app.inference.long_audio import PAUSE_SECONDS, SecondPass, windowed
+from deepspeech_app.inference.long_audio import PauseSplitter, windowed
 from deepspeech_app.inference.transcript import Transcript
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.models.device import autocast, choose_device, half_precision
@@ -97,6 +98,9 @@ class Recogniser:
     def test_recordings(self, manifest: str) -> Iterator[Recording]:
         return self.task.test_recordings(manifest, self.sample_rate, self.decoder.alphabet)
 
+    def level_meter(self) -> LevelMeter:
+        return LevelMeter(self.model.frame_samples, self.sample_rate)
+
     def decode_frames(self, pieces: Iterable[LogProbs]) -> Transcript:
         decoder = IncrementalDecoder(self.decoder)
         for piece in pieces:
@@ -117,19 +121,16 @@ class Recogniser:
             yield from map(stream.feed, chain([head], rest))
             yield stream.feed(head[:0], last=True)
         else:
-            yield from self._in_windows(chain([head], rest))
+            yield from self._in_pieces(chain([head], rest))
 
-    def _in_windows(self, blocks: Iterable[Samples]) -> Iterator[LogProbs]:
+    def _in_pieces(self, blocks: Iterable[Samples]) -> Iterator[LogProbs]:
         step, alphabet = self.model.frame_samples, self.decoder.alphabet
         rate = self.sample_rate / step
         # A network is most accurate on lengths like those it was trained on.
         size = max(int(min(self.clip_seconds, MAX_UNSPLIT_SECONDS) * rate), _MIN_WINDOW_FRAMES)
-        second_pass = SecondPass(
-            self.run, alphabet, step, max(int(PAUSE_SECONDS * rate), 1), 2 * size
-        )
-        return second_pass(
-            lambda audio: windowed(self.run, audio, step, size, alphabet.blank), blocks
-        )
+        if not self.task.is_speech:
+            return windowed(self.run, blocks, step, size, alphabet.blank)
+        return PauseSplitter(self.run, alphabet, step, self.sample_rate, size)(blocks)
 
     @torch.no_grad()
     def run(self, signals: Sequence[Samples]) -> list[LogProbs]:
@@ -139,7 +140,9 @@ class Recogniser:
         with autocast(device, self.precision):
             logits, lengths = self.model(pad(signals).to(device), lengths)
         rows = log_probabilities(logits).cpu().numpy()
-        return [row[:length] for row, length in zip(rows, lengths.tolist(), strict=True)]
+        # Padding gives a frame even to an empty signal, and a label could be read into it.
+        counts = zip(rows, lengths.tolist(), signals, strict=True)
+        return [row[: count if len(signal) else 0] for row, count, signal in counts]
 
     def _blocks(self, audio: Audio, sample_rate: int | None) -> Iterable[Samples]:
         if isinstance(audio, str | os.PathLike):

@@ -10,20 +10,23 @@ from deepspeech_app.errors import SettingError
 Place = str | Path | None
 
 
-def refuse_overwriting(outputs: Mapping[str, Place], inputs: Iterable[Place]) -> None:
+def refuse_overwriting(outputs: Mapping[str, Place | set[Path]], inputs: Iterable[Place]) -> None:
     """`outputs` are by key. Links and other spellings of a path are the same file."""
     keys: dict[str, str] = {}
-    for key, path in outputs.items():
-        if path and (other := keys.setdefault(os.path.realpath(path), key)) != key:
-            raise SettingError(f"{other} and {key} both name {path}. Give each its own file.")
-        if path and os.path.isdir(path):
-            raise SettingError(f"{key}: {path} is a folder. Name a file.")
-    existing = {found: key for key, path in outputs.items() if (found := _identity(path))}
-    for path in inputs if existing else ():
-        if key := existing.get(_identity(path) or (0, 0), ""):
+    existing: dict[tuple[int, int] | None, str] = {}
+    for key, given in outputs.items():
+        for path in filter(None, given if isinstance(given, set) else [given]):
+            if (other := keys.setdefault(os.path.realpath(path), key)) != key:
+                raise SettingError(f"{other} and {key} both name {path}. Give each its own file.")
+            if os.path.isdir(path):
+                raise SettingError(f"{key}: {path} is a folder. Name a file.")
+            if identity := _identity(path):
+                existing[identity] = f"{key}: {path}"
+    for source in inputs if existing else ():
+        if output := existing.get(_identity(source)):
             raise SettingError(
-                f"{key}: {outputs[key]} is one of this command's inputs, and would be "
-                "overwritten. Choose another name."
+                f"{output} is one of this command's inputs, and would be overwritten. "
+                "Choose another name."
             )
 
 

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 
 from deepspeech_app.audio.augment import Noise, find_noises
-from deepspeech_app.audio.decode import stream_audio
-from deepspeech_app.audio.inspection import read_header
-from deepspeech_app.audio.source import find_audio
+from deepspeech_app.audio.decode import audio_seconds, stream_audio
+from deepspeech_app.audio.source import file_checksum, find_audio
 from deepspeech_app.config.commands import TranscriptFormat
 from deepspeech_app.config.data import DataConfig
 from deepspeech_app.config.train import Monitor
@@ -55,7 +54,8 @@ class SpeechRecognition(Task):
         return find_audio(folder)
 
     def recordings_in(self, path: str, rate: int) -> Iterator[Recording]:
-        yield Recording(path, read_header(path).seconds, partial(stream_audio, path, rate))
+        read = partial(stream_audio, path, rate)
+        yield Recording(path, audio_seconds(path), read, checksum=file_checksum(path))
 
     def test_recordings(self, manifest: str, rate: int, alphabet: Alphabet) -> Iterator[Recording]:
         table = load_utterances([manifest], AudioCheck.HEADERS, with_origins=True)

@@ -47,6 +47,7 @@ class Recording:
     offset: float | None = None  # in its file, if it is a segment
     channel: int | None = None
     speaker: str | None = None
+    checksum: int | None = None  # of its audio, to tell whether earlier work on it still holds
 
 
 class Task(ABC):

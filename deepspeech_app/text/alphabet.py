@@ -12,7 +12,7 @@ from deepspeech_app.text.g2p import pronounce
 from deepspeech_app.text.rules import normalise_text
 
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han.
-_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 
 
 def case_of(words: Iterable[str]) -> Case:
@@ -26,7 +26,7 @@ def case_of(words: Iterable[str]) -> Case:
 def is_unspaced(texts: Iterable[str]) -> bool:
     """Whether the texts are mostly in a script without spaces between words."""
     joined = "".join(texts)
-    return 2 * len(_UNSPACED.findall(joined)) > len(joined)
+    return 2 * len(UNSPACED.findall(joined)) > len(joined)
 
 
 BLANK = ""  # the empty string cannot clash with anything in a transcript
@@ -59,6 +59,11 @@ class Alphabet:
         if self.config.tokens is Tokens.bpe:
             return tuple(label.replace(WORD_START, " ") for label in self.labels)
         return self.labels
+
+    @cached_property
+    def word_separator(self) -> int | None:
+        """The label that a pause implies. Other kinds of token bring their own spaces."""
+        return None if is_unspaced(self.labels) else self._indices.get(" ")
 
     @cached_property
     def _case(self) -> Case:

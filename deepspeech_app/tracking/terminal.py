@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -54,7 +55,7 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
 
     log, start = logging.getLogger(__name__), time.monotonic()
     is_shown, logged = console.is_terminal and log.isEnabledFor(logging.INFO), start
-    bar = Progress(console=console, transient=True)
+    bar = Progress(console=console, transient=True, redirect_stdout=sys.stdout.isatty())
     task = bar.add_task(title, total=1)
 
     def show(share: float) -> None:

@@ -29,9 +29,10 @@ RAW = {"conv_kernels": [[1, 5], [1, 5]], "normalization": Normalization.none}
         (BidirectionalConfig, SpectConfig(1000, features=Features.raw), RAW),
     ],
 )
-def test_onnx_matches_pytorch_at_other_sizes(cls, spect, options):
+def test_onnx_matches_pytorch_at_other_sizes_and_loads_quietly(cls, spect, options, capfd):
     recogniser = random_recogniser(cls, spect, **options)
     session = onnxruntime.InferenceSession(export(recogniser)[0])
+    assert capfd.readouterr().err == ""
     assert json.loads(session.get_modelmeta().custom_metadata_map["labels"]) == ["", "a", "b", "c"]
     batch = np.random.default_rng(1).normal(0, 0.1, (5, 9001)).astype(np.float32)
     for inputs in ({}, {"lengths": np.array([9001, 400, 5000, 8999, 1])}):

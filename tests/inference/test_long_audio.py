@@ -1,15 +1,20 @@
+import tempfile
+
 import numpy as np
 import pytest
-from hypothesis import given
+import soundfile
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from deepspeech_app.config.decoding import DecoderType, LmConfig
 from deepspeech_app.config.model import BidirectionalConfig
 from deepspeech_app.ctc.alignment import greedy_decode
 from deepspeech_app.inference.decoder import IncrementalDecoder, build_decoder
-from deepspeech_app.inference.long_audio import SecondPass, windowed
-from deepspeech_app.inference.transcript import subtitles
+from deepspeech_app.inference.long_audio import windowed
+from deepspeech_app.inference.subtitles import subtitles
 from deepspeech_app.text.alphabet import Alphabet
+from tests.support import tones
+from tests.support.media import speech_like
 from tests.support.models import ALPHABET, random_recogniser
 
 
@@ -33,38 +38,42 @@ def test_no_label_is_lost_or_doubled_though_windows_place_them_differently(seed,
     assert [token.label for token in greedy_decode(joined, 0)] == truth[truth > 0].tolist()
 
 
-def second_pass(path, pieces):
-    """The first pass gives `path`. The second gives no spaces, and takes each "a" for a "b"."""
-    look = SecondPass(
-        lambda clips: [frames_of(np.array([0, 2, 2, 0])[clips[0].astype(int)])],
-        ALPHABET,
-        frame_samples=1,
-        pause_frames=8,
-        max_frames=30,
-    )
-    blocks = np.array_split(np.array(path, np.float32), pieces)
-    frames = np.concatenate(
-        list(look(lambda audio: (frames_of(b.astype(int)) for b in audio), blocks))
-    )
-    assert len(frames) == len(path)
-    return build_decoder(ALPHABET, 0.1, LmConfig()).decode(frames).text
+@settings(max_examples=15)
+@given(st.integers(0, 999), st.sampled_from([0.3, 0.8, 3.0]), st.integers(1, 40))
+def test_joined_clips_keep_their_words_and_times_and_are_heard_once(seed, pause, blocks):
+    texts, recogniser = tones.sentences(30, seed), tones.tone_recogniser()
+    with tempfile.NamedTemporaryFile(suffix=".wav") as file:
+        times = tones.record(file.name, texts, pause)
+        signal = soundfile.read(file.name, dtype="float32")[0]
+    transcript = recogniser.decode_frames(recogniser.frames(np.array_split(signal, blocks)))
+    if pause > 0.7:
+        assert transcript.text == " ".join(texts)
+    assert transcript.text.replace(" ", "") == "".join(texts).replace(" ", "")
+    assert transcript.words[-1].end == pytest.approx(times[-1, 1], abs=0.05)
+    assert recogniser.model.heard <= len(signal)
 
 
-@given(st.lists(st.tuples(st.integers(1, 5), st.integers(0, 9)), min_size=1), st.integers(1, 9))
-def test_each_utterance_is_heard_again_and_stays_a_word_of_its_own(words, pieces):
-    path = []
-    for letters, space_at in words:
-        path += [1, 0] * letters + [0] * space_at + [3] + [0] * (9 - space_at)
-    assert second_pass(path, pieces).split() == ["b" * letters for letters, _ in words]
+def test_speech_with_no_pause_runs_in_windows():
+    [text], recogniser = tones.sentences(1, words=(200, 201)), tones.tone_recogniser()
+    assert recogniser.transcribe(tones.say(text)).text == text
 
 
-@pytest.mark.parametrize("pieces", [1, 40])
-def test_speech_with_no_pause_keeps_its_first_pass(pieces):
-    assert second_pass([1, 0] * 100 + [3] + [0] * 10 + [1, 0], pieces) == "a" * 100 + " b"
+def test_a_long_silence_does_not_reach_the_network():
+    signal = np.concatenate([tones.say("abc"), np.zeros(16_000 * 100), tones.say("def")])
+    recogniser = tones.tone_recogniser()
+    words = recogniser.transcribe(
+        signal + np.random.default_rng(0).normal(0, 1e-3, len(signal))
+    ).words
+    assert [(word.text, word.start) for word in words] == [("abc", 0), ("def", 100.18)]
+    assert recogniser.model.heard < 16_000 * 10
+
+
+def test_an_empty_signal_has_no_words():
+    assert len(random_recogniser(BidirectionalConfig).log_probs(np.zeros(0))) == 0
 
 
 def test_a_long_recording_has_as_many_frames_as_if_run_whole():
-    signal = np.random.default_rng(0).normal(0, 0.1, 16_000 * 45 + 77)
+    signal = speech_like(45.005, 16_000)
     assert len(random_recogniser(BidirectionalConfig).log_probs(signal)) == 1501
 
 
@@ -88,10 +97,10 @@ def test_segments_and_chunks_do_not_show_in_the_transcript(config):
 def test_subtitles_break_at_pauses_and_keep_text_as_text():
     decoder = build_decoder(Alphabet(("", "<", "b", " ")), 0.1, LmConfig())
     transcript = decoder.decode(frames_of([0, 1, 2, 3, 2] + [0] * 36_000 + [3, 2]))
-    assert subtitles(transcript, vtt=True) == (
+    assert subtitles([(0, transcript)], vtt=True) == (
         "WEBVTT\n\n00:00:00.100 --> 00:00:01.000\n&lt;b b\n\n01:00:00.600 --> 01:00:01.200\nb\n"
     )
-    assert subtitles(transcript, vtt=False).startswith(
+    assert subtitles([(0, transcript)], vtt=False).startswith(
         "1\n00:00:00,100 --> 00:00:01,000\n\u2039b b\n\n2"
     )
 

@@ -72,8 +72,8 @@ def column_meaning(name: str) -> Meaning | None:
 
 
 @lru_cache(maxsize=64)
-def recognise_columns(names: tuple[str, ...]) -> Columns:
-    """Empty, unless there are both an audio and a text column."""
+def recognise_columns(names: tuple[str, ...], needs_text: bool = True) -> Columns:
+    """Empty, unless there are an audio column and, if it is needed, a text column."""
     found: dict[str, list[tuple[int, str, float]]] = {}
     has_onset = any(_key(name).startswith("onset") and column_meaning(name) for name in names)
     for name in names:
@@ -82,7 +82,9 @@ def recognise_columns(names: tuple[str, ...]) -> Columns:
             found.setdefault("end" if is_end else meaning.field, []).append(
                 (meaning.rank, name, meaning.unit)
             )
-    if "audio" not in found or not {"text", "text_file"} & found.keys():
+    if not needs_text:
+        found = {field: each for field, each in found.items() if not field.startswith("text")}
+    if "audio" not in found or (needs_text and not {"text", "text_file"} & found.keys()):
         return {}
     for field, candidates in found.items():
         candidates.sort()

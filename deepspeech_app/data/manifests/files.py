@@ -20,6 +20,7 @@ from deepspeech_app.data.manifests.row import (
 from deepspeech_app.data.manifests.table import read_table
 from deepspeech_app.errors import UserError
 from deepspeech_app.storage.local import write_text
+from deepspeech_app.storage.store import is_remote
 from deepspeech_app.text.encoding import as_text, open_bytes
 
 MAX_DOCUMENT_CHARACTERS = 1 << 30
@@ -87,6 +88,14 @@ def _numbered_lines(file: TextIO, path: str) -> Iterator[tuple[int, str]]:
 
 def write_manifest(path: Path, entries: Iterable[dict[str, Any]]) -> None:
     write_text(path, "".join(json.dumps(entry, ensure_ascii=False) + "\n" for entry in entries))
+
+
+def path_in_manifest(address: str, folder: Path | None) -> str:
+    """Relative where the audio lies inside the manifest's folder, so that it can be moved whole."""
+    if is_remote(address) or not (path := Path(address).resolve()).exists():
+        return address
+    is_inside = folder and path.is_relative_to(folder.resolve())
+    return str(path.relative_to(folder.resolve()) if folder and is_inside else path)
 
 
 MAX_NESTING = 100
@@ -165,8 +174,9 @@ def _row(number: int, entry: Any, reading: Reading, root: str = "") -> Row:
         raise RowError("this is not a JSON object")
     if "shard" in entry and "byte_offset" in entry and "crc32" in entry:
         return make_packed_row(number, entry)
-    columns = recognise_columns(names := tuple(entry))
+    columns = recognise_columns(names := tuple(entry), reading.needs_text)
     if not columns:
-        raise RowError('it needs the keys "audio_filepath" and "text"')
+        keys = 'keys "audio_filepath" and "text"' if reading.needs_text else 'key "audio_filepath"'
+        raise RowError(f"it needs the {keys}")
     reading.account_for(names, columns, number)
     return make_row(number, entry, columns, reading, root)

@@ -69,7 +69,7 @@ def _choose_columns(schema: Any, types: Any, reading: Reading) -> Columns:
         names = [name for name, field in fields.items() if field not in ("audio", *TIMES)]
         names.append("audio")
     try:
-        columns = recognise_columns(tuple(names))
+        columns = recognise_columns(tuple(names), reading.needs_text)
     except RowError as error:
         raise UserError(f"{reading.manifest}:1: {error}. Rename one.") from None
     if not columns:

@@ -74,6 +74,7 @@ class Reading:
     warn: Callable[[str], None] = _log_warning
     audio_folder: Path | None = None  # for the audio inside a manifest; by default, a cache
     unused: dict[str, None] = field(default_factory=dict)  # the names of the columns not read
+    needs_text: bool = True  # without it, as for `transcribe`, any text is passed over
     has_plain_text: bool = False  # in its text column, and not the names of files
     _headers: set[tuple[str, ...]] = field(default_factory=set)
 
@@ -99,11 +100,7 @@ def make_row(
     path = os.path.join(root, _string(entry, columns["audio"][0]).strip())
     if not path:
         raise RowError("it names no audio file")
-    text = _string(entry, columns["text" if "text" in columns else "text_file"][0])
-    if "text" not in columns or _names_a_file(text, path, root, reading):
-        if not text.strip():
-            raise RowError("it names no transcript")
-        text = _read_transcript(os.path.join(root, text.strip()), reading.manifest)
+    text = _text(entry, columns, path, root, reading) if reading.needs_text else ""
     duration, offset, end = (
         _seconds(entry, *columns[name]) if name in columns else None for name in TIMES
     )
@@ -120,6 +117,17 @@ def make_row(
     speaker = None if speaker in (None, "") else str(speaker)
     channel = _channel(entry, columns["channel"][0]) if "channel" in columns else None
     return Row(line, path, text, duration, offset, speaker, channel=channel)
+
+
+def _text(
+    entry: Mapping[str, Any], columns: Columns, audio: str, root: str, reading: Reading
+) -> str:
+    text = _string(entry, columns["text" if "text" in columns else "text_file"][0])
+    if "text" in columns and not _names_a_file(text, audio, root, reading):
+        return text
+    if not text.strip():
+        raise RowError("it names no transcript")
+    return _read_transcript(os.path.join(root, text.strip()), reading.manifest)
 
 
 def _names_a_file(text: str, audio: str, root: str, reading: Reading) -> bool:

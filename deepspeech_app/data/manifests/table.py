@@ -42,7 +42,7 @@ Cells = Sequence[str | None]  # None is a date in a workbook
 
 
 def read_table(lines: list[str], reading: Reading) -> Iterator[Row]:
-    layout = _find_layout(lines, reading.manifest)
+    layout = _find_layout(lines, reading)
     above = [
         _cells(x, layout.delimiter) or _plain_cells(x, layout.delimiter)
         for x in lines[: layout.first_row]
@@ -67,19 +67,19 @@ def read_table(lines: list[str], reading: Reading) -> Iterator[Row]:
 
 def read_grid(rows: list[Cells], reading: Reading) -> Iterator[Row]:
     """A sheet of a workbook."""
-    if not (layout := find_grid_layout(rows, reading.manifest)):
-        raise _no_layout(reading.manifest, 1)
+    if not (layout := find_grid_layout(rows, reading)):
+        raise _no_layout(reading, 1)
     yield from _read_top(rows[: layout.first_row], layout, reading)
     for number, cells in enumerate(rows[layout.first_row :], layout.first_row + 1):
         yield from _rows(number, cells, layout, reading)
 
 
-def find_grid_layout(rows: list[Cells], manifest: str) -> _Layout | None:
+def find_grid_layout(rows: list[Cells], reading: Reading) -> _Layout | None:
     lines = [
         "\t".join(" ".join((cell or "").split()) for cell in row)
         for row in rows[: 4 * _TITLE_LINES]
     ]
-    return _search_for_layout(lines, manifest, "\t")
+    return _search_for_layout(lines, reading, "\t")
 
 
 def _read_top(above: Sequence[Cells], layout: _Layout, reading: Reading) -> Iterator[Row]:
@@ -115,35 +115,46 @@ def _rows(number: int, cells: Cells, layout: _Layout, reading: Reading) -> Itera
         yield Row(number, problem=str(error))
 
 
-def _find_layout(lines: list[str], manifest: str) -> _Layout:
-    if layout := _search_for_layout(lines, manifest, _DELIMITERS):
+def _find_layout(lines: list[str], reading: Reading) -> _Layout:
+    if layout := _search_for_layout(lines, reading, _DELIMITERS):
         return layout
-    raise _no_layout(manifest, next(n for n, line in enumerate(lines, 1) if line.strip()))
+    raise _no_layout(reading, next(n for n, line in enumerate(lines, 1) if line.strip()))
 
 
-def _no_layout(manifest: str, line: int) -> UserError:
+def _no_layout(reading: Reading, line: int) -> UserError:
+    where = f"{reading.manifest}:{line}"
+    if not reading.needs_text:
+        return UserError(f'{where}: cannot tell which column holds the audio. Name it "audio".')
     return UserError(
-        f"{manifest}:{line}: cannot tell which columns hold the audio and the "
+        f"{where}: cannot tell which columns hold the audio and the "
         'text. Give the table a header that names them "audio" and "text".'
     )
 
 
-def _search_for_layout(lines: list[str], manifest: str, delimiters: str) -> _Layout | None:
+def _search_for_layout(lines: list[str], reading: Reading, delimiters: str) -> _Layout | None:
     first_lines = islice(((n, line) for n, line in enumerate(lines) if line.strip()), _TITLE_LINES)
     has_other_header = False  # a header that lacks the audio or the text column
     for index, line in first_lines:
         for delimiter in delimiters:
             cells = _cells(line, delimiter) or _plain_cells(line, delimiter)
             try:
-                if columns := recognise_columns(tuple(cells)):
+                if columns := recognise_columns(tuple(cells), reading.needs_text):
                     return _Layout(delimiter, cells, columns, index + 1)
             except RowError as error:
-                raise UserError(f"{manifest}:{index + 1}: {error}. Rename one.") from None
+                raise UserError(f"{reading.manifest}:{index + 1}: {error}. Rename one.") from None
         if _HAS_AUDIO_CELL.search(line):
-            return None if has_other_header else _headerless_layout(lines, index, delimiters)
+            layout = None if has_other_header else _headerless_layout(lines, index, delimiters)
+            if layout is None and not reading.needs_text and _is_one_file(line):
+                return _Layout("\t", ["audio"], recognise_columns(("audio",), False), index, False)
+            return layout
         cells = re.split(f"[{delimiters}]", line)
         has_other_header |= len(cells) > 1 and any(map(column_meaning, cells))
     return None
+
+
+def _is_one_file(line: str) -> bool:
+    cells = _cells(line, "\t") or [""]
+    return bool(_AUDIO_CELL.fullmatch(cells[0])) and not any(cells[1:])
 
 
 def _headerless_layout(lines: list[str], index: int, delimiters: str) -> _Layout | None:

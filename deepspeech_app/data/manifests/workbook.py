@@ -22,7 +22,7 @@ def read_workbook(file: IO[bytes], sheet: str, reading: Reading) -> Iterator[Row
     if sheet and sheet not in sheets:
         raise UserError(f"{path}: there is no such sheet. It has {_listed(list(sheets))}.")
     filled = [name for name, rows in sheets.items() if any(map(any, rows))]
-    tables = [sheet] if sheet else [n for n in filled if find_grid_layout(sheets[n], path)]
+    tables = [sheet] if sheet else [n for n in filled if find_grid_layout(sheets[n], reading)]
     if len(tables) > 1:
         raise UserError(
             f"{path}: the sheets {_listed(tables)} all list recordings. "

@@ -1,0 +1,151 @@
+"""Writing timed rows for ELAN and Praat, with tiers of utterances, words and confidences."""
+
+import mimetypes
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from praatio.utilities import textgrid_io
+
+from deepspeech_app.corpora.annotations import CONFIDENCE, UTTERANCES, WORDS, own_tier_name
+from deepspeech_app.inference.segments import Segment
+from deepspeech_app.inference.transcript import Span
+from deepspeech_app.storage.store import is_remote
+from deepspeech_app.tasks.task import Recording
+
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_SCHEMA = "http://www.mpi.nl/tools/elan/EAFv3.0.xsd"
+
+TimedRow = tuple[Recording, Segment]
+
+
+@dataclass
+class _Track:
+    """Rows of one speaker and channel that do not overlap."""
+
+    speaker: str | None
+    channel: int | None
+    layer: int
+    segments: list[Segment] = field(default_factory=list)
+
+    def name(self, role: str) -> str:
+        return own_tier_name(role, self.speaker, self.channel, self.layer)
+
+
+def _tracks(rows: Iterable[TimedRow]) -> list[_Track]:
+    tracks: dict[tuple[str | None, int | None, int], _Track] = {}
+    for recording, segment in sorted(rows, key=lambda row: row[1].start):
+        speaker = recording.speaker and _one_line(recording.speaker)
+        for key in ((speaker, recording.channel, layer) for layer in count()):
+            taken = tracks.setdefault(key, _Track(*key)).segments
+            if not taken or taken[-1].end <= segment.start:
+                taken.append(segment)
+                break
+    return list(tracks.values()) or [_Track(None, None, 0)]
+
+
+def _one_line(text: str) -> str:
+    return " ".join(_NOT_IN_XML.sub(" ", text).split())
+
+
+def _words(segment: Segment) -> Iterator[Span]:
+    """Neither program allows an interval of no length."""
+    return (word for word in segment.words if word.end > word.start)
+
+
+def textgrid_text(rows: Iterable[TimedRow], seconds: float) -> str:
+    tiers: dict[str, list[tuple[float, float, str]]] = {}
+    for track in _tracks(rows):
+        words = [word for segment in track.segments for word in _words(segment)]
+        tiers[track.name(UTTERANCES)] = [
+            (s.start, s.end, _one_line(s.text)) for s in track.segments
+        ]
+        tiers[track.name(WORDS)] = [(w.start, w.end, _one_line(w.text)) for w in words]
+        tiers[track.name(CONFIDENCE)] = [
+            (s.start, s.end, f"{s.confidence:.2f}") for s in track.segments
+        ]
+    ends = (end for entries in tiers.values() for _, end, _ in entries)
+    limits: dict[str, Any] = {"xmin": 0, "xmax": max(seconds, 0.001, *ends)}
+    grid = [{"class": "IntervalTier", "name": n, "entries": e, **limits} for n, e in tiers.items()]
+    return str(textgrid_io.getTextgridAsStr({"tiers": grid, **limits}, "long_textgrid", True))
+
+
+def eaf_text(rows: Iterable[TimedRow], recording: str, folder: Path | None) -> str:
+    """`folder` is where the file will be, for a link that survives a move of both."""
+    date = datetime.now().astimezone().isoformat(timespec="seconds")
+    root = Element("ANNOTATION_DOCUMENT", AUTHOR="", DATE=date, FORMAT="3.0", VERSION="3.0")
+    root.set("{http://www.w3.org/2001/XMLSchema-instance}noNamespaceSchemaLocation", _SCHEMA)
+    header = SubElement(root, "HEADER", MEDIA_FILE="", TIME_UNITS="milliseconds")
+    SubElement(header, "MEDIA_DESCRIPTOR", _media(recording, folder))
+    times, numbers = SubElement(root, "TIME_ORDER"), count(1)
+
+    def annotate(tier: Element, kind: str, text: str, **attributes: str) -> str:
+        attributes["ANNOTATION_ID"] = f"a{next(numbers)}"
+        annotation = SubElement(SubElement(tier, "ANNOTATION"), kind, attributes)
+        SubElement(annotation, "ANNOTATION_VALUE").text = _one_line(text)
+        return attributes["ANNOTATION_ID"]
+
+    def timed(tier: Element, span: Segment | Span) -> str:
+        slots = {f"TIME_SLOT_REF{n}": f"ts{len(times) + n}" for n in (1, 2)}
+        for slot, time in zip(slots.values(), (span.start, span.end), strict=True):
+            SubElement(times, "TIME_SLOT", TIME_SLOT_ID=slot, TIME_VALUE=str(round(1000 * time)))
+        return annotate(tier, "ALIGNABLE_ANNOTATION", span.text, **slots)
+
+    for track in _tracks(rows):
+        utterances, words, confidences = (_tier(root, track, role) for role in _CONSTRAINTS)
+        for segment in track.segments:
+            parent = timed(utterances, segment)
+            annotate(
+                confidences, "REF_ANNOTATION", f"{segment.confidence:.2f}", ANNOTATION_REF=parent
+            )
+            for word in _words(segment):
+                timed(words, word)
+    times[:] = sorted(times, key=lambda slot: int(slot.attrib["TIME_VALUE"]))
+    SubElement(header, "PROPERTY", NAME="lastUsedAnnotationId").text = str(next(numbers) - 1)
+    _declare_types(root)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+_CONSTRAINTS = {UTTERANCES: None, WORDS: "Included_In", CONFIDENCE: "Symbolic_Association"}
+
+
+def _tier(root: Element, track: _Track, role: str) -> Element:
+    tier = SubElement(root, "TIER", TIER_ID=track.name(role), LINGUISTIC_TYPE_REF=role)
+    if role != UTTERANCES:
+        tier.set("PARENT_REF", track.name(UTTERANCES))
+    if track.speaker:
+        tier.set("PARTICIPANT", track.speaker)
+    return tier
+
+
+def _declare_types(root: Element) -> None:
+    for role, constraint in _CONSTRAINTS.items():
+        kind = SubElement(root, "LINGUISTIC_TYPE", LINGUISTIC_TYPE_ID=role)
+        kind.set("TIME_ALIGNABLE", str(role != CONFIDENCE).lower())
+        kind.attrib |= {"CONSTRAINTS": constraint} if constraint else {}
+    for constraint in filter(None, _CONSTRAINTS.values()):
+        SubElement(root, "CONSTRAINT", STEREOTYPE=constraint, DESCRIPTION="")
+
+
+def _media(recording: str, folder: Path | None) -> dict[str, str]:
+    """ELAN writes its file addresses without percent escapes."""
+    is_wav, guess = recording.lower().endswith(".wav"), mimetypes.guess_type(recording)[0] or ""
+    kind = "audio/x-wav" if is_wav else "video/*" if guess.startswith("video") else "audio/*"
+    path = Path(os.path.abspath(recording))
+    links = {
+        "MEDIA_URL": recording if is_remote(recording) else f"file:///{path.as_posix().lstrip('/')}"
+    }
+    if folder and not is_remote(recording):
+        relative = Path(
+            os.path.relpath(path.parent.resolve() / path.name, folder.resolve())
+        ).as_posix()
+        links["RELATIVE_MEDIA_URL"] = relative if relative.startswith("../") else f"./{relative}"
+    return {key: _NOT_IN_XML.sub("_", link) for key, link in links.items()} | {"MIME_TYPE": kind}

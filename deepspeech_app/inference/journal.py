@@ -1,0 +1,115 @@
+"""The results of finished recordings, so that a command that was stopped can carry on.
+
+A journal is a file with one line of JSON for each result. Its key covers all that the result
+depends on, so a changed recording, text, model or setting is worked on again.
+"""
+
+import hashlib
+import io
+import json
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from importlib import metadata
+from pathlib import Path
+from typing import IO, Any
+
+from deepspeech_app.config.commands import TimedOutputConfig
+from deepspeech_app.config.fields import flatten
+from deepspeech_app.inference.recogniser import Recogniser
+from deepspeech_app.storage.files import open_file, quick_checksum
+from deepspeech_app.storage.local import cache_folder
+from deepspeech_app.tasks.task import Recording
+
+log = logging.getLogger(__name__)
+
+_KEY_LENGTH = 32
+
+
+def digest(*facts: object) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:_KEY_LENGTH]
+
+
+class Journal:
+    def __init__(self, file: IO[bytes], job: str) -> None:
+        self._file, self._job = file, job
+        self._places: dict[str, int] = {}
+        file.seek(place := 0)
+        line = b"\n"
+        for line in file:
+            with suppress(ValueError):  # a kill may have cut the line short
+                key, _ = json.loads(line)
+                self._places[key] = place
+            place += len(line)
+        if not line.endswith(b"\n"):
+            file.write(b"\n")
+
+    def key(self, recording: Recording) -> str:
+        """It leaves the path out, so the work survives a move to another machine."""
+        segment = recording.offset, recording.seconds, recording.channel
+        name = os.path.basename(recording.name)
+        return digest(self._job, name, recording.checksum, segment, recording.text)
+
+    def unfinished(self, recordings: list[Recording]) -> list[Recording]:
+        left = [each for each in recordings if self.key(each) not in self._places]
+        if done := len(recordings) - len(left):
+            log.info("%d of %d recordings were finished earlier.", done, len(recordings))
+        return left
+
+    def get(self, key: str) -> Any:
+        if key not in self._places:
+            return None
+        self._file.seek(self._places[key])
+        return json.loads(self._file.readline())[1]
+
+    def put(self, key: str, value: object) -> None:
+        line = json.dumps([key, value], separators=(",", ":")).encode() + b"\n"
+        self._file.seek(0, os.SEEK_END)
+        self._file.write(line)
+        self._file.flush()
+        self._places[key] = self._file.tell() - len(line)
+
+
+@contextmanager
+def open_journal(
+    config: TimedOutputConfig,
+    recogniser: Recogniser,
+    recordings: list[Recording],
+    *settings: object,
+) -> Iterator[Journal]:
+    """It is kept beside the output. For stdout, it is in the cache until the command succeeds."""
+    if not (config.output or config.output_dir or recordings[1:]):
+        yield Journal(io.BytesIO(), "")
+        return
+    job = digest(_model_facts(recogniser), settings, metadata.version("deepspeech-app"))
+    if config.output:
+        path = Path(config.output).with_name(f".{Path(config.output).name}.progress")
+    elif config.output_dir:
+        path = Path(config.output_dir, ".progress")
+    else:
+        path = cache_folder() / "progress" / digest(job, [each.name for each in recordings])
+    with ExitStack() as stack:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            file: IO[bytes] = stack.enter_context(path.open("a+b"))
+        except OSError as error:
+            if config.output or config.output_dir:
+                raise
+            log.warning("A stop will lose this work, since the cache is unusable: %s", error)
+            file = io.BytesIO()
+        yield Journal(file, job)
+    if not (config.output or config.output_dir):
+        with suppress(OSError):
+            path.unlink()
+
+
+def _model_facts(recogniser: Recogniser) -> list[object]:
+    weights, decoder = hashlib.sha256(), recogniser.decoder
+    for tensor in recogniser.model.state_dict().values():
+        weights.update(tensor.cpu().numpy().tobytes())
+    search = flatten(decoder.config) | {"lm_workers": None}
+    if decoder.config.lm_path:
+        with open_file(os.path.expanduser(decoder.config.lm_path)) as file:
+            search["lm_path"] = quick_checksum(file)
+    return [weights.hexdigest(), decoder.alphabet, recogniser.precision, search]

@@ -1,0 +1,119 @@
+"""Timed rows of a recording: cutting its words at pauses, and fitting their edges to the sound."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from deepspeech_app.audio.levels import LevelMeter, Mask
+from deepspeech_app.inference.transcript import Span, Transcript, joined
+from deepspeech_app.text.spelling import ends_sentence, word_ranges
+
+_PAUSE_SECONDS = 0.6  # between two words; such a pause always starts a new row
+_SENTENCE_BONUS = 0.3  # seconds that the end of a sentence adds to its pause
+_SHORT_ROW_SECONDS = 2.0
+_REACH_SECONDS = 0.25  # a word's sound may run this far past its first or last label
+_MARGIN_SECONDS = 0.1  # around a row, so that no soft sound is cut off
+
+
+@dataclass(frozen=True)
+class Segment:
+    start: float
+    end: float
+    text: str
+    confidence: float
+    words: tuple[Span, ...]  # none for a line that was not found in the recording
+    line: int | None = None  # in the text that was aligned
+
+    def shifted(self, seconds: float) -> "Segment":
+        """Times are whole milliseconds, as in ELAN, so that every format holds the same ones."""
+
+        def move(time: float) -> float:
+            return round(time + seconds, 3)
+
+        words = tuple(replace(w, start=move(w.start), end=move(w.end)) for w in self.words)
+        return replace(self, start=move(self.start), end=move(self.end), words=words)
+
+
+def restore_segment(plain: dict[str, Any]) -> Segment:
+    """The inverse of `dataclasses.asdict`."""
+    return replace(Segment(**plain), words=tuple(Span(**word) for word in plain["words"]))
+
+
+def cut_transcript(transcript: Transcript, meter: LevelMeter, max_seconds: float) -> list[Segment]:
+    """A recording that is short enough stays whole."""
+    ranges = list(word_ranges(transcript.text))
+    words = fit_words([joined(transcript.characters[a:b]) for a, b in ranges], meter)
+    is_short = meter.seconds <= max_seconds
+    segments = []
+    for part in [slice(0, len(words))] if is_short and words else cut_at_pauses(words, max_seconds):
+        text = slice(ranges[part][0][0], ranges[part][-1][1])
+        confidence = statistics.fmean(each.confidence for each in transcript.characters[text])
+        start, end = words[part][0].start, words[part][-1].end
+        segments.append(Segment(start, end, transcript.text[text], confidence, tuple(words[part])))
+    if is_short:
+        return [replace(each, start=0.0, end=_floor(meter.seconds)) for each in segments]
+    return with_margins(segments, meter.seconds)
+
+
+def fit_words(words: Sequence[Span], meter: LevelMeter) -> list[Span]:
+    """CTC marks single frames, somewhere near each sound. This gives a word its whole sound."""
+    is_loud, step = meter.loud_frames(), meter.frame_samples / meter.rate
+    reach, fitted = round(_REACH_SECONDS / step), []
+    for number, word in enumerate(words):
+        start, end = round(word.start / step), round(word.end / step)
+        if len(inside := np.flatnonzero(is_loud[start:end])):
+            start, end = start + inside[0], start + inside[-1] + 1
+        start -= _leading(is_loud[max(start - reach, 0) : start][::-1])
+        end += _leading(is_loud[end : end + reach])
+        earliest = (words[number - 1].end + word.start) / 2 if number else 0.0
+        latest = (word.end + words[number + 1].start) / 2 if number + 1 < len(words) else math.inf
+        times = max(start * step, earliest), min(end * step, latest, _floor(meter.seconds))
+        fitted.append(replace(word, start=float(min(times)), end=float(times[1])))
+    return fitted
+
+
+def _leading(is_loud: Mask) -> int:
+    return int(np.argmin(np.append(is_loud, False)))
+
+
+def _floor(seconds: float) -> float:
+    return math.floor(seconds * 1000) / 1000
+
+
+def cut_at_pauses(words: Sequence[Span], max_seconds: float) -> list[slice]:
+    """Rows that fit in `max_seconds` with their margins, unless a single word is longer."""
+    starts, ends = np.array([(word.start, word.end) for word in words]).reshape(-1, 2).T
+    pauses = starts[1:] - ends[:-1]
+    merits = pauses + 0.01 + _SENTENCE_BONUS * np.array([ends_sentence(w.text) for w in words[:-1]])
+    cuts = [0, *(np.flatnonzero(pauses >= _PAUSE_SECONDS) + 1).tolist(), len(words)]
+    waiting, parts = list(pairwise(cuts))[::-1] if words else [], []
+    while waiting:
+        first, stop = waiting.pop()
+        if stop - first == 1 or ends[stop - 1] - starts[first] <= max_seconds - 2 * _MARGIN_SECONDS:
+            parts.append(slice(first, stop))
+            continue
+        before = ends[first : stop - 1] - starts[first]
+        shorter = np.minimum(before, ends[stop - 1] - starts[first + 1 : stop])
+        weighed = merits[first : stop - 1] * np.minimum(shorter / _SHORT_ROW_SECONDS, 1)
+        cut = first + 1 + int((weighed + 1e-6 * shorter).argmax())
+        waiting += [(cut, stop), (first, cut)]
+    return parts
+
+
+def with_margins(segments: Sequence[Segment], seconds: float) -> list[Segment]:
+    """Neighbours share a short gap, so rows never overlap."""
+    gaps = [(a.end + b.start) / 2 for a, b in pairwise(segments)]
+    limits = zip([0.0, *gaps], [*gaps, _floor(seconds)], segments, strict=False)
+    return [
+        replace(
+            each,
+            start=max(each.start - _MARGIN_SECONDS, earliest),
+            end=min(each.end + _MARGIN_SECONDS, latest),
+        )
+        for earliest, latest, each in limits
+    ]

@@ -1,0 +1,81 @@
+"""Whole transcripts as text, JSON, FASTA or FASTQ."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+from deepspeech_app.config.commands import TranscribeConfig
+from deepspeech_app.config.commands import TranscriptFormat as Format
+from deepspeech_app.config.decoding import LmConfig
+from deepspeech_app.inference.transcript import Transcript
+from deepspeech_app.tasks.task import Recording
+from deepspeech_app.tracking.terminal import printable
+
+Transcribed = tuple[Recording, Transcript]
+
+
+def lines(
+    recording: Recording, transcript: Transcript, config: TranscribeConfig, output_format: Format
+) -> str:
+    name = recording.name
+    if output_format in (Format.fasta, Format.fastq):
+        record = f"{'_'.join(printable(name).split())}\n{transcript.text}"
+        is_fasta = output_format is Format.fasta
+        return f">{record}" if is_fasta else f"@{record}\n+\n{transcript.phred_qualities()}"
+    if output_format is Format.jsonl:
+        entry = {**_source(recording), "text": transcript.text, **_details(transcript, config)}
+        if transcript.alternatives:
+            entry["alternatives"] = [
+                {"text": other.text, **_details(other, config)} for other in transcript.alternatives
+            ]
+        return json.dumps(entry, ensure_ascii=False)
+    if config.offsets:
+        rows = [
+            f"{w.start:.2f}\t{w.end:.2f}\t{w.confidence:.2f}\t{w.text}" for w in transcript.words
+        ]
+    else:
+        rows = [each.text for each in (transcript, *transcript.alternatives)]
+    if recording.offset is not None:
+        name += f"\t{recording.offset:.2f}\t{recording.offset + recording.seconds:.2f}"
+    prefix = "" if name == config.audio_path else f"{name}\t"
+    return printable("\n".join(prefix + row for row in rows))
+
+
+def _source(recording: Recording) -> dict[str, Any]:
+    """The times of words count from the offset."""
+    source: dict[str, Any] = {"audio_filepath": recording.name}
+    if recording.offset is not None:
+        source |= {"offset": recording.offset, "duration": round(recording.seconds, 6)}
+    return source | ({} if recording.channel is None else {"channel": recording.channel})
+
+
+def _details(transcript: Transcript, config: TranscribeConfig) -> dict[str, Any]:
+    details: dict[str, Any] = {"score": transcript.score} if config.lm.top_paths > 1 else {}
+    if config.offsets:
+        details["offsets"] = [character.start for character in transcript.characters]
+        details["characters"] = list(map(asdict, transcript.characters))
+        details["words"] = list(map(asdict, transcript.words))
+    return details
+
+
+def document(
+    results: Iterable[Transcribed], config: TranscribeConfig, lm: LmConfig
+) -> dict[str, Any]:
+    """`lm` is as the decoder resolved it, with the model's own language model."""
+    alpha, beta, _ = lm.weights
+    decoder: dict[str, Any] = {"type": "beam" if lm.uses_beam else "greedy"}
+    return {
+        "output": [
+            {"transcription": each.text, **_source(recording), **_details(each, config)}
+            for recording, best in results
+            for each in (best, *best.alternatives)
+        ],
+        "_meta": {
+            "acoustic_model": {"path": config.model.model_path},
+            "language_model": {
+                "path": config.lm.lm_path or (lm.lm_path and config.model.model_path)
+            },
+            "decoder": decoder | ({"alpha": alpha, "beta": beta} if lm.lm_path else {}),
+        },
+    }

@@ -1,0 +1,98 @@
+"""The words of a user's text, and the closest that a model's labels come to each."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from itertools import groupby
+
+from deepspeech_app.config.text import Tokens
+from deepspeech_app.text.alphabet import UNSPACED, Alphabet
+
+# Roughly how many labels it takes to say one digit.
+_PER_DIGIT = {Tokens.character: 4, Tokens.phoneme: 3, Tokens.bpe: 2, Tokens.word: 1}
+_SENTENCE_END = re.compile(r"[.!?\u2026\u061f\u06d4\u0964\u1362\u3002\uff01\uff1f]\W{0,3}$")
+_SPOKEN_SIGNS = "%‰&@§+=°"
+
+
+def word_ranges(text: str) -> Iterator[tuple[int, int]]:
+    """In a script without spaces, each character is a word, with its marks and punctuation."""
+    for match in re.finditer(r"\S+", text):
+        start, is_whole = match.start(), False
+        has_letter = False
+        for place, character in enumerate(match[0], start):
+            if character.isalnum():
+                stands_alone = bool(UNSPACED.match(character))
+                if has_letter and (is_whole or stands_alone):
+                    yield start, place
+                    start = place
+                has_letter, is_whole = True, stands_alone
+        yield start, match.end()
+
+
+def ends_sentence(word: str) -> bool:
+    return bool(_SENTENCE_END.search(word))
+
+
+def is_sound(piece: str) -> bool:
+    """Whether this text is spoken, unlike a space or punctuation."""
+    return any(unicodedata.category(character)[0] in "LMN" for character in piece)
+
+
+def sound_labels(alphabet: Alphabet) -> list[bool]:
+    """A phoneme may be written with any sign."""
+    if alphabet.config.tokens is Tokens.phoneme:
+        return [bool(label) for label in alphabet.labels]
+    return [is_sound(piece) for piece in alphabet.pieces]
+
+
+def spell(word: str, alphabet: Alphabet) -> list[int | None]:
+    """The labels that are sounds. None is a sound that the model has no label for."""
+    if (labels := _known(word, alphabet)) is not None:
+        return list(labels)
+    kind = alphabet.config.tokens
+    spelled: list[int | None] = []
+    for role, characters in groupby(word, _role):
+        part = "".join(characters)
+        if role == "letter":
+            units = [part] if kind in (Tokens.word, Tokens.phoneme) else _letters(part, alphabet)
+            for unit in units:
+                unknown = [None] * (len(unit) if kind is Tokens.phoneme else 1)
+                spelled += _closest(unit, alphabet) or unknown * (not _is_accent(unit))
+        elif role == "number":
+            spelled += _known(part, alphabet) or [None] * len(part) * _PER_DIGIT[kind]
+    return spelled
+
+
+def _role(character: str) -> str:
+    category = unicodedata.category(character)
+    if category[0] == "N" or category == "Sc" or character in _SPOKEN_SIGNS:
+        return "number"
+    return "letter" if category[0] in "LM" else "silent"
+
+
+def _letters(part: str, alphabet: Alphabet) -> list[str]:
+    """The part as a whole if the model can write it, since pieces depend on their neighbours."""
+    return (
+        [part] if _closest(part, alphabet, exact=True) else list(unicodedata.normalize("NFC", part))
+    )
+
+
+def _closest(text: str, alphabet: Alphabet, exact: bool = False) -> list[int] | None:
+    """Tries the other case, and then no accents."""
+    spellings = [text, text.lower(), text.upper(), text.capitalize()]
+    if not exact:
+        bare = "".join(c for c in unicodedata.normalize("NFKD", text) if not _is_accent(c))
+        spellings += [bare, bare.lower(), bare.upper()]
+    return next(filter(None, (_known(each, alphabet) for each in spellings)), None)
+
+
+def _is_accent(text: str) -> bool:
+    return all(map(unicodedata.combining, text))
+
+
+def _known(text: str, alphabet: Alphabet) -> list[int] | None:
+    normalised = alphabet.normalise(text)
+    if alphabet.unknown(alphabet.split(normalised)) - {" "}:
+        return None
+    is_phonetic = alphabet.config.tokens is Tokens.phoneme
+    return [n for n in alphabet.encode(normalised) if is_phonetic or is_sound(alphabet.pieces[n])]
