@@ -20,6 +20,12 @@ def greedy_decode(log_probs: LogProbs, blank: int) -> list[Token]:
     return _tokens(log_probs, log_probs.argmax(axis=1), blank)
 
 
+def certain_frames(label: int, count: int, labels: int) -> LogProbs:
+    frames = np.full((count, labels), -30, np.float32)
+    frames[:, label] = 0
+    return frames
+
+
 def align(log_probs: LogProbs, labels: Sequence[int], blank: int) -> list[Token]:
     """The likeliest path that spells `labels`, by Viterbi's algorithm."""
     states, no_skip = _states(labels, blank)

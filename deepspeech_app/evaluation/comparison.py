@@ -4,7 +4,6 @@ import unicodedata
 from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate, groupby
-from operator import itemgetter
 
 from rapidfuzz.distance import Indel
 
@@ -71,7 +70,7 @@ def _place_gaps(tokens: list[str], others: list[str]) -> list[str]:
             (total + _similarity(token, others[place]), [*places, place])
             for place, (total, places) in enumerate(best, index)
         ]
-        best = list(accumulate(options, lambda a, b: max(a, b, key=itemgetter(0))))
+        best = list(accumulate(options, lambda a, b: b if b[0] > a[0] else a))
     placed = dict(zip(best[-1][1], tokens, strict=True))
     return [placed.get(place, "") for place in range(len(others))]
 

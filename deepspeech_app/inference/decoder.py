@@ -19,13 +19,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from deepspeech_app.config.decoding import DecoderType, LmConfig
-from deepspeech_app.ctc.alignment import LogProbs, Token, align, greedy_decode
+from deepspeech_app.ctc.alignment import LogProbs, Token, align, certain_frames, greedy_decode
 from deepspeech_app.ctc.beam import BeamSearch
 from deepspeech_app.ctc.language_model import LanguageModel
 from deepspeech_app.inference.transcript import Transcript
 from deepspeech_app.text.alphabet import Alphabet
 
 SEGMENT_FRAMES = 2000  # searched at once: a minute or so, which bounds memory
+_JOINED_SECONDS = 15.0  # a longer recording is likely to hold several utterances
+_PAUSE_SECONDS = 0.7
 
 
 class _Path(NamedTuple):
@@ -128,6 +130,7 @@ class IncrementalDecoder:
     def feed(self, log_probs: LogProbs) -> None:
         self._pending = np.concatenate([self._pending, log_probs])
         while len(self._pending) > SEGMENT_FRAMES:
+            self._part_words_at_pauses(self._pending[:SEGMENT_FRAMES])
             self._decode_segment(self._longest_pause())
 
     def text_so_far(self) -> str:
@@ -136,6 +139,8 @@ class IncrementalDecoder:
         return " ".join((self._text + self._to_text(tokens)).split())
 
     def finish(self) -> Transcript:
+        if (self._frames_done + len(self._pending)) * self._decoder.frame_seconds > _JOINED_SECONDS:
+            self._part_words_at_pauses(self._pending)
         self._decode_segment(len(self._pending))
         pieces, seconds = self._alphabet.pieces, self._decoder.frame_seconds
         best, *others = (
@@ -146,6 +151,19 @@ class IncrementalDecoder:
 
     def _to_text(self, tokens: list[Token]) -> str:
         return "".join(self._alphabet.pieces[token.label] for token in tokens)
+
+    def _part_words_at_pauses(self, frames: LogProbs) -> None:
+        """A model that was trained on single utterances writes no space between two of them.
+
+        One letter is never parted from its word, since CTC may emit it far from its sound.
+        """
+        if (space := self._alphabet.word_separator) is None:
+            return
+        tokens = greedy_decode(frames, self._alphabet.blank)
+        for before, a, b, after in zip(*(tokens[n:] for n in range(4)), strict=False):
+            is_pause = (b.start - a.end) * self._decoder.frame_seconds >= _PAUSE_SECONDS
+            if is_pause and space not in (before.label, a.label, b.label, after.label):
+                frames[(a.end + b.start) // 2] = certain_frames(space, 1, len(self._alphabet))
 
     def _longest_pause(self) -> int:
         """Where to end a segment: in its second half, and between words if possible."""

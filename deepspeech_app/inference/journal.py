@@ -15,7 +15,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import IO, Any
 
-from deepspeech_app.config.commands import TimedOutputConfig
+from deepspeech_app.config.commands import AlignConfig, TranscribeConfig
 from deepspeech_app.config.fields import flatten
 from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.storage.files import open_file, quick_checksum
@@ -73,20 +73,25 @@ class Journal:
 
 @contextmanager
 def open_journal(
-    config: TimedOutputConfig,
+    config: TranscribeConfig | AlignConfig,
     recogniser: Recogniser,
     recordings: list[Recording],
     *settings: object,
 ) -> Iterator[Journal]:
-    """It is kept beside the output. For stdout, it is in the cache until the command succeeds."""
-    if not (config.output or config.output_dir or recordings[1:]):
+    """One for stdout or subtitles is deleted when the command succeeds. The others stay.
+
+    They tell our own files from corrected ones, and make another `min_confidence` cost nothing.
+    """
+    is_printed = not (config.output or config.output_dir)
+    if is_printed and len(recordings) < 2:
         yield Journal(io.BytesIO(), "")
         return
     job = digest(_model_facts(recogniser), settings, metadata.version("deepspeech-app"))
+    stays = config.output or config.chosen_format in ("eaf", "textgrid")
     if config.output:
         path = Path(config.output).with_name(f".{Path(config.output).name}.progress")
     elif config.output_dir:
-        path = Path(config.output_dir, ".progress")
+        path = Path(config.output_dir, ".progress" if stays else ".unfinished")
     else:
         path = cache_folder() / "progress" / digest(job, [each.name for each in recordings])
     with ExitStack() as stack:
@@ -94,14 +99,20 @@ def open_journal(
             path.parent.mkdir(parents=True, exist_ok=True)
             file: IO[bytes] = stack.enter_context(path.open("a+b"))
         except OSError as error:
-            if config.output or config.output_dir:
+            if not is_printed:
                 raise
             log.warning("A stop will lose this work, since the cache is unusable: %s", error)
             file = io.BytesIO()
-        yield Journal(file, job)
-    if not (config.output or config.output_dir):
-        with suppress(OSError):
-            path.unlink()
+        try:
+            yield Journal(file, job)
+            is_needed = stays and not is_printed
+        except BaseException:
+            is_needed = bool(file.seek(0, os.SEEK_END))
+            raise
+        finally:
+            if not is_needed:
+                with suppress(OSError):
+                    path.unlink()
 
 
 def _model_facts(recogniser: Recogniser) -> list[object]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from deepspeech_app.audio.levels import Levels, frame_levels, pause_threshold, runs, without_clicks
 from deepspeech_app.audio.samples import Samples
-from deepspeech_app.ctc.alignment import LogProbs
+from deepspeech_app.ctc.alignment import LogProbs, certain_frames
 from deepspeech_app.text.alphabet import Alphabet
 
 Network = Callable[[Sequence[Samples]], list[LogProbs]]
@@ -74,7 +74,7 @@ _PAUSE_SECONDS = 0.7  # such a pause always ends a piece
 _SHORT_PAUSE_SECONDS = 0.2  # a piece that grows too long ends at one; a stop consonant is shorter
 _MAX_MARGIN_SECONDS = 0.8  # of a pause, that a piece keeps
 _CONTEXT_SECONDS = 10.0  # past a piece's longest end, to judge the levels by
-_STEADY_DECIBELS = 3.0  # speech that can be recognised rises further above its noise
+_STEADY_DECIBELS = 6.0  # speech that can be recognised rises further above its noise
 
 
 class _Piece(NamedTuple):
@@ -147,7 +147,9 @@ class PauseSplitter:
             while len(levels) > (0 if block is None else view):
                 smooth = without_clicks(levels[:view], seconds)
                 cut, is_pause = self._next_cut(smooth)
-                is_steady = bool(np.ptp(smooth[:cut]) < _STEADY_DECIBELS)
+                is_steady = bool(
+                    smooth[:cut].max() < np.percentile(smooth[:cut], 10) + _STEADY_DECIBELS
+                )
                 end = len(samples) if cut == len(levels) else cut * size
                 yield _Piece(samples[:end], is_steady, is_pause)
                 samples, levels = samples[end:], levels[cut:]
@@ -159,7 +161,7 @@ class PauseSplitter:
             for seconds in (_PAUSE_SECONDS, _SHORT_PAUSE_SECONDS, _MAX_MARGIN_SECONDS)
         )
         longest = 2 * self.window_frames
-        threshold = max(pause_threshold(levels), levels.min() + _STEADY_DECIBELS)
+        threshold = max(pause_threshold(levels), levels.min() + _STEADY_DECIBELS / 2)
         starts, stops = runs(levels < threshold).T
         if len(starts) and starts[0] == 0 and stops[0] > 2 * margin:
             return min(int(stops[0]) - margin * (stops[0] < len(levels)), longest), True
@@ -177,9 +179,7 @@ class PauseSplitter:
         return self.window_frames, False
 
     def _certain(self, label: int, count: int) -> LogProbs:
-        frames = np.full((count, len(self.alphabet)), -30, np.float32)
-        frames[:, label] = 0
-        return frames
+        return certain_frames(label, count, len(self.alphabet))
 
     def _ending_a_word(self, frames: LogProbs) -> LogProbs:
         """A clip has no space at its end, so one takes the place of its last spare blank."""

@@ -25,7 +25,6 @@ from deepspeech_app.inference.subtitles import cue_file
 from deepspeech_app.inference.transcript import Span
 from deepspeech_app.storage.local import write_text
 from deepspeech_app.storage.outputs import Place, refuse_overwriting
-from deepspeech_app.storage.store import is_remote
 from deepspeech_app.tasks.task import Recording
 from deepspeech_app.tracking.terminal import printable
 
@@ -140,7 +139,7 @@ def _link_recording(name: str, grid: Path) -> None:
     """A TextGrid cannot name its recording. Praat and `prepare` look for one of the same name."""
     stem = grid.stem.removesuffix(Path(name).suffix)
     link = grid.with_name(stem + Path(name).suffix)
-    if is_remote(name) or link.exists():
+    if link.exists() or not os.path.exists(name):
         return
     try:
         if link.is_symlink():

@@ -117,7 +117,12 @@ def test_every_key_of_a_command_is_read(name, uninterrupted, corpus):
         ],
         "pack": [f"manifest={val} target=packed"],
         "evaluate": [f"{decode} test_manifest={val}"],
-        "transcribe": [f"{decode} audio_path={clip}", f"{decode} audio_path=- format=srt"],
+        "transcribe": [
+            f"{decode} audio_path={clip}",
+            f"{decode} audio_path=- format=srt",
+            f"{decode} manifest={val} format=manifest",
+        ],
+        "align": [f"{model} audio_path={clip} text_path=lm.arpa", f"{model} manifest={val}"],
         "build-lm": [f"manifest={val} output=other.arpa"],
         "tune-lm": [f"{decode} val_manifest={val} alphas=[1] betas=[1]"],
         "export": [f"{model} output=model.onnx"],

@@ -15,6 +15,7 @@ import deepspeech_app
 from tests.support import faults, processes, tones
 from tests.support.media import encode_video
 from tests.support.runs import read_lines, write_lines
+from tests.support.tones import archive
 
 NETWORK = "tests.support.tones:ToneModel.forward"
 TEXTS = tones.sentences(24)
@@ -31,14 +32,6 @@ def rows_of(done):
 
 def times_of(rows):
     return [(row["offset"], row["offset"] + row["duration"]) for row in rows]
-
-
-def archive(*names, count=4):
-    """Recordings with their texts beside them."""
-    for seed, name in enumerate(names):
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        tones.record(name, texts := tones.sentences(count, seed))
-        Path(name).with_suffix(".txt").write_text("\n".join(texts))
 
 
 def test_rows_keep_the_users_text_among_unwritten_speech_and_unspoken_lines():
@@ -113,7 +106,7 @@ def test_a_manifest_with_no_text_becomes_rows_that_train_accepts(tiny):
 
 def test_faint_speech_has_a_low_confidence_and_can_be_left_out():
     soundfile.write("clear.wav", tones.say("abc def"), 16_000)
-    soundfile.write("faint.wav", tones.say("abc def") / 1.7, 16_000)
+    soundfile.write("faint.wav", tones.say("abc def") / 4, 16_000)
     Path("files.txt").write_text("clear.wav\nfaint.wav\n")
     command = "transcribe", "manifest=files.txt", "format=manifest"
     clear, faint = rows_of(run(*command))

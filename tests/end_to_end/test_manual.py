@@ -13,7 +13,7 @@ import pytest
 
 from deepspeech_app.cli.parsing.commands import COMMANDS, all_keys
 from tests.end_to_end.test_basecall import simulate
-from tests.support import runs
+from tests.support import runs, tones
 from tests.support.encoders import save_encoder
 from tests.support.loopback import wait_until
 from tests.support.processes import ROOT, Process, run
@@ -60,6 +60,10 @@ def test_a_pages_commands_and_code_work(page, uninterrupted, cloud, request):
     if page.name == "inference.md":
         shutil.copytree(uninterrupted(), "runs/mine")
         shutil.copytree(uninterrupted("model=unidirectional"), "runs/live")
+    hooks = []
+    if page.name == "archives.md":  # a model of one step would hear nothing
+        hooks.append(tones.install)
+        tones.archive("transcribed/story.wav", "untranscribed/market.wav", count=16)
     scripts = blocks(page, "python")
     for script in scripts:
         if name := re.match(r"# (\w+\.py)", script):
@@ -79,7 +83,7 @@ def test_a_pages_commands_and_code_work(page, uninterrupted, cloud, request):
             server.send(signal.SIGTERM)
             server.wait(143)
         else:
-            run(*words, *["lm.lm_workers=1"] * (words[0] == "tune-lm"))
+            run(*words, *["lm.lm_workers=1"] * (words[0] == "tune-lm"), hooks=hooks)
     for script in scripts:
         subprocess.run([sys.executable, "-c", script], check=True)
 

@@ -94,6 +94,15 @@ def test_segments_and_chunks_do_not_show_in_the_transcript(config):
     assert (last.start, last.end, last.confidence) == (399 * 5.5, 399 * 5.5 + 3.5, 0.97)
 
 
+@pytest.mark.parametrize("count", [5, 100])
+def test_a_stream_parts_its_words_at_pauses_but_keeps_an_early_letter(count):
+    utterance = [1, 0, 2, 3, 2] + [0] * 10 + [1, 0, 2] + [0] * 20
+    decoding = IncrementalDecoder(build_decoder(ALPHABET, 0.1, LmConfig()))
+    for chunk in np.array_split(frames_of(utterance * count), 7):
+        decoding.feed(chunk)
+    assert decoding.finish().text.split() == ["ab", "bab"] * count
+
+
 def test_subtitles_break_at_pauses_and_keep_text_as_text():
     decoder = build_decoder(Alphabet(("", "<", "b", " ")), 0.1, LmConfig())
     transcript = decoder.decode(frames_of([0, 1, 2, 3, 2] + [0] * 36_000 + [3, 2]))

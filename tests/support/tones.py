@@ -1,5 +1,7 @@
 """A language of tones, and a model that hears it without training. Every true time is known."""
 
+from pathlib import Path
+
 import numpy as np
 import soundfile
 import torch
@@ -56,8 +58,8 @@ def say(text):
         )
         parts += [tone, tone, hum]
     signal = np.concatenate(parts)
-    swell = 1 + 0.3 * np.sin(20 * np.arange(len(signal)) / RATE)  # as syllables do
-    return (0.3 * swell * signal).astype(np.float32)
+    swell = 1 + 0.5 * np.sin(20 * np.arange(len(signal)) / RATE)  # as syllables do
+    return (0.6 * swell * signal).astype(np.float32)
 
 
 def sentences(count, seed=0, words=(3, 8)):
@@ -76,3 +78,11 @@ def record(path, texts, pause=1.0):
     signal = np.concatenate(parts)
     soundfile.write(path, signal + np.random.default_rng(0).normal(0, 1e-3, len(signal)), RATE)
     return (np.cumsum([len(part) for part in parts[:-1]]) / RATE).reshape(-1, 2)
+
+
+def archive(*names, count=4):
+    """Recordings with their texts beside them."""
+    for seed, name in enumerate(names):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        record(name, texts := sentences(count, seed))
+        Path(name).with_suffix(".txt").write_text("\n".join(texts))
