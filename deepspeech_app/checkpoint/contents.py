@@ -46,8 +46,9 @@ def restore_model(contents: Contents) -> AcousticModel:
     architecture = contents.get("architecture", {})
     with _WithoutRandomWeights():
         model = build_model(config, spect, len(contents["labels"]), **architecture)
-    own, stored = model.state_dict(), contents["state_dict"]
-    weights = {name: x.to(own.get(name, x).dtype).contiguous() for name, x in stored.items()}
+    types, weights = {n: x.dtype for n, x in model.state_dict().items()}, contents["state_dict"]
+    for name, stored in weights.items():  # in place, so that a float16 copy is freed at once
+        weights[name] = stored.to(types.get(name, stored.dtype)).contiguous()
     model.load_state_dict(weights, assign=True)
     return model
 

@@ -50,13 +50,13 @@ _BLOCK_CELLS = 1 << 20
 class Evidence(NamedTuple):
     """A recording's frames, reduced to what alignment needs."""
 
-    labels: NDArray[np.int32]  # [frames, kept]: the likeliest labels that are sounds
+    labels: NDArray[np.integer]  # [frames, kept]: the likeliest labels that are sounds
     costs: NDArray[np.float16]  # [frames, kept]
     quiet_costs: Costs  # [frames]: of the blank, the space and punctuation together
 
 
 def collect_evidence(pieces: Iterable[LogProbs], is_sound: NDArray[np.bool_]) -> Evidence:
-    sounds, parts = np.flatnonzero(is_sound).astype(np.int32), []
+    sounds, parts = np.flatnonzero(is_sound).astype(np.min_scalar_type(-len(is_sound))), []
     for log_probs in pieces:
         quiet = np.logaddexp.reduce(log_probs[:, ~is_sound], axis=1)
         order = np.argsort(-log_probs[:, sounds], axis=1)[:, :_KEPT_LABELS]

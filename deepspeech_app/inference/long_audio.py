@@ -19,7 +19,7 @@ from deepspeech_app.text.alphabet import Alphabet
 
 Network = Callable[[Sequence[Samples]], list[LogProbs]]
 
-_BATCH_FRAMES = 2000  # of windows that run together, which bounds memory
+_BATCH_FRAMES = 1500  # of windows that run together, which bounds memory
 
 
 def windowed(
@@ -73,6 +73,7 @@ def _join_at(left: LogProbs, right: LogProbs, blank: int) -> int:
 _PAUSE_SECONDS = 0.7  # such a pause always ends a piece
 _SHORT_PAUSE_SECONDS = 0.2  # a piece that grows too long ends at one; a stop consonant is shorter
 _MAX_MARGIN_SECONDS = 0.8  # of a pause, that a piece keeps
+_LONG_CLIP_SECONDS = 20.0
 _CONTEXT_SECONDS = 10.0  # past a piece's longest end, to judge the levels by
 _STEADY_DECIBELS = 6.0  # speech that can be recognised rises further above its noise
 
@@ -90,6 +91,12 @@ class PauseSplitter:
     frame_samples: int
     rate: int
     window_frames: int  # the length of the longer training clips
+
+    @property
+    def _max_frames(self) -> int:
+        """Of a piece. Twice a short training clip does no harm; twice a long one costs memory."""
+        limit = round(_LONG_CLIP_SECONDS * self.rate / self.frame_samples)
+        return max(min(2 * self.window_frames, limit), self.window_frames)
 
     def __call__(self, blocks: Iterable[Samples]) -> Iterator[LogProbs]:
         """Each frame once, in order."""
@@ -121,7 +128,7 @@ class PauseSplitter:
                 if piece.ends_at_pause:
                     return
 
-        window = self.window_frames * (2 if first.ends_at_pause else 1) + 2
+        window = self._max_frames + 4 if first.ends_at_pause else self.window_frames
         last = None
         for frames in windowed(self.run, blocks(), size, window, self.alphabet.blank):
             if last is not None:
@@ -136,7 +143,7 @@ class PauseSplitter:
 
     def _split(self, blocks: Iterable[Samples]) -> Iterator[_Piece]:
         size, seconds = self.frame_samples, self.frame_samples / self.rate
-        view = 2 * self.window_frames + round(_CONTEXT_SECONDS / seconds)
+        view = self._max_frames + round(_CONTEXT_SECONDS / seconds)
         samples: Samples = np.zeros(0, np.float32)
         levels: Levels = np.zeros(0, np.float32)
         for block in chain(blocks, [None]):
@@ -160,7 +167,7 @@ class PauseSplitter:
             max(round(seconds * self.rate / self.frame_samples), 1)
             for seconds in (_PAUSE_SECONDS, _SHORT_PAUSE_SECONDS, _MAX_MARGIN_SECONDS)
         )
-        longest = 2 * self.window_frames
+        longest = self._max_frames
         threshold = max(pause_threshold(levels), levels.min() + _STEADY_DECIBELS / 2)
         starts, stops = runs(levels < threshold).T
         if len(starts) and starts[0] == 0 and stops[0] > 2 * margin:

@@ -1,6 +1,7 @@
 """A trained model, ready to turn audio into text."""
 
 import os
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -28,7 +29,12 @@ from deepspeech_app.inference.decoder import Decoder, IncrementalDecoder, build_
 from deepspeech_app.inference.long_audio import PauseSplitter, windowed
 from deepspeech_app.inference.transcript import Transcript
 from deepspeech_app.models.base import AcousticModel
-from deepspeech_app.models.device import autocast, choose_device, half_precision
+from deepspeech_app.models.device import (
+    autocast,
+    choose_device,
+    half_precision,
+    release_freed_memory,
+)
 from deepspeech_app.tasks import TASKS
 from deepspeech_app.tasks.task import Recording, Task
 
@@ -36,6 +42,7 @@ Audio = str | os.PathLike[str] | NDArray[Any] | Tensor
 
 MAX_UNSPLIT_SECONDS = 40.0  # longer recordings go through the network in pieces
 _MIN_WINDOW_FRAMES = 128
+_SLOW_SECONDS = 0.2  # beside such a batch, it costs little to fetch its memory anew
 
 
 class Stream:
@@ -135,11 +142,13 @@ class Recogniser:
     @torch.no_grad()
     def run(self, signals: Sequence[Samples]) -> list[LogProbs]:
         """Whole clips, as one batch."""
-        device = self.model.device
+        device, started = self.model.device, time.monotonic()
         lengths = torch.tensor([len(signal) for signal in signals])
         with autocast(device, self.precision):
             logits, lengths = self.model(pad(signals).to(device), lengths)
         rows = log_probabilities(logits).cpu().numpy()
+        if time.monotonic() - started > _SLOW_SECONDS:
+            release_freed_memory()
         # Padding gives a frame even to an empty signal, and a label could be read into it.
         counts = zip(rows, lengths.tolist(), signals, strict=True)
         return [row[: count if len(signal) else 0] for row, count, signal in counts]

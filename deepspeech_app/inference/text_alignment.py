@@ -1,6 +1,7 @@
 """A recording and its plain text become timed rows, which keep the user's own spelling."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -28,6 +29,7 @@ from deepspeech_app.text.spelling import ends_sentence, sound_labels, spell, wor
 
 # Too short to train on. It cannot be 0, which in a manifest means the rest of the file.
 NOT_FOUND_SECONDS = 0.01
+_COMMENT = re.compile(r"\[[^\[\]]*\]")  # such as [laughs]
 _MAX_UNKNOWN_SHARE = 0.7
 _DOUBT = 1.0  # nats added to each row, since a few letters can match by chance
 
@@ -78,10 +80,10 @@ def read_script(text: str, alphabet: Alphabet) -> Script:
     lines = {n: line.strip() for n, line in enumerate(text.split("\n"), 1) if line.strip()}
     script, spelled = Script(lines, [], [], []), cache(lambda word: spell(word, alphabet))
     for number, line in lines.items():
-        gap = Gap.LINE
+        gap, spoken = Gap.LINE, _COMMENT.sub(lambda comment: " " * len(comment[0]), line)
         for start, end in word_ranges(line):
             word, first = line[start:end], len(script.labels)
-            if labels := spelled(word):
+            if labels := spelled(spoken[start:end].strip()):
                 script.labels.extend(WILDCARD if label is None else label for label in labels)
                 script.gaps.extend([gap] + [Gap.NONE] * (len(labels) - 1))
                 start = 0 if gap is Gap.LINE else start

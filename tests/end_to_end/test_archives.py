@@ -38,7 +38,7 @@ def test_rows_keep_the_users_text_among_unwritten_speech_and_unspoken_lines():
     spoken = [*TEXTS[:3], "abc defg hijkl fed cba", *TEXTS[4:]]
     times = tones.record("talk.wav", spoken)
     lines = [f'"{text.title()}!"' for text in spoken]
-    lines[3], lines[9] = "\u00c0bc, d\u00e9fg 7 FED \u2014 cba.", ""
+    lines[3], lines[9] = "\u00c0bc, d\u00e9fg 7 FED \u2014 [a child laughs] cba.", ""
     lines.insert(15, "Lake bad, jig fall chide a big cliff.")
     Path("script").write_bytes("\r\n".join(lines).encode("utf-16"))
     done = run("align", "audio_path=talk.wav", "text_path=script")
