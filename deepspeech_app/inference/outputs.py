@@ -1,8 +1,10 @@
 """The output of `transcribe` and `align`: stdout, one file, or a file for each recording."""
 
+import io
 import json
 import logging
 import os
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
@@ -110,6 +112,8 @@ class Output:
         return not self.journal.get(digest(path.read_bytes()))
 
     def write_rows(self, results: Iterable[Segmented], with_words: bool) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # these formats are UTF-8 in any locale
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         summary = _Summary(self.config.min_confidence)
         kept = ((recording, summary.choose(recording, rows)) for recording, rows in results)
         if self.form in FILE_FORMATS:
