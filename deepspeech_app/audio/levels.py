@@ -12,6 +12,7 @@ from deepspeech_app.audio.samples import Samples
 Levels = NDArray[np.float32]  # in decibels
 Mask = NDArray[np.bool_]
 
+STEADY_DECIBELS = 6.0  # speech that can be recognised rises further above its noise
 _BAND = 150, 4000  # Hz; this leaves out hum and most hiss
 _CLICK_SECONDS = 0.06  # a shorter sound does not end a pause
 _STRETCH_SECONDS = 2.0
@@ -42,6 +43,11 @@ def pause_threshold(levels: Levels) -> float:
     return float(max(loud - _SPEECH_RANGE, noise + _ABOVE_NOISE * (loud - noise)))
 
 
+def is_steady(levels: Levels) -> bool:
+    """Whether this is silence, or an even noise."""
+    return not len(levels) or bool(levels.max() < np.percentile(levels, 10) + STEADY_DECIBELS)
+
+
 def runs(is_set: Mask) -> NDArray[np.int64]:
     """[runs, 2]: where each run of true values starts and stops."""
     return np.flatnonzero(np.diff(is_set, prepend=False, append=False)).reshape(-1, 2)
@@ -68,10 +74,13 @@ class LevelMeter:
     def seconds(self) -> float:
         return self.samples / self.rate
 
+    def levels(self) -> Levels:
+        levels = np.concatenate([np.zeros(0, np.float32), *self._parts])
+        return without_clicks(levels, self.frame_samples / self.rate)
+
     def loud_frames(self) -> Mask:
         """Each stretch is judged by its surroundings, since speakers and noise change."""
-        step = self.frame_samples / self.rate
-        levels = without_clicks(np.concatenate([np.zeros(0, np.float32), *self._parts]), step)
+        step, levels = self.frame_samples / self.rate, self.levels()
         size, is_loud = max(round(_STRETCH_SECONDS / step), 1), np.zeros(len(levels), bool)
         for start in range(0, len(levels), size):
             threshold = pause_threshold(levels[max(start - 2 * size, 0) : start + 3 * size])

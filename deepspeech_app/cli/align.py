@@ -23,13 +23,11 @@ from deepspeech_app.inference.inputs import (
 from deepspeech_app.inference.journal import Journal, open_journal
 from deepspeech_app.inference.outputs import Output, Segmented, in_output_order
 from deepspeech_app.inference.recogniser import Recogniser, open_recogniser
-from deepspeech_app.inference.segments import restore_segment
-from deepspeech_app.inference.text_alignment import align_recording
+from deepspeech_app.inference.segments import Segment, restore_segment
+from deepspeech_app.inference.text_alignment import POOR_CONFIDENCE, align_recording
 from deepspeech_app.tasks.task import Recording
 
 log = logging.getLogger(__name__)
-
-_POOR_CONFIDENCE = 0.05  # unrelated text scores about 0.02
 
 
 def run(config: AlignConfig, job: Job) -> None:
@@ -53,7 +51,7 @@ def run(config: AlignConfig, job: Job) -> None:
             in_output_order(recordings, form),
         )
         with open_journal(config, recogniser, recordings, "align", config.max_duration) as journal:
-            output = Output(config, form, [each.name for each in recordings], journal)
+            output = Output(config, form, [each.name for each in recordings])
             output.check([config.manifest, *texts.values(), *model_files(config.model.model_path)])
             results = _aligned(recogniser, recordings, config, texts, journal, failures)
             output.write_rows(results, with_words=True)
@@ -90,10 +88,21 @@ def _aligned(
                     continue
                 journal.put(key, list(map(asdict, segments)))
             segments = list(map(restore_segment, journal.get(key)))
-            for row in (each for each in segments if not each.words):
-                where = source if config.manifest else f"{source}:{row.line}"
-                warn_first_few(log, "%s: %.60r was not found in the recording.", where, row.text)
-            if np.median([row.confidence for row in segments]) < _POOR_CONFIDENCE:
-                template = "%s hardly matches %s. Is it another recording's text, or a translation?"
-                warn_first_few(log, template, source, recording.name)
+            _warn_of_poor_rows(segments, source, recording, config)
             yield recording, segments
+
+
+def _warn_of_poor_rows(
+    rows: list[Segment], source: str, recording: Recording, config: AlignConfig
+) -> None:
+    for row in rows:
+        where = source if config.manifest else f"{source}:{row.line}"
+        if not row.words:
+            warn_first_few(log, "%s: %.60r was not found in the recording.", where, row.text)
+        elif row.confidence < max(POOR_CONFIDENCE, config.min_confidence):
+            fate = " Left out." * (row.confidence < config.min_confidence)
+            template = "%s: %.60r has a confidence of only %.3f.%s"
+            warn_first_few(log, template, where, row.text, row.confidence, fate)
+    if np.median([row.confidence for row in rows]) < POOR_CONFIDENCE:
+        template = "%s hardly matches %s. Is it another recording's text, or a translation?"
+        warn_first_few(log, template, source, recording.name)

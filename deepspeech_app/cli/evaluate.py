@@ -19,7 +19,7 @@ from deepspeech_app.evaluation.rows import ScoredRow, write_rows
 from deepspeech_app.evaluation.saved_output import saving_output
 from deepspeech_app.inference.batching import recognising
 from deepspeech_app.inference.recogniser import Recogniser, open_recogniser
-from deepspeech_app.storage.outputs import refuse_overwriting
+from deepspeech_app.storage.outputs import refuse_losing_work, refuse_overwriting
 from deepspeech_app.tasks.task import Recording
 
 log = logging.getLogger(__name__)
@@ -57,6 +57,7 @@ def _check_outputs(config: EvaluateConfig, recordings: list[Recording]) -> None:
     outputs = {"report": config.report, "rows": config.rows, "save_output": config.save_output}
     named = [config.test_manifest, config.lm.lm_path, *model_files(config.model.model_path)]
     refuse_overwriting(outputs, chain(named, (each.name for each in recordings)))
+    refuse_losing_work("rows", config.rows)
 
 
 def _scored_rows(

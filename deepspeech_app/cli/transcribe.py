@@ -1,6 +1,5 @@
 """The `transcribe` command."""
 
-import io
 import json
 import logging
 import os
@@ -20,7 +19,7 @@ from deepspeech_app.inference.inputs import (
     find_files,
     manifest_recordings,
 )
-from deepspeech_app.inference.journal import Journal, open_journal
+from deepspeech_app.inference.journal import open_journal
 from deepspeech_app.inference.outputs import Output, in_output_order
 from deepspeech_app.inference.recogniser import Recogniser, open_recogniser
 from deepspeech_app.inference.subtitles import subtitles
@@ -57,7 +56,7 @@ def _transcribe_archive(recogniser: Recogniser, config: TranscribeConfig, form: 
     total, recordings = len(recordings) + len(failures.messages), in_output_order(recordings, form)
     max_seconds = config.max_duration if form in ROW_FORMATS else None
     with open_journal(config, recogniser, recordings, max_seconds) as journal:
-        output = _open_output(config, form, [each.name for each in recordings], journal)
+        output = _open_output(config, form, [each.name for each in recordings])
         options = config.batch_size, config.num_workers, max_seconds
         results = transcribe_all(recogniser, recordings, journal, failures, *options)
         if form in ROW_FORMATS:
@@ -75,16 +74,12 @@ def _transcribe_stream(recogniser: Recogniser, config: TranscribeConfig, form: F
     else:
         paths = find_files(str(config.audio_path), recogniser.task.find_files, config.output_dir)
         results = _from_reads(recogniser, paths, config, failures)
-    _write(
-        results, _open_output(config, form, paths, Journal(io.BytesIO(), "")), config, recogniser
-    )
+    _write(results, _open_output(config, form, paths), config, recogniser)
     failures.check(len(paths), "files")
 
 
-def _open_output(
-    config: TranscribeConfig, form: Format, names: list[str], journal: Journal
-) -> Output:
-    output = Output(config, form, names, journal)
+def _open_output(config: TranscribeConfig, form: Format, names: list[str]) -> Output:
+    output = Output(config, form, names)
     output.check([config.manifest, config.lm.lm_path, *model_files(config.model.model_path)])
     return output
 

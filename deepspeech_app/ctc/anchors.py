@@ -17,7 +17,7 @@ from rapidfuzz.distance import Indel
 Labels = NDArray[np.int64]
 
 WINDOW = 64  # labels
-_DRIFT = 8  # labels that insertions and deletions may shift a match by, within a window
+_DRIFT = 12  # labels that insertions and deletions may shift a match by, within a window
 _PLACES = 4  # tried for each window, since a text may repeat itself
 _CHANCE_HITS = 24  # for each n-gram; n grows with the text to stay below this
 _LIKELY_DEVIATIONS, _SURE_DEVIATIONS = 3.5, 7.0  # above the similarity of unrelated passages
@@ -50,10 +50,12 @@ def _confirmed(found: list[dict[Anchor, float]]) -> Iterator[Anchor]:
     """The best of many places can be a likely one by chance, but then no neighbour agrees."""
     for number, own in enumerate(found):
         neighbours = found[max(number - 2, 0) : number] + found[number + 1 : number + 3]
-        shifts = [anchor.written - anchor.heard for each in neighbours for anchor in each]
+        others = [anchor for each in neighbours for anchor in each]
         # In falling order, so that the chain can take only one place for each window.
         for anchor in sorted(own, key=lambda anchor: -anchor.written):
-            agrees = any(abs(anchor.written - anchor.heard - each) < WINDOW / 2 for each in shifts)
+            # A weak model hears fewer labels than there are.
+            rates = ((w - anchor.written) / (h - anchor.heard) for h, w in others)
+            agrees = any(0.6 < rate < 1.8 for rate in rates)
             if agrees or own[anchor] > _SURE_DEVIATIONS:
                 yield anchor
 

@@ -44,6 +44,7 @@ _PAUSE_RANGE = 0.1, 0.7  # seconds from the nearest label, so that a long pause 
 _KEPT_LABELS = 16  # for each frame, so that a large alphabet takes no more memory
 _MIN_STEP_FRAMES = 400  # between the anchors that are used
 _MAX_CELLS = 50_000_000  # frames times labels in one search; each takes two bytes
+_RESERVED_LABELS = 200
 _BLOCK_CELLS = 1 << 20
 
 
@@ -78,18 +79,23 @@ def place_text(evidence: Evidence, labels: Labels, gaps: Labels, frame_seconds: 
     frames = len(evidence.quiet_costs)
     search = _Search(evidence, labels, gaps, _pause_seconds(evidence, frame_seconds))
     path, costs = np.zeros(frames, np.int64), np.zeros(frames, np.float32)  # 0 is a gap
-    stops = [*_anchors(evidence, labels), *[(frames, len(labels))] * 2] if frames else []
+    stops = [*_anchors(evidence, labels), *[(frames, len(labels))] * 2]
     frame = state = 0
     # Each search runs one anchor further than its result is kept, so no anchor binds the path.
     for middle, last in pairwise(stops):
-        reached = min(state // 2 + 1, len(labels))
-        marks = np.array([(frame, state // 2), middle, last])
-        marks[1:, 1] = marks[1:, 1].clip(min=reached)
-        times, places = _within_budget(marks)
-        found, found_costs = search.run(times, places, state % 2)
-        is_kept = times < middle[0]
-        path[times[is_kept]], costs[times[is_kept]] = found[is_kept], found_costs[is_kept]
-        frame, state = middle[0], int(found[is_kept][-1])
+        while frame < middle[0]:
+            reached = min(state // 2 + 1, len(labels))
+            bounds = [state // 2, max(middle[1], reached), max(last[1], reached)]
+            count, places = _within_budget(last[0] - frame, bounds)
+            if frame + count < middle[0]:  # other speech must not take the text before the anchor
+                places = places[places < max(middle[1] - _RESERVED_LABELS, reached)]
+            found, found_costs = search.run(np.arange(frame, frame + count), places, state % 2)
+            kept = min(middle[0] - frame, count if frame + count == last[0] else count * 2 // 3)
+            path[frame : frame + kept], costs[frame : frame + kept] = (
+                found[:kept],
+                found_costs[:kept],
+            )
+            frame, state = frame + kept, int(found[kept - 1])
     times = np.flatnonzero(path % 2)
     starts, ends = np.full(len(labels), -1), np.full(len(labels), -1)
     starts[path[times[::-1]] // 2], ends[path[times] // 2] = times[::-1], times + 1
@@ -117,22 +123,18 @@ def _pause_seconds(evidence: Evidence, frame_seconds: float) -> Costs:
     return np.asarray(frame_seconds * is_counted, np.float32)
 
 
-def _within_budget(marks: Labels) -> tuple[Labels, Labels]:
-    """The frames and the labels to search, from one mark to the last.
+def _within_budget(frames: int, bounds: list[int]) -> tuple[int, Labels]:
+    """How many of the frames to search next, and among which of the labels.
 
-    Where a long stretch of audio faces a long stretch of text with no anchor, the two do not belong
-    together, and only their ends are searched.
+    If the anchors are far apart in both, the search goes on in steps from where it is. It then
+    leaves out the labels that are far from both it and the anchors.
     """
-
-    def ends(bounds: Labels, size: int) -> Labels:
-        parts = (np.arange(start, stop) for start, stop in pairwise(bounds))
-        return np.concatenate([np.delete(part, np.s_[size:-size]) for part in parts])
-
-    size = int(np.ptp(marks, axis=0).max()) + 1
+    size = max(frames, bounds[-1] - bounds[0], 1)
     while True:
-        times, places = ends(marks[:, 0], 4 * size), ends(marks[:, 1], size)
-        if len(times) * len(places) <= _MAX_CELLS:
-            return times, places
+        parts = (np.arange(start, stop) for start, stop in pairwise(bounds))
+        places = np.concatenate([np.delete(part, np.s_[size:-size]) for part in parts])
+        if (count := min(frames, 4 * size)) * len(places) <= _MAX_CELLS:
+            return count, places
         size = size * 3 // 4
 
 

@@ -2,15 +2,15 @@
 
 import csv
 import io
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from deepspeech_app.ctc.metrics import ErrorCounts
-from deepspeech_app.data.manifests.files import path_in_manifest, write_manifest
-from deepspeech_app.storage.local import write_text
-from deepspeech_app.storage.outputs import spreadsheet_cell
+from deepspeech_app.data.manifests.files import path_in_manifest
+from deepspeech_app.storage.outputs import spreadsheet_cell, write_editable
 from deepspeech_app.tasks.task import Recording
 
 
@@ -31,13 +31,14 @@ def write_rows(path: Path, rows: Iterable[ScoredRow]) -> None:
     entries = [_entry(row, path.parent) for row in most_suspect_first(rows)]
     used = [key for key in entries[0] if any(entry[key] is not None for entry in entries)]
     if path.suffix.lower() == ".jsonl":
-        write_manifest(path, ({k: v for k, v in e.items() if v is not None} for e in entries))
+        filled = ({k: v for k, v in entry.items() if v is not None} for entry in entries)
+        write_editable(path, "".join(json.dumps(e, ensure_ascii=False) + "\n" for e in filled))
         return
     table = io.StringIO()
     table.write("\ufeff")  # without this mark, Excel takes UTF-8 for a code page
     writer = csv.writer(table)
     writer.writerows([used, *([spreadsheet_cell(e[key]) for key in used] for e in entries)])
-    write_text(path, table.getvalue())
+    write_editable(path, table.getvalue())
 
 
 def _entry(row: ScoredRow, folder: Path) -> dict[str, Any]:

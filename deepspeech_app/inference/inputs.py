@@ -127,7 +127,9 @@ def find_texts(
     audio_path: str, text_path: str | None, suffix: str, output_dir: str | None
 ) -> dict[str, Path]:
     """Each recording that has a text, and that text's file."""
-    paths = find_files(audio_path, partial(find_audio, expected=(suffix,)), output_dir)
+    paths = find_files(
+        audio_path, partial(find_audio, expected=(suffix, suffix.upper())), output_dir
+    )
     given, root = Path(text_path or "").expanduser(), Path(audio_path).expanduser()
     if text_path and not given.is_dir():
         if len(paths) > 1:
@@ -149,7 +151,7 @@ def find_texts(
             "Name it with text_path, or its ending with text_suffix."
         )
     texts = {path: text for text, path in owners.items()}
-    _report_unpaired(paths, texts)
+    _report_unpaired(paths, texts, suffix)
     if Path(audio_path).expanduser().is_dir():
         for text in walk_files(given if text_path else root):
             if text.name.lower().endswith(suffix.lower()) and text not in owners:
@@ -157,10 +159,10 @@ def find_texts(
     return {path: texts[str(Path(path))] for path in paths if str(Path(path)) in texts}
 
 
-def _report_unpaired(paths: list[str], texts: dict[str, Path]) -> None:
+def _report_unpaired(paths: list[str], texts: dict[str, Path], suffix: str) -> None:
     if others := [path for path in paths if str(Path(path)) not in texts]:
         named = ", ".join(others[:SHOWN_WARNINGS]) + ", ..." * (len(others) > SHOWN_WARNINGS)
-        log.warning("Left out for lack of a text (%d): %s", len(others), named)
+        log.warning("Left out for lack of a %s file (%d): %s", suffix, len(others), named)
 
 
 def _by_folded_name(folder: Path) -> dict[str, Path]:

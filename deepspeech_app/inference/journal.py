@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _KEY_LENGTH = 32
 
 
-def digest(*facts: object) -> str:
+def _digest(*facts: object) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:_KEY_LENGTH]
 
 
@@ -49,7 +49,7 @@ class Journal:
         """It leaves the path out, so the work survives a move to another machine."""
         segment = recording.offset, recording.seconds, recording.channel
         name = os.path.basename(recording.name)
-        return digest(self._job, name, recording.checksum, segment, recording.text)
+        return _digest(self._job, name, recording.checksum, segment, recording.text)
 
     def unfinished(self, recordings: list[Recording]) -> list[Recording]:
         left = [each for each in recordings if self.key(each) not in self._places]
@@ -80,20 +80,20 @@ def open_journal(
 ) -> Iterator[Journal]:
     """One for stdout or subtitles is deleted when the command succeeds. The others stay.
 
-    They tell our own files from corrected ones, and make another `min_confidence` cost nothing.
+    So another `min_confidence`, or one more recording in a folder, costs next to nothing.
     """
     is_printed = not (config.output or config.output_dir)
     if is_printed and len(recordings) < 2:
         yield Journal(io.BytesIO(), "")
         return
-    job = digest(_model_facts(recogniser), settings, metadata.version("deepspeech-app"))
+    job = _digest(_model_facts(recogniser), settings, metadata.version("deepspeech-app"))
     stays = config.output or config.chosen_format in ("eaf", "textgrid")
     if config.output:
         path = Path(config.output).with_name(f".{Path(config.output).name}.progress")
     elif config.output_dir:
         path = Path(config.output_dir, ".progress" if stays else ".unfinished")
     else:
-        path = cache_folder() / "progress" / digest(job, [each.name for each in recordings])
+        path = cache_folder() / "progress" / _digest(job, [each.name for each in recordings])
     with ExitStack() as stack:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepspeech_app.audio.levels import Levels, frame_levels, pause_threshold, runs, without_clicks
+from deepspeech_app.audio.levels import (
+    STEADY_DECIBELS,
+    Levels,
+    frame_levels,
+    is_steady,
+    pause_threshold,
+    runs,
+    without_clicks,
+)
 from deepspeech_app.audio.samples import Samples
 from deepspeech_app.ctc.alignment import LogProbs, certain_frames
 from deepspeech_app.text.alphabet import Alphabet
@@ -75,12 +83,11 @@ _SHORT_PAUSE_SECONDS = 0.2  # a piece that grows too long ends at one; a stop co
 _MAX_MARGIN_SECONDS = 0.8  # of a pause, that a piece keeps
 _LONG_CLIP_SECONDS = 20.0
 _CONTEXT_SECONDS = 10.0  # past a piece's longest end, to judge the levels by
-_STEADY_DECIBELS = 6.0  # speech that can be recognised rises further above its noise
 
 
 class _Piece(NamedTuple):
     samples: Samples
-    is_steady: bool  # silence, or an even noise
+    is_steady: bool
     ends_at_pause: bool
 
 
@@ -154,11 +161,8 @@ class PauseSplitter:
             while len(levels) > (0 if block is None else view):
                 smooth = without_clicks(levels[:view], seconds)
                 cut, is_pause = self._next_cut(smooth)
-                is_steady = bool(
-                    smooth[:cut].max() < np.percentile(smooth[:cut], 10) + _STEADY_DECIBELS
-                )
                 end = len(samples) if cut == len(levels) else cut * size
-                yield _Piece(samples[:end], is_steady, is_pause)
+                yield _Piece(samples[:end], is_steady(smooth[:cut]), is_pause)
                 samples, levels = samples[end:], levels[cut:]
 
     def _next_cut(self, levels: Levels) -> tuple[int, bool]:
@@ -168,7 +172,7 @@ class PauseSplitter:
             for seconds in (_PAUSE_SECONDS, _SHORT_PAUSE_SECONDS, _MAX_MARGIN_SECONDS)
         )
         longest = self._max_frames
-        threshold = max(pause_threshold(levels), levels.min() + _STEADY_DECIBELS / 2)
+        threshold = max(pause_threshold(levels), levels.min() + STEADY_DECIBELS / 2)
         starts, stops = runs(levels < threshold).T
         if len(starts) and starts[0] == 0 and stops[0] > 2 * margin:
             return min(int(stops[0]) - margin * (stops[0] < len(levels)), longest), True

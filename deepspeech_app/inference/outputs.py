@@ -21,12 +21,17 @@ from deepspeech_app.config.commands import FILE_FORMATS, TimedOutputConfig
 from deepspeech_app.data.manifests.files import path_in_manifest
 from deepspeech_app.errors import SettingError, UserError, warn_first_few
 from deepspeech_app.inference.annotation_files import TimedRow, eaf_text, textgrid_text
-from deepspeech_app.inference.journal import Journal, digest
 from deepspeech_app.inference.segments import Segment
 from deepspeech_app.inference.subtitles import cue_file
 from deepspeech_app.inference.transcript import Span
 from deepspeech_app.storage.local import write_text
-from deepspeech_app.storage.outputs import Place, refuse_overwriting
+from deepspeech_app.storage.outputs import (
+    Place,
+    holds_other_work,
+    refuse_losing_work,
+    refuse_overwriting,
+    write_editable,
+)
 from deepspeech_app.tasks.task import Recording
 from deepspeech_app.tracking.terminal import printable
 
@@ -46,7 +51,6 @@ class Output:
     config: TimedOutputConfig
     form: str
     names: list[str]  # of the audio files
-    journal: Journal
 
     def check(self, inputs: list[Place]) -> None:
         """Before any work is done."""
@@ -56,11 +60,7 @@ class Output:
             )
         key = "output" if self.config.output else "output_dir"
         refuse_overwriting({key: set(self._targets.values())}, [*inputs, *self.names])
-        if self.config.output and self._is_edited(Path(self.config.output)):
-            raise SettingError(
-                f"output: {self.config.output} may hold corrections, which would be lost. "
-                "Name another file, or delete it."
-            )
+        refuse_losing_work("output", self.config.output)
 
     @cached_property
     def _targets(self) -> dict[str, Path]:
@@ -81,7 +81,8 @@ class Output:
             for line in lines:
                 print(line, flush=True)
         elif text := "".join(f"{line}\n" for line in lines):
-            self._replace(Path(self.config.output), text)
+            refuse_losing_work("output", self.config.output)  # it may have changed since the start
+            write_editable(Path(self.config.output), text)
         else:
             raise UserError(f"There is nothing to write to {self.config.output}.")
 
@@ -90,26 +91,14 @@ class Output:
         if not (target := self._targets.get(name)):
             print(text)
             return
-        if self._is_edited(target):
+        is_guarded = self.config.output or self.form in ("eaf", "textgrid")
+        if is_guarded and holds_other_work(target):
             warn_first_few(log, "%s may hold corrections, so it is kept as it is.", target)
         else:
-            self._replace(target, text)
+            (write_editable if is_guarded else write_text)(target, text)
             print(printable(str(target)), flush=True)
         if self.form == "textgrid":
             _link_recording(name, target)
-
-    def _replace(self, path: Path, text: str) -> None:
-        text = text.encode(errors="backslashreplace").decode()  # for a file name that is not UTF-8
-        self.journal.put(digest(text.encode()), True)
-        self.journal.put(digest("written", path.name), True)
-        write_text(path, text)
-
-    def _is_edited(self, path: Path) -> bool:
-        """Whether it is someone's annotations, or a file of ours that has since been changed."""
-        is_ours = self.journal.get(digest("written", path.name))
-        if not (path.is_file() and (is_ours or self.form in ("eaf", "textgrid"))):
-            return False
-        return not self.journal.get(digest(path.read_bytes()))
 
     def write_rows(self, results: Iterable[Segmented], with_words: bool) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):  # these formats are UTF-8 in any locale
@@ -185,6 +174,8 @@ class _Summary:
         if not segments:
             warn_first_few(log, "%s has no row, since no word was heard in it.", recording.name)
         kept = [each for each in segments if round(each.confidence, 4) >= self.min_confidence]
+        if segments and not kept:
+            warn_first_few(log, "%s has no row that is confident enough.", recording.name)
         self.confidences += [each.confidence for each in segments if each.words]
         self.seconds += sum(each.end - each.start for each in kept)
         self.kept += sum(bool(each.words) for each in kept)

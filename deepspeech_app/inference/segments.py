@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from deepspeech_app.audio.levels import LevelMeter, Mask
+from deepspeech_app.audio.levels import LevelMeter, Mask, is_steady
 from deepspeech_app.inference.transcript import Span, Transcript, joined
 from deepspeech_app.text.spelling import ends_sentence, word_ranges
 
@@ -17,7 +17,7 @@ _PAUSE_SECONDS = 0.6  # between two words; such a pause always starts a new row
 _SENTENCE_BONUS = 0.3  # seconds that the end of a sentence adds to its pause
 _SHORT_ROW_SECONDS = 2.0
 _REACH_SECONDS = 0.25  # a word's sound may run this far past its first or last label
-_MARGIN_SECONDS = 0.1  # around a row, so that no soft sound is cut off
+MARGIN_SECONDS = 0.1  # around a row, so that no soft sound is cut off
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,8 @@ def restore_segment(plain: dict[str, Any]) -> Segment:
 
 def cut_transcript(transcript: Transcript, meter: LevelMeter, max_seconds: float) -> list[Segment]:
     """A recording that is short enough stays whole."""
+    if is_steady(meter.levels()):  # a model finds words in any noise
+        return []
     ranges = list(word_ranges(transcript.text))
     words = fit_words([joined(transcript.characters[a:b]) for a, b in ranges], meter)
     is_short = meter.seconds <= max_seconds
@@ -94,7 +96,7 @@ def cut_at_pauses(words: Sequence[Span], max_seconds: float) -> list[slice]:
     waiting, parts = list(pairwise(cuts))[::-1] if words else [], []
     while waiting:
         first, stop = waiting.pop()
-        if stop - first == 1 or ends[stop - 1] - starts[first] <= max_seconds - 2 * _MARGIN_SECONDS:
+        if stop - first == 1 or ends[stop - 1] - starts[first] <= max_seconds - 2 * MARGIN_SECONDS:
             parts.append(slice(first, stop))
             continue
         before = ends[first : stop - 1] - starts[first]
@@ -112,8 +114,8 @@ def with_margins(segments: Sequence[Segment], seconds: float) -> list[Segment]:
     return [
         replace(
             each,
-            start=max(each.start - _MARGIN_SECONDS, earliest),
-            end=min(each.end + _MARGIN_SECONDS, latest),
+            start=max(each.start - MARGIN_SECONDS, earliest),
+            end=min(each.end + MARGIN_SECONDS, latest),
         )
         for earliest, latest, each in limits
     ]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 
@@ -21,7 +21,13 @@ from deepspeech_app.ctc.segmentation import (
 )
 from deepspeech_app.errors import UserError
 from deepspeech_app.inference.recogniser import Recogniser
-from deepspeech_app.inference.segments import Segment, cut_at_pauses, fit_words, with_margins
+from deepspeech_app.inference.segments import (
+    MARGIN_SECONDS,
+    Segment,
+    cut_at_pauses,
+    fit_words,
+    with_margins,
+)
 from deepspeech_app.inference.transcript import Span
 from deepspeech_app.tasks.task import Recording
 from deepspeech_app.text.alphabet import Alphabet
@@ -31,6 +37,8 @@ from deepspeech_app.text.spelling import ends_sentence, sound_labels, spell, wor
 NOT_FOUND_SECONDS = 0.01
 _COMMENT = re.compile(r"\[[^\[\]]*\]")  # such as [laughs]
 _MAX_UNKNOWN_SHARE = 0.7
+POOR_CONFIDENCE = 0.04  # unrelated text rarely scores more
+_HOLE_SECONDS, _HOLE_COST = 2.0, 25.0  # between two words, where a row would hold other speech
 _DOUBT = 1.0  # nats added to each row, since a few letters can match by chance
 
 
@@ -64,7 +72,7 @@ def align_recording(
     alphabet = recogniser.decoder.alphabet
     script = read_script(recording.text, alphabet)
     if not script.labels:
-        raise UserError("it holds no words")
+        raise UserError("it holds no words that the model can spell")
     if script.unknown_share > _MAX_UNKNOWN_SHARE:
         raise UserError(
             f"the model's labels cover only {1 - script.unknown_share:.0%} of this text. Use a "
@@ -81,9 +89,14 @@ def read_script(text: str, alphabet: Alphabet) -> Script:
     script, spelled = Script(lines, [], [], []), cache(lambda word: spell(word, alphabet))
     for number, line in lines.items():
         gap, spoken = Gap.LINE, _COMMENT.sub(lambda comment: " " * len(comment[0]), line)
-        for start, end in word_ranges(line):
+        words = {(a, b): spelled(spoken[a:b].strip()) for a, b in word_ranges(line)}
+        if not any(map(str.isalpha, spoken)) and all(
+            set(each) <= {None} for each in words.values()
+        ):
+            continue  # a page number would match any sound
+        for (start, end), labels in words.items():
             word, first = line[start:end], len(script.labels)
-            if labels := spelled(spoken[start:end].strip()):
+            if labels:
                 script.labels.extend(WILDCARD if label is None else label for label in labels)
                 script.gaps.extend([gap] + [Gap.NONE] * (len(labels) - 1))
                 start = 0 if gap is Gap.LINE else start
@@ -101,7 +114,7 @@ def read_script(text: str, alphabet: Alphabet) -> Script:
 def align_script(
     script: Script, evidence: Evidence, meter: LevelMeter, max_seconds: float
 ) -> list[Segment]:
-    """A row for each line, in order. A line that lasts over `max_seconds` gives several."""
+    """A row for each line, in order. A line that is long, or has holes, gives several."""
     labels, step = np.array(script.labels, np.int64), meter.frame_samples / meter.rate
     placement = place_text(evidence, labels, np.array(script.gaps), step)
     scorer = _Scorer(placement, labels != WILDCARD)
@@ -115,7 +128,7 @@ def align_script(
     by_line = {line: list(words) for line, words in groupby(script.words, lambda word: word.line)}
     rows = []
     for number, line in script.lines.items():
-        for words in _rows_of_line(by_line.get(number, []), max_seconds):
+        for words in _rows_of_line(by_line.get(number, []), scorer, max_seconds):
             text = line[words[0].start : words[-1].end] if words else line
             if spans := _spans(words):
                 times = spans[0].start, spans[-1].end
@@ -129,14 +142,32 @@ def _spans(words: Sequence[_Word]) -> list[Span]:
     return [word.span for word in words if word.span]
 
 
-def _rows_of_line(words: list[_Word], max_seconds: float) -> Iterator[list[_Word]]:
-    if not (spans := _spans(words)) or spans[-1].end - spans[0].start <= max_seconds - 0.2:
-        yield words
-        return
-    for is_found, group in groupby(words, lambda word: bool(word.span)):
-        run = list(group)
-        parts = cut_at_pauses(_spans(run), max_seconds / 2) if is_found else [slice(None)]
-        yield from (run[part] for part in parts)
+def _rows_of_line(words: list[_Word], scorer: "_Scorer", max_seconds: float) -> list[list[_Word]]:
+    cuts = [n for n, pair in enumerate(pairwise(words), 1) if _is_break(*pair, scorer)]
+    parts = [words[start:stop] for start, stop in pairwise([0, *cuts, len(words)])]
+    is_matched = any(_spans(part) and scorer(part) > POOR_CONFIDENCE for part in parts)
+    if not (is_matched or _seconds(words) > max_seconds):
+        return [words]
+    rows = []
+    for part in parts:
+        is_long = _seconds(part) > max_seconds - 2 * MARGIN_SECONDS
+        pieces = cut_at_pauses(_spans(part), max_seconds / 2) if is_long else [slice(None)]
+        rows += [part[piece] for piece in pieces]
+    return rows
+
+
+def _is_break(first: _Word, second: _Word, scorer: "_Scorer") -> bool:
+    """Whether one of the words was never spoken, or other speech lies between them."""
+    if not (first.span and second.span):
+        return first.span is not second.span
+    if second.span.start - first.span.end < _HOLE_SECONDS:
+        return False
+    between = slice(scorer.frames([first])[1], scorer.frames([second])[0])
+    return bool(scorer.placement.costs[between].sum() > _HOLE_COST)
+
+
+def _seconds(words: Sequence[_Word]) -> float:
+    return spans[-1].end - spans[0].start if (spans := _spans(words)) else 0.0
 
 
 def _placed(rows: list[Segment], seconds: float) -> Iterator[Segment]:

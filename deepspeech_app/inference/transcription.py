@@ -37,7 +37,8 @@ def transcribe_all(
     def record(result: Recognition) -> None:
         meter, transcript = meters.pop(id(result.recording), None), result.transcript
         if isinstance(transcript, AudioError):
-            failures.add(transcript)
+            line = result.recording.line
+            failures.add(f"{transcript}, for line {line}" if line else transcript)
             return
         rows = cut_transcript(transcript, meter, max_seconds) if meter and max_seconds else []
         journal.put(journal.key(result.recording), [transcript.to_plain(), list(map(asdict, rows))])

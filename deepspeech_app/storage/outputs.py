@@ -1,13 +1,17 @@
-"""Care for the files that commands write: they replace no input, and hold text as text."""
+"""Care for the files that commands write: they replace no input and no correction."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from deepspeech_app.errors import SettingError
+from deepspeech_app.storage.local import atomic_write
 
 Place = str | Path | None
+
+_CHECKSUMS = ".deepspeech-checksums"
 
 
 def refuse_overwriting(outputs: Mapping[str, Place | set[Path]], inputs: Iterable[Place]) -> None:
@@ -37,6 +41,38 @@ def _identity(path: Place) -> tuple[int, int] | None:
             status = os.stat(spelling)
             return status.st_dev, status.st_ino
     return None
+
+
+def write_editable(path: Path, text: str) -> None:
+    """Write a file that people may correct, and note its checksum in a hidden file beside it."""
+    data = text.encode(errors="backslashreplace")  # for a file name that is not UTF-8
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.with_name(_CHECKSUMS).open("ab") as notes:
+        notes.write(_checksum(data))
+        notes.flush()
+        os.fsync(notes.fileno())
+    with atomic_write(path) as file:
+        file.write(data)
+
+
+def holds_other_work(path: Path) -> bool:
+    """Whether the file holds anything but what `write_editable` once wrote in its folder."""
+    if not (path.is_file() and path.stat().st_size):
+        return False
+    notes = path.with_name(_CHECKSUMS)
+    return not (notes.is_file() and _checksum(path.read_bytes()) in notes.read_bytes())
+
+
+def refuse_losing_work(key: str, path: str | None) -> None:
+    if path and holds_other_work(Path(path)):
+        raise SettingError(
+            f"{key}: {path} holds corrections or other work, which would be lost. "
+            "Name another file, or delete it."
+        )
+
+
+def _checksum(data: bytes) -> bytes:
+    return f"{hashlib.sha256(data).hexdigest()[:32]}\n".encode()
 
 
 def spreadsheet_cell(value: Any) -> Any:

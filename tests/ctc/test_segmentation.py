@@ -70,6 +70,14 @@ def test_a_long_stretch_of_each_that_does_not_match_is_passed_in_bounded_memory(
     assert 500_000 < max(sizes) <= 1_000_000
 
 
+def test_a_text_with_no_anchors_is_followed_in_steps(monkeypatch):
+    monkeypatch.setattr(segmentation, "_MAX_CELLS", 500_000)
+    monkeypatch.setattr(segmentation, "find_anchors", lambda heard, written: [])
+    lines = random_lines(rng := np.random.default_rng(0), 60)
+    evidence, times = evidence_of(lines, rng)
+    np.testing.assert_allclose(first_frames(evidence, lines), times, atol=6)
+
+
 def test_a_line_that_was_never_spoken_is_skipped():
     rng = np.random.default_rng(0)
     first, second, third = random_lines(rng, 3)
@@ -80,10 +88,10 @@ def test_a_line_that_was_never_spoken_is_skipped():
 def test_three_times_the_audio_is_three_times_the_search(monkeypatch):
     cells, within_budget = [], segmentation._within_budget
 
-    def counted(marks):
-        times, places = within_budget(marks)
-        cells[-1] += len(times) * len(places)
-        return times, places
+    def counted(*arguments):
+        frames, places = within_budget(*arguments)
+        cells[-1] += frames * len(places)
+        return frames, places
 
     monkeypatch.setattr(segmentation, "_within_budget", counted)
     for count in (40, 120):

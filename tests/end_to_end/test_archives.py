@@ -77,8 +77,22 @@ def test_a_folder_is_aligned_and_what_has_no_partner_is_named():
     done = run("align", "audio_path=in", code=1)
     names = [Path(row["audio_filepath"]).name for row in rows_of(done)]
     assert names == ["a.wav"] * 4 + ["b.flac"] * 4
-    for part in ("text (1): in/c.wav", "in/d.txt has no recording", "in/e.txt: the model's labels"):
+    for part in (
+        ".txt file (1): in/c.wav",
+        "in/d.txt has no recording",
+        "in/e.txt: the model's labels",
+    ):
         assert part in done.err
+
+
+def test_a_paragraph_is_cut_round_what_does_not_match_and_a_page_number_takes_no_speech():
+    times = tones.record("a.wav", TEXTS[:6])
+    Path("a.txt").write_text(f"{TEXTS[0]}. {TEXTS[3]}. {TEXTS[9]}. {TEXTS[4]}.\n- 2 -\n{TEXTS[5]}")
+    done = run("align", "audio_path=a.wav", "min_confidence=0.04")
+    assert [row["text"].strip(".") for row in rows_of(done)] == [TEXTS[n] for n in (0, 3, 4, 5)]
+    np.testing.assert_allclose(times_of(rows_of(done)), times[[0, 3, 4, 5]], atol=0.15)
+    assert f"a.txt:1: '{TEXTS[9]}.' was not" in done.err
+    assert "a.txt:2: '- 2 -' was not" in done.err
 
 
 def test_another_recordings_text_is_noticed():
@@ -89,7 +103,7 @@ def test_another_recordings_text_is_noticed():
 def test_a_manifest_with_no_text_becomes_rows_that_train_accepts(tiny):
     times = tones.record("long.wav", TEXTS)
     tones.record("short.wav", TEXTS[:1])
-    soundfile.write("quiet.wav", np.zeros(16_000), 16_000)
+    soundfile.write("quiet.wav", np.random.default_rng(0).uniform(-1, 1, 16_000), 16_000)
     Path("list.csv").write_text(
         f"File;Start;End;Speaker\nshort.wav;;;Ana\nquiet.wav;;;\nlong.wav;{times[4, 0] - 0.5};;Bo\n"
     )
@@ -187,6 +201,11 @@ def test_corrections_are_never_overwritten():
     run("align", "audio_path=in", "output=rows.jsonl")
     write_lines("rows.jsonl", read_lines("rows.jsonl")[1:])
     assert "corrections" in run("align", "audio_path=in", "output=rows.jsonl", code=2).err
+    assert "other work" in run("transcribe", "audio_path=in/a.wav", "output=in/a.txt", code=2).err
+    for _ in range(2):
+        run(*(command := ("evaluate", "test_manifest=rows.jsonl", "rows=rows.csv")))
+    Path("rows.csv").write_text(Path("rows.csv").read_text().replace("a ", "e "))
+    assert "corrections" in run(*command, code=2).err
 
 
 def test_aligned_subtitles_have_the_users_lines():
