@@ -3,7 +3,7 @@
 import unicodedata
 from dataclasses import dataclass
 from functools import cache
-from itertools import accumulate, groupby
+from itertools import groupby
 
 from rapidfuzz.distance import Indel
 
@@ -70,7 +70,9 @@ def _place_gaps(tokens: list[str], others: list[str]) -> list[str]:
             (total + _similarity(token, others[place]), [*places, place])
             for place, (total, places) in enumerate(best, index)
         ]
-        best = list(accumulate(options, lambda a, b: b if b[0] > a[0] else a))
+        best = options[:1]
+        for option in options[1:]:
+            best.append(option if option[0] > best[-1][0] else best[-1])
     placed = dict(zip(best[-1][1], tokens, strict=True))
     return [placed.get(place, "") for place in range(len(others))]
 

@@ -24,6 +24,7 @@ from deepspeech_app.tasks.task import Recording
 
 log = logging.getLogger(__name__)
 
+_NAME = ".deepspeech-progress"
 _KEY_LENGTH = 32
 
 
@@ -34,16 +35,20 @@ def _digest(*facts: object) -> str:
 class Journal:
     def __init__(self, file: IO[bytes], job: str) -> None:
         self._file, self._job = file, job
-        self._places: dict[str, int] = {}
+        self._places: dict[str, tuple[IO[bytes], int]] = {}
+        if not self.include(file):
+            file.write(b"\n")
+
+    def include(self, file: IO[bytes]) -> bool:
+        """Take up a file's results. Returns whether its last line is whole."""
         file.seek(place := 0)
         line = b"\n"
         for line in file:
             with suppress(ValueError):  # a kill may have cut the line short
                 key, _ = json.loads(line)
-                self._places[key] = place
+                self._places[key] = file, place
             place += len(line)
-        if not line.endswith(b"\n"):
-            file.write(b"\n")
+        return line.endswith(b"\n")
 
     def key(self, recording: Recording) -> str:
         """It leaves the path out, so the work survives a move to another machine."""
@@ -60,15 +65,16 @@ class Journal:
     def get(self, key: str) -> Any:
         if key not in self._places:
             return None
-        self._file.seek(self._places[key])
-        return json.loads(self._file.readline())[1]
+        file, place = self._places[key]
+        file.seek(place)
+        return json.loads(file.readline())[1]
 
     def put(self, key: str, value: object) -> None:
         line = json.dumps([key, value], separators=(",", ":")).encode() + b"\n"
         self._file.seek(0, os.SEEK_END)
         self._file.write(line)
         self._file.flush()
-        self._places[key] = self._file.tell() - len(line)
+        self._places[key] = self._file, self._file.tell() - len(line)
 
 
 @contextmanager
@@ -89,9 +95,9 @@ def open_journal(
     job = _digest(_model_facts(recogniser), settings, metadata.version("deepspeech-app"))
     stays = config.output or config.chosen_format in ("eaf", "textgrid")
     if config.output:
-        path = Path(config.output).with_name(f".{Path(config.output).name}.progress")
+        path = Path(config.output).with_name(_NAME)
     elif config.output_dir:
-        path = Path(config.output_dir, ".progress" if stays else ".unfinished")
+        path = Path(config.output_dir, _NAME if stays else f"{_NAME}-subtitles")
     else:
         path = cache_folder() / "progress" / _digest(job, [each.name for each in recordings])
     with ExitStack() as stack:
@@ -103,8 +109,12 @@ def open_journal(
                 raise
             log.warning("A stop will lose this work, since the cache is unusable: %s", error)
             file = io.BytesIO()
+        journal = Journal(file, job)
+        # The same recordings are often written as a manifest, and then into a folder beside it.
+        if config.output_dir and (beside := path.absolute().parents[1] / _NAME).is_file():
+            journal.include(stack.enter_context(beside.open("rb")))
         try:
-            yield Journal(file, job)
+            yield journal
             is_needed = stays and not is_printed
         except BaseException:
             is_needed = bool(file.seek(0, os.SEEK_END))

@@ -145,13 +145,13 @@ def test_a_command_that_was_killed_redoes_only_what_was_not_finished(command):
     archive(*(f"in/{name}.wav" for name in "abcd"))
     command = [*command, "audio_path=in"]
     run(*command, hooks=[partial(faults.signal_at, NETWORK, 3)], code=-9)
-    for journal in Path().glob(".*.progress"):
+    for journal in Path().glob(".*-progress"):
         journal.write_bytes(journal.read_bytes() + b'["cut sh')
     resumed = run(*command, hooks=[partial(faults.signal_at, NETWORK, 3)])  # two calls are left
     assert "2 of 4 recordings were finished earlier" in resumed.err
     first = result(resumed)
-    for path in Path().glob("*rows.jsonl*"):
-        path.unlink()
+    for name in ("rows.jsonl", ".deepspeech-progress"):
+        Path(name).unlink(missing_ok=True)
     assert first == result(run(*command))
 
 
@@ -163,6 +163,7 @@ def test_a_changed_recording_or_text_is_worked_on_again():
     assert "1 of 3 recordings were" in run("align", "audio_path=in", "output=rows.jsonl").err
     rows = read_lines("rows.jsonl")
     assert (len(rows), rows[1]["offset"]) == (9, pytest.approx(2, abs=0.15))
+    assert "3 of 3" in run("align", "audio_path=in", "format=eaf", "output_dir=out").err
 
 
 @pytest.mark.parametrize(
