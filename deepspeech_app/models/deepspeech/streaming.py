@@ -45,7 +45,7 @@ class DeepSpeechStream:
         model = self._model
         self._samples = np.concatenate([self._samples, samples])
         ready = (len(self._samples) - self._ahead) // model.frame_samples + 1
-        if last or ready > self._done:
+        if (last and len(self._samples)) or ready > self._done:
             self._advance(None if last else ready)
         count = self._waiting.shape[1] - (0 if last else self._lookahead)
         if count <= 0:
@@ -56,7 +56,7 @@ class DeepSpeechStream:
 
     def _advance(self, until: int | None) -> None:
         model, length = self._model, torch.tensor([len(self._samples)])
-        waveform = torch.tensor(self._samples if len(self._samples) else [0.0])
+        waveform = torch.tensor(self._samples)
         x = model.convolve(waveform[None].to(self._waiting), length)[0][:, self._done : until]
         if not x.shape[1]:
             return
