@@ -37,7 +37,6 @@ def from_files(model: str, manifest: str, **lm: object) -> tuple[float, float]:
         timed(lambda: outcomes.extend(recognise_all(recogniser, recordings, 20, 1, False)))
         for _ in range(4)
     ]
-    recogniser.decoder.close()
     wer = score_text((each.recording.reference, each.transcript.text) for each in outcomes)["wer"]
     return sum(each.seconds for each in recordings) / median(passes[1:]), wer
 

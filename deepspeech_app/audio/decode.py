@@ -163,6 +163,14 @@ def audio_seconds(path: str) -> float:
         return audio.seconds()
 
 
+def is_longer_than(path: str, seconds: float) -> bool:
+    """By what the file claims. Nothing is decoded, so it is quick for any length."""
+    with open_audio(AudioSource(path)) as audio:
+        if isinstance(audio, FfmpegAudio):
+            return audio.has_packets_past(seconds)
+        return audio.seconds() > seconds
+
+
 def sound_delay(path: str) -> float:
     """Seconds from a video's start to its first sample. A bad file is reported when it is read."""
     with suppress(AudioError), open_audio(AudioSource(path)) as audio:

@@ -7,6 +7,7 @@ is found by that index.
 
 import hashlib
 import io
+import itertools
 import os
 import zlib
 from collections.abc import Generator, Iterator
@@ -84,6 +85,12 @@ class FfmpegAudio:
         with self._open() as (container, stream):
             ticks = [packet.duration for packet in container.demux(stream) if packet.duration]
             return len(ticks), round(sum(ticks) * stream.time_base * stream.rate)
+
+    def has_packets_past(self, seconds: float) -> bool:
+        with self._open() as (container, stream):
+            ticks = itertools.accumulate(packet.duration or 0 for packet in container.demux(stream))
+            limit = float(seconds / stream.time_base)
+            return any(total > limit for total in ticks)
 
     def sound_delay(self) -> float:
         with self._open() as (container, stream):

@@ -37,25 +37,23 @@ def run(config: AlignConfig, job: Job) -> None:
         texts = find_texts(
             config.audio_path, config.text_path, config.text_suffix, config.output_dir
         )
-    with open_recogniser(config.model, LmConfig(DecoderType.greedy)) as recogniser:
-        if not recogniser.task.is_speech:
-            raise SettingError("align needs a speech model.")
-        if config.manifest:
-            recordings = manifest_recordings(
-                config.manifest, True, recogniser.sample_rate, failures
-            )
-        else:
-            recordings = list(_with_texts(texts, recogniser, failures))
-        total, recordings = (
-            len(recordings) + len(failures.messages),
-            in_output_order(recordings, form),
-        )
-        with open_journal(config, recogniser, recordings, "align", config.max_duration) as journal:
-            output = Output(config, form, [each.name for each in recordings])
-            output.check([config.manifest, *texts.values(), *model_files(config.model.model_path)])
-            results = _aligned(recogniser, recordings, config, texts, journal, failures)
-            output.write_rows(results, with_words=True)
-            failures.check(total, "recordings")
+    recogniser = open_recogniser(config.model, LmConfig(DecoderType.greedy))
+    if not recogniser.task.is_speech:
+        raise SettingError("align needs a speech model.")
+    if config.manifest:
+        recordings = manifest_recordings(config.manifest, True, recogniser.sample_rate, failures)
+    else:
+        recordings = list(_with_texts(texts, recogniser, failures))
+    total, recordings = (
+        len(recordings) + len(failures.messages),
+        in_output_order(recordings, form),
+    )
+    with open_journal(config, recogniser, recordings, "align", config.max_duration) as journal:
+        output = Output(config, form, [each.name for each in recordings])
+        output.check([config.manifest, *texts.values(), *model_files(config.model.model_path)])
+        results = _aligned(recogniser, recordings, config, texts, journal, failures)
+        output.write_rows(results, with_words=True)
+        failures.check(total, "recordings")
 
 
 def _with_texts(

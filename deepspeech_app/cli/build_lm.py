@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from deepspeech_app.cli.parsing.hydra_app import Job
-from deepspeech_app.config.commands import BuildLmConfig
-from deepspeech_app.ctc.kneser_ney import arpa_lines
+from deepspeech_app.config.commands import BuildLmConfig, LmUnit
+from deepspeech_app.ctc.kneser_ney import estimate
 from deepspeech_app.data.manifests.files import read_manifest
 from deepspeech_app.errors import UserError
 from deepspeech_app.storage.local import atomic_write
 from deepspeech_app.storage.outputs import refuse_overwriting
+from deepspeech_app.text.alphabet import is_unspaced
 from deepspeech_app.text.encoding import open_text
 from deepspeech_app.text.rules import normalise_text
 
@@ -17,15 +18,15 @@ from deepspeech_app.text.rules import normalise_text
 def run(config: BuildLmConfig, job: Job) -> None:
     refuse_overwriting({"output": config.output}, [config.manifest])
     rules = config.rules()
-    sentences = [
-        words for text in _texts(config.manifest) if (words := normalise_text(text, rules).split())
-    ]
-    if not sentences:
+    texts = list(filter(None, (normalise_text(text, rules) for text in _texts(config.manifest))))
+    if not texts:
         raise UserError(f"{config.manifest} holds no words.")
+    by_character = is_unspaced(texts) if config.unit is LmUnit.auto else config.unit == "character"
     with atomic_write(Path(config.output)) as file:
-        file.writelines(line.encode() for line in arpa_lines(sentences, config.order))
-    count = len({word for sentence in sentences for word in sentence})
-    print(f"{config.output}: {count} different words, from {len(sentences)} sentences")
+        file.writelines(line.encode() for line in estimate(texts, by_character, config.order))
+    count = len({unit for text in texts for unit in (text if by_character else text.split())})
+    units = "characters" if by_character else "words"
+    print(f"{config.output}: {count} different {units}, from {len(texts)} sentences")
 
 
 def _texts(path: str) -> Iterator[str]:

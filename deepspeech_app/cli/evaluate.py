@@ -26,14 +26,14 @@ log = logging.getLogger(__name__)
 
 
 def run(config: EvaluateConfig, job: Job) -> float:
-    with open_recogniser(config.model, config.lm) as recogniser:
-        task = recogniser.task
-        if (config.report or config.rows) and not task.is_speech:
-            key = "report" if config.report else "rows"
-            raise SettingError(f"{key} aligns words, so it is for speech models only.")
-        recordings = list(recogniser.test_recordings(config.test_manifest))
-        _check_outputs(config, recordings)
-        rows = list(_scored_rows(recogniser, recordings, config))
+    recogniser = open_recogniser(config.model, config.lm)
+    task = recogniser.task
+    if (config.report or config.rows) and not task.is_speech:
+        key = "report" if config.report else "rows"
+        raise SettingError(f"{key} aligns words, so it is for speech models only.")
+    recordings = list(recogniser.test_recordings(config.test_manifest))
+    _check_outputs(config, recordings)
+    rows = list(_scored_rows(recogniser, recordings, config))
     scores: dict[str, Any]
     if task.is_speech:
         analysis = Analysis()
@@ -55,7 +55,7 @@ def run(config: EvaluateConfig, job: Job) -> float:
 
 def _check_outputs(config: EvaluateConfig, recordings: list[Recording]) -> None:
     outputs = {"report": config.report, "rows": config.rows, "save_output": config.save_output}
-    named = [config.test_manifest, config.lm.lm_path, *model_files(config.model.model_path)]
+    named = [config.test_manifest, *config.lm.files, *model_files(config.model.model_path)]
     refuse_overwriting(outputs, chain(named, (each.name for each in recordings)))
     refuse_losing_work("rows", config.rows)
 

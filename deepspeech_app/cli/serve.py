@@ -3,6 +3,8 @@
 import logging
 import socket
 
+import numpy as np
+
 from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import ServeConfig
 from deepspeech_app.errors import SettingError, require
@@ -16,9 +18,12 @@ def run(config: ServeConfig, job: Job) -> None:
     uvicorn, *_ = (require(name, "serve", "serve") for name in ("uvicorn", "fastapi", "websockets"))
     from deepspeech_app.serving.server import MESSAGE_BYTES, make_app
 
-    with open_recogniser(config.model, config.lm) as recogniser, _bind(config) as listener:
+    recogniser = open_recogniser(config.model, config.lm)
+    with _bind(config) as listener:
         if not recogniser.task.is_speech:
             raise SettingError("serve needs a speech model.")
+
+        recogniser.transcribe(np.zeros(recogniser.sample_rate))  # the first call is slow
 
         async def poll() -> None:
             """Handles SIGUSR1, and any signal that came before uvicorn was listening."""

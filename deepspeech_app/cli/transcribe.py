@@ -33,16 +33,16 @@ STDIN = "-"
 
 
 def run(config: TranscribeConfig, job: Job) -> None:
-    with open_recogniser(config.model, config.lm) as recogniser:
-        is_speech = recogniser.task.is_speech
-        form = config.chosen_format or recogniser.task.transcript_format
-        if form is Format.fastq and is_speech:
-            raise SettingError("format=fastq needs a basecaller.")
-        if not is_speech and (config.manifest or form in ROW_FORMATS):
-            asked = "manifest" if config.manifest else f"format={form}"
-            raise SettingError(f"{asked} needs a speech model.")
-        is_archive = is_speech and config.audio_path != STDIN
-        (_transcribe_archive if is_archive else _transcribe_stream)(recogniser, config, form)
+    recogniser = open_recogniser(config.model, config.lm)
+    is_speech = recogniser.task.is_speech
+    form = config.chosen_format or recogniser.task.transcript_format
+    if form is Format.fastq and is_speech:
+        raise SettingError("format=fastq needs a basecaller.")
+    if not is_speech and (config.manifest or form in ROW_FORMATS):
+        asked = "manifest" if config.manifest else f"format={form}"
+        raise SettingError(f"{asked} needs a speech model.")
+    is_archive = is_speech and config.audio_path != STDIN
+    (_transcribe_archive if is_archive else _transcribe_stream)(recogniser, config, form)
 
 
 def _transcribe_archive(recogniser: Recogniser, config: TranscribeConfig, form: Format) -> None:
@@ -80,7 +80,7 @@ def _transcribe_stream(recogniser: Recogniser, config: TranscribeConfig, form: F
 
 def _open_output(config: TranscribeConfig, form: Format, names: list[str]) -> Output:
     output = Output(config, form, names)
-    output.check([config.manifest, config.lm.lm_path, *model_files(config.model.model_path)])
+    output.check([config.manifest, *config.lm.files, *model_files(config.model.model_path)])
     return output
 
 

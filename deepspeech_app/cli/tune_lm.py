@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import ReportFormat, TuneLmConfig
-from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.ctc.metrics import score_text
 from deepspeech_app.errors import SettingError
 from deepspeech_app.evaluation.lm_tuning import tune
@@ -17,23 +16,20 @@ log = logging.getLogger(__name__)
 
 
 def run(config: TuneLmConfig, job: Job) -> float:
-    with open_recogniser(config.model, config.lm) as recogniser:
-        if not recogniser.decoder.lm:
-            raise SettingError("lm.lm_path is required. build-lm makes one.")
-        without_lm = replace(
-            recogniser, decoder=replace(recogniser.decoder, config=LmConfig(), lm=None)
-        )
-        recordings = list(recogniser.test_recordings(config.val_manifest))
-        options = config.batch_size, config.num_workers, True
-        with recognising(without_lm, recordings, *options) as recognised:
-            results = list(recognised)
-        frames = [each.log_probs for each in results if each.log_probs is not None]
-        references = [each.recording.reference for each in results]
-        texts = [each.text for each in without_lm.decoder.decode_all(frames)]
-        greedy = score_text(zip(references, texts, strict=True))["wer"]
-        count = len(config.alphas) * len(config.betas)
-        log.info("Greedy WER is %.2f%%. Trying %d pairs of weights.", greedy, count)
-        trials = tune(recogniser.decoder, frames, references, config.alphas, config.betas)
+    recogniser = open_recogniser(config.model, config.lm)
+    if not (decoder := recogniser.decoder).lm:
+        raise SettingError("lm.lm_path is required. build-lm makes one.")
+    recordings = list(recogniser.test_recordings(config.val_manifest))
+    options = config.batch_size, config.num_workers, True
+    with recognising(replace(recogniser, decoder=decoder.greedy()), recordings, *options) as found:
+        results = list(found)
+    frames = [each.log_probs for each in results if each.log_probs is not None]
+    references = [each.recording.reference for each in results]
+    texts = [each.text for each in decoder.greedy().decode_all(frames)]
+    greedy = score_text(zip(references, texts, strict=True))["wer"]
+    count = len(config.alphas) * len(config.betas)
+    log.info("Greedy WER is %.2f%%. Trying %d pairs of weights.", greedy, count)
+    trials = tune(decoder, frames, references, config.alphas, config.betas, config.widen)
     best = trials[0]
     if config.format is ReportFormat.json:
         everything = [trial._asdict() for trial in trials]

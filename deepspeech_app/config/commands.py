@@ -16,6 +16,7 @@ Corpus = StrEnum(
     "an4 librispeech common_voice tedlium voxforge ljspeech kaldi folder manifest "
     "elan textgrid subtitles parquet",
 )
+LmUnit = StrEnum("LmUnit", "auto word character")
 ReportFormat = StrEnum("ReportFormat", "text json")
 TranscriptFormat = StrEnum(
     "TranscriptFormat", "text json jsonl srt vtt fasta fastq manifest eaf textgrid"
@@ -253,7 +254,13 @@ class BuildLmConfig(ReadsText):
 
     manifest: str = setting(REQUIRED, "A manifest, or a .txt file with a sentence on each line.")
     output: str = setting(REQUIRED, "The ARPA file to write.")
-    order: int = setting(3, "Words in the longest n-gram.", at_least=1, at_most=6)
+    unit: LmUnit = setting(LmUnit.auto, "Default: character for a script without spaces, or word.")
+    order: int | None = setting(
+        None,
+        "The longest n-gram. Default: 3 words, or 6 characters.",
+        at_least=1,
+        at_most=10,
+    )
     case: Case = setting(Case.keep, "Convert the text to one case. Decoding ignores case.")
     punctuation: Punctuation = setting(Punctuation.keep, "As the model's data.text.punctuation.")
     unicode: UnicodeForm = setting(UnicodeForm.NFC, "As the model's data.text.unicode.")
@@ -277,6 +284,7 @@ class TuneLmConfig(BatchInferenceConfig):
     val_manifest: str = setting(REQUIRED, "The utterances to tune on. Never the test set.")
     alphas: list[float] = setting([0.1, 0.2, 0.4, 0.7, 1.2], "Values of lm.alpha.", at_least=0)
     betas: list[float] = setting([0.0, 1.0, 2.0, 3.5, 5.0], "Values of lm.beta.")
+    widen: bool = setting(True, "Go past the end of a list of values, if the best is there.")
     format: ReportFormat = setting(ReportFormat.text, "How to print the result.")
 
     def check(self) -> None:

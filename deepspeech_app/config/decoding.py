@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from deepspeech_app.config.fields import Section, setting
 
@@ -19,7 +19,9 @@ class LmWeights(NamedTuple):
 class LmConfig(Section):
     prefix: ClassVar[str] = "lm"
 
-    decoder_type: DecoderType | None = setting(None, "Default: beam if there is a language model.")
+    decoder_type: DecoderType | None = setting(
+        None, "Default: beam if there is a language model or a hotword."
+    )
     lm_path: str | None = setting(None, "An ARPA or KenLM file. Default: the model's own, if any.")
     alpha: float | None = setting(
         None, "Language model weight. Default: tuned, or 0.5.", at_least=0
@@ -31,11 +33,27 @@ class LmConfig(Section):
     beam_width: int = setting(100, "Hypotheses kept at each frame.", at_least=1)
     top_paths: int = setting(1, "Hypotheses to return.", at_least=1)
     cutoff_top_n: int = setting(40, "Maximum labels tried at each frame.", at_least=1)
-    lm_workers: int = setting(2, "Beam search processes for a batch of recordings.", at_least=1)
+    lm_workers: int = setting(2, "Beam search threads, each on its own recording.", at_least=1)
+    hotwords: Any = setting(None, "Names or phrases to favour, as in [Okoyo,New York].")
+    hotwords_path: str | None = setting(None, "Or a text file of them, with one on each line.")
+    hotword_weight: float = setting(1.0, "What each letter of a hotword earns.", at_least=0)
+
+    @property
+    def phrases(self) -> list[str]:
+        given = [self.hotwords] if isinstance(self.hotwords, str | int) else self.hotwords
+        return list(map(str, given or []))
+
+    @property
+    def has_hotwords(self) -> bool:
+        return bool(self.phrases or self.hotwords_path)
+
+    @property
+    def files(self) -> list[str | None]:
+        return [self.lm_path, self.hotwords_path]
 
     @property
     def uses_beam(self) -> bool:
-        return self.decoder_type is DecoderType.beam or bool(self.lm_path)
+        return self.decoder_type is DecoderType.beam or bool(self.lm_path) or self.has_hotwords
 
     @property
     def weights(self) -> LmWeights:
@@ -43,8 +61,10 @@ class LmConfig(Section):
         return LmWeights(**{name: value for name, value in given.items() if value is not None})
 
     def check(self) -> None:
-        if self.lm_path and self.decoder_type is DecoderType.greedy:
-            self.refuse("lm_path", "it needs lm.decoder_type=beam")
+        for name in ("lm_path", "hotwords", "hotwords_path", "hotword_weight"):
+            is_given = getattr(self, name) not in ([], "", getattr(LmConfig, name))
+            if is_given and self.decoder_type is DecoderType.greedy:
+                self.refuse(name, "it needs lm.decoder_type=beam")
         if self.top_paths > self.beam_width:
             self.refuse("top_paths", f"it must be at most lm.beam_width, {self.beam_width}")
 

@@ -1,4 +1,4 @@
-"""Greedy decoding and forced alignment. Both give the frames of each label."""
+"""Greedy decoding, which gives the frames of each label, and the likelihood of a given text."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,32 +17,13 @@ class Token(NamedTuple):
 
 
 def greedy_decode(log_probs: LogProbs, blank: int) -> list[Token]:
-    return _tokens(log_probs, log_probs.argmax(axis=1), blank)
+    return tokens_of(log_probs, log_probs.argmax(axis=1), blank)
 
 
 def certain_frames(label: int, count: int, labels: int) -> LogProbs:
     frames = np.full((count, labels), -30, np.float32)
     frames[:, label] = 0
     return frames
-
-
-def align(log_probs: LogProbs, labels: Sequence[int], blank: int) -> list[Token]:
-    """The likeliest path that spells `labels`, by Viterbi's algorithm."""
-    states, no_skip = _states(labels, blank)
-    scores = np.full(len(states), -np.inf)
-    scores[0] = 0
-    options = np.full((3, len(states)), -np.inf)  # staying, or advancing 1 or 2 states
-    moves = np.zeros((len(log_probs), len(states)), np.int8)
-    for frame, row in enumerate(log_probs):
-        options[0], options[1, 1:], options[2, 2:] = scores, scores[:-1], scores[:-2] + no_skip
-        moves[frame] = options.argmax(axis=0)
-        scores = options.max(axis=0) + row[states]
-    state = len(states) - 1 - int(scores[:-3:-1].argmax())
-    path = np.empty(len(log_probs), np.int64)
-    for frame in reversed(range(len(log_probs))):
-        path[frame] = states[state]
-        state -= int(moves[frame, state])
-    return _tokens(log_probs, path, blank)
 
 
 def text_confidence(log_probs: LogProbs, labels: Sequence[int], blank: int) -> float:
@@ -54,7 +35,8 @@ def text_confidence(log_probs: LogProbs, labels: Sequence[int], blank: int) -> f
 
 def _log_likelihood(log_probs: LogProbs, labels: Sequence[int], blank: int) -> float:
     """The forward algorithm. Unlike the training loss, it keeps no table of all the frames."""
-    states, no_skip = _states(labels, blank)
+    states = ctc_states(labels, blank)
+    no_skip = np.where(states[2:] != states[:-2], 0, -np.inf)  # a repeat needs its blank
     scores = np.full(len(states) + 2, -np.inf)  # the first two are padding
     scores[2] = 0
     no_skip = np.concatenate([[-np.inf, -np.inf], no_skip])[: len(states)]
@@ -64,14 +46,14 @@ def _log_likelihood(log_probs: LogProbs, labels: Sequence[int], blank: int) -> f
     return float(np.logaddexp(*scores[-2:]))
 
 
-def _states(labels: Sequence[int], blank: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """The labels with blanks around them, and the score of advancing by two states."""
+def ctc_states(labels: Sequence[int], blank: int) -> NDArray[np.int64]:
+    """The labels with blanks around them."""
     states = np.full(2 * len(labels) + 1, blank)
     states[1::2] = labels
-    return states, np.where(states[2:] != states[:-2], 0, -np.inf)  # a repeat needs its blank
+    return states
 
 
-def _tokens(log_probs: LogProbs, path: NDArray[np.int64], blank: int) -> list[Token]:
+def tokens_of(log_probs: LogProbs, path: NDArray[np.int64], blank: int) -> list[Token]:
     if not len(path):
         return []
     starts = np.flatnonzero(np.diff(path, prepend=-1))

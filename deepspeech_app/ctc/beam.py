@@ -1,22 +1,26 @@
-"""CTC prefix beam search, with an optional word-level language model.
+"""CTC prefix beam search, with an optional language model and hotwords.
 
 A hypothesis scores  ln P(labels | audio) + alpha ln P(words) + beta words - penalty unknown words,
-where the first term sums over every alignment that the beam has kept.
+plus the hotwords' reward. The first term sums over every alignment that the beam has kept.
+The search releases the GIL, so threads can run it side by side.
 """
 
-import heapq
-from collections import defaultdict
+import ctypes
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from math import exp, inf, log1p
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from deepspeech_app.config.decoding import LmConfig, LmWeights
-from deepspeech_app.ctc.alignment import LogProbs
-from deepspeech_app.ctc.language_model import LanguageModel
+from deepspeech_app.config.decoding import LmConfig
+from deepspeech_app.ctc import beam_kernel as kernel
+from deepspeech_app.ctc.alignment import LogProbs, Token, ctc_states, tokens_of
+from deepspeech_app.ctc.hotwords import NO_HOTWORDS, Hotwords
+from deepspeech_app.ctc.language_model import NO_MODEL, LanguageModel
+from deepspeech_app.ctc.trie import Indices, code_points
+
+_LOOKUPS = 4096
 
 
 class Hypothesis(NamedTuple):
@@ -24,116 +28,93 @@ class Hypothesis(NamedTuple):
     score: float
 
 
-@dataclass(eq=False, slots=True)
-class _Prefix:
-    parent: "_Prefix | None"
-    label: int
-    context: Any  # the language model's state after the complete words
-    partial: str = ""  # the word being spelled
-    words_score: float = 0.0  # the language-model score of the complete words
-    bonus: float = 0.0  # the same, plus any penalty for the partial word
-    children: dict[int, "_Prefix"] = field(default_factory=dict)
-
-    def labels(self) -> list[int]:
-        prefix, labels = self, []
-        while prefix.parent:
-            labels.append(prefix.label)
-            prefix = prefix.parent
-        return labels[::-1]
-
-
-def _log_add(a: float, b: float) -> float:
-    """Add two probabilities that are given as logarithms."""
-    if a < b:
-        a, b = b, a
-    return a if b == -inf else a + log1p(exp(b - a))
-
-
 @dataclass(frozen=True)
 class BeamSearch:
-    pieces: Sequence[str]  # the text of each label; words are separated by spaces
+    pieces: tuple[str, ...]  # the text of each label; words are separated by spaces
     blank: int
     config: LmConfig
     lm: LanguageModel | None = None
+    hotwords: Hotwords | None = None
     # Labels and hypotheses this many nats below the best are pruned, even if the beam has room.
     label_margin: float = 10.0
     beam_margin: float = 20.0
 
     def __call__(self, log_probs: LogProbs) -> list[Hypothesis]:
         """The best `top_paths` different texts, best first."""
-        root = _Prefix(None, self.blank, self.lm and self.lm.start())
-        beam = {root: [0.0, -inf]}  # the paths that end in a blank, and those that do not
-        for row in log_probs:
-            beam = self._advance(beam, self._candidates(row))
-        scored = [(_log_add(*paths) + self._final_bonus(end), end) for end, paths in beam.items()]
-        ranked = sorted(scored, key=lambda pair: -pair[0])
+        callback = self.lm.binary.callback() if self.lm and self.lm.binary else None
+        scorer = self._scorer(ctypes.cast(callback, ctypes.c_void_p).value or 0 if callback else 0)
+        work, margins = self._workspace(scorer, len(log_probs)), self.margins
+        beam = work.beam[: kernel.search(scorer, work, _frames(log_probs), self.blank, *margins)]
+        parents, last_labels = work.prefixes["parent"], work.prefixes["label"]
         texts: dict[str, Hypothesis] = {}
-        for score, prefix in ranked:
-            labels = prefix.labels()
-            words = "".join(self.pieces[label] for label in labels).split()
-            texts.setdefault(" ".join(words), Hypothesis(labels, score))
+        for entry in beam[np.argsort(-beam["score"], kind="stable")]:
+            prefix, labels = entry["prefix"], []
+            while prefix:
+                labels.append(last_labels.item(prefix))
+                prefix = parents.item(prefix)
+            words = "".join(self.pieces[label] for label in reversed(labels)).split()
+            texts.setdefault(" ".join(words), Hypothesis(labels[::-1], float(entry["score"])))
             if len(texts) == self.config.top_paths:
                 break
         return list(texts.values())
 
-    @cached_property
-    def _weights(self) -> LmWeights:
-        return self.config.weights
+    @property
+    def margins(self) -> tuple[float, float]:
+        return float(self.label_margin), float(self.beam_margin)
 
-    def _candidates(self, row: LogProbs) -> list[tuple[int, float]]:
-        labels = np.flatnonzero(row >= row.max() - self.label_margin)
-        labels = labels[np.argsort(-row[labels])[: self.config.cutoff_top_n]]
-        return list(zip(labels.tolist(), row[labels].tolist(), strict=True))
-
-    def _advance(
-        self, beam: dict[_Prefix, list[float]], candidates: list[tuple[int, float]]
-    ) -> dict[_Prefix, list[float]]:
-        extended: dict[_Prefix, list[float]] = defaultdict(lambda: [-inf, -inf])
-        floor = None
-        for prefix, (after_blank, after_label) in beam.items():  # best first
-            total = _log_add(after_blank, after_label)
-            if floor is None:
-                floor = total + prefix.bonus + candidates[0][1] - self.beam_margin
-            for label, score in candidates:
-                if total + prefix.bonus + score < floor:
-                    break
-                if label == self.blank:
-                    extended[prefix][0] = total + score
-                    continue
-                before = total
-                if label == prefix.label:  # a repeat is a new label only after a blank
-                    paths, before = extended[prefix], after_blank
-                    paths[1] = _log_add(paths[1], after_label + score)
-                paths = extended[prefix.children.get(label) or self._extend(prefix, label)]
-                paths[1] = _log_add(paths[1], before + score)
-        possible = (item for item in extended.items() if max(item[1]) > -inf)
-        best = heapq.nlargest(
-            self.config.beam_width, possible, key=lambda item: _log_add(*item[1]) + item[0].bonus
+    def _scorer(self, callback: int) -> kernel.Scorer:
+        lm, hotwords = self.lm or NO_MODEL, self.hotwords or NO_HOTWORDS
+        starts, folded, exact, has_space = _letters(self.pieces)
+        # Within a word, the look-ahead only falls. The end of a word can gain any amount.
+        gain = np.diff(starts) * hotwords.max_gain
+        gain[(has_space != 0) | lm.lexicon.by_character] = np.inf
+        lookups = np.empty(_LOOKUPS, kernel.LOOKUP)
+        lookups["key"] = -1
+        return kernel.Scorer(
+            kernel.Pieces(starts, folded, exact, gain),
+            *(hotwords, lm.lexicon, lm.ngrams, callback, lookups, self.lm is not None),
+            *map(float, self.config.weights),
         )
-        return dict(best)
 
-    def _extend(self, prefix: _Prefix, label: int) -> _Prefix:
-        child = prefix.children[label] = _Prefix(prefix, label, prefix.context)
-        if self.lm:
-            *words, child.partial = (prefix.partial + self.pieces[label]).split(" ")
-            child.words_score = prefix.words_score
-            for word in filter(None, words):
-                child.context, score = self._score_word(self.lm, child.context, word)
-                child.words_score += score
-            # The penalty applies once no known word can match, which keeps misspellings out.
-            is_unknown = not self.lm.has_prefix(child.partial)
-            child.bonus = child.words_score - self._weights.unknown_penalty * is_unknown
-        return child
+    def _workspace(self, scorer: kernel.Scorer, frames: int) -> kernel.Workspace:
+        width, labels = self.config.beam_width, min(self.config.cutoff_top_n, len(self.pieces))
+        prefixes = np.empty(frames * width + 1, kernel.PREFIX)  # only what is used takes memory
+        prefixes[:1] = np.zeros(1, kernel.PREFIX)
+        root = prefixes[0]
+        root["label"], root["first_child"], root["after_space"] = self.blank, -1, True
+        root["context"], root["phrase"] = scorer.lexicon.start, scorer.hotwords.start
+        beam = np.zeros(width, kernel.ENTRY)
+        beam["label"] = -np.inf
+        return kernel.Workspace(
+            prefixes,
+            beam,
+            following=np.empty(width, kernel.ENTRY),
+            extensions=np.empty(width + 1, kernel.PREFIX),
+            heap=np.empty(width, np.int32),
+            candidates=np.empty(labels, np.int32),
+            rank=np.empty(len(self.pieces), np.int32),
+            merged=np.full((width, labels), -1, np.int32),
+        )
 
-    def _score_word(self, lm: LanguageModel, context: Any, word: str) -> tuple[Any, float]:
-        context, score = lm.score(context, word)
-        penalty = self._weights.unknown_penalty * (not lm.knows(word))
-        return context, self._weights.alpha * score + self._weights.beta - penalty
 
-    def _final_bonus(self, prefix: _Prefix) -> float:
-        if not self.lm:
-            return 0.0
-        context, score = prefix.context, 0.0
-        if prefix.partial:
-            context, score = self._score_word(self.lm, context, prefix.partial)
-        return prefix.words_score + score + self._weights.alpha * self.lm.finish(context)
+@lru_cache(4)
+def _letters(pieces: tuple[str, ...]) -> tuple[Indices, Indices, Indices, Indices]:
+    """The first three fields of `kernel.Pieces`, and whether each piece has a space."""
+    exact = "".join(letter.rjust(len(letter.casefold()), "\0") for letter in "".join(pieces))
+    starts = np.cumsum([0, *(len(piece.casefold()) for piece in pieces)], dtype=np.int32)
+    has_space = np.array([" " in piece for piece in pieces], np.int32)
+    return starts, code_points("".join(pieces).casefold()), code_points(exact), has_space
+
+
+def _frames(log_probs: LogProbs) -> LogProbs:
+    """In the one type that the kernels are compiled for."""
+    return np.require(log_probs, np.float32, ["C", "W"])
+
+
+def align(log_probs: LogProbs, labels: Sequence[int], blank: int) -> list[Token]:
+    """The likeliest path that spells `labels`, by Viterbi's algorithm."""
+    states, path = ctc_states(labels, blank), np.empty(len(log_probs), np.int64)
+    scores, moves = np.full(len(states), -np.inf), np.zeros((len(path), len(states)), np.int8)
+    scores[0] = 0
+    kernel.viterbi(_frames(log_probs), states, scores, moves, path)
+    return tokens_of(log_probs, path, blank)

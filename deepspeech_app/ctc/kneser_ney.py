@@ -7,12 +7,23 @@ from math import log10
 Gram = tuple[str, ...]
 
 START, END, UNKNOWN = "<s>", "</s>", "<unk>"
+SPACE = "<space>"  # a model over characters has this token, and is known by it
+WORD_ORDER, CHARACTER_ORDER = 3, 6
 _FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)  # for texts too small or too regular to estimate them from
 
 
-def arpa_lines(sentences: Iterable[list[str]], order: int) -> Iterator[str]:
+def estimate(texts: list[str], by_character: bool, order: int | None = None) -> Iterator[str]:
+    """The lines of a model of normalised texts."""
+    if not by_character:
+        return arpa_lines((text.split() for text in texts), order or WORD_ORDER)
+    sentences = ([SPACE if letter == " " else letter for letter in text] for text in texts)
+    return arpa_lines(sentences, order or CHARACTER_ORDER, SPACE)
+
+
+def arpa_lines(sentences: Iterable[list[str]], order: int, *unseen: str) -> Iterator[str]:
     counts = _adjusted_counts(sentences, order)
-    counts[0].setdefault((UNKNOWN,), 0)
+    for word in (UNKNOWN, *unseen):
+        counts[0].setdefault((word,), 0)
     probabilities: dict[Gram, float] = {(): 1 / len(counts[0])}  # unigrams back off to uniform
     backoffs: dict[Gram, float] = {}
     for grams in counts:

@@ -1,70 +1,136 @@
-"""A word-level n-gram language model, read by the KenLM inside flashlight-text."""
+"""An n-gram language model over words or characters, as tables for the compiled search."""
 
-import bisect
 import gzip
-import importlib
-import math
-import mmap
-import os
-import re
-import sys
+import hashlib
+import logging
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import IO, Any
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO, Any, NamedTuple
 
+import numpy as np
 from bs4 import UnicodeDammit
 
-from deepspeech_app.errors import UserError, require
+from deepspeech_app.ctc import kenlm
+from deepspeech_app.ctc.arpa import MIN_LOG_PROB, Ngrams, Scores, read_arpa
+from deepspeech_app.ctc.kneser_ney import END, SPACE, START, UNKNOWN
+from deepspeech_app.ctc.trie import Indices, Trie, parents_of, spell
+from deepspeech_app.errors import UserError
+from deepspeech_app.storage.cache import BoundedCache
+from deepspeech_app.storage.files import quick_checksum
+from deepspeech_app.storage.local import cache_folder
+from deepspeech_app.text.alphabet import is_unspaced
 from deepspeech_app.text.encoding import encodings
 
-_BINARY_MAGIC = b"mmap lm "
-_MIN_LOG10 = -20.0  # KenLM gives -100 to unknown words, where the file has no <unk>
-_ROUNDING = 1e-3  # other toolkits round a log-probability of 0 up, which KenLM refuses
-_NATS = math.log(10)
-_SECTION = re.compile(rb"\\(\d+)-grams:")
+log = logging.getLogger(__name__)
+
+_CACHED_FROM_BYTES = 1_000_000  # a smaller file is read in a fraction of a second
+_CACHE_BYTES = 10e9
+_CACHE_VERSION = b"1"  # changes with the layout of the tables
 
 
+class Lexicon(NamedTuple):
+    """From spellings to the numbers of words. A node at which no word ends has the word -1."""
+
+    folded: Trie  # every word, in folded case
+    folded_word: Indices
+    exact: Trie  # only words that differ from another by their case alone
+    exact_word: Indices
+    best_unigram: Scores  # of the words below each node of `folded`
+    unknown_unigram: float
+    start: int  # the context at the start of a sentence
+    end: int  # the word </s>
+    space: int  # the word <space>, or -1
+    by_character: bool
+
+
+Tables = tuple[Lexicon, Ngrams]
+
+
+@dataclass(frozen=True)
 class LanguageModel:
     """Words are matched whatever their letter case. Scores are natural logarithms."""
 
-    def __init__(self, path: str) -> None:
-        kenlm = require("flashlight.lib.text.decoder.kenlm", "lm", "A language model")
-        dictionary = importlib.import_module("flashlight.lib.text.dictionary").Dictionary()
-        try:
-            with _kenlm_file(path) as (usable, words), _without_stderr():
-                for word in (words := list(dict.fromkeys([b"<unk>", *words]))):
-                    dictionary.add_entry(word)
-                self._model = kenlm.KenLM(usable, dictionary)
-        except (OSError, EOFError) as error:
-            raise UserError(f"lm.lm_path: cannot read {path}: {error}.") from error
-        except (RuntimeError, ValueError) as error:
-            reason = str(error).strip().splitlines()[-1][:200]
-            raise UserError(
-                f"lm.lm_path: {path} is not an ARPA or KenLM model: {reason}"
-            ) from error
-        self._exact = {_decode(word): number for number, word in enumerate(words)}
-        self._folded = {word.casefold(): number for word, number in self._exact.items()}
-        self._sorted = sorted(self._folded)
+    lexicon: Lexicon
+    ngrams: Ngrams
+    fingerprint: str
+    binary: kenlm.KenLm | None = None  # it scores in place of `ngrams`
 
-    def start(self) -> Any:
-        return self._model.start(False)
 
-    def score(self, context: Any, word: str) -> tuple[Any, float]:
-        number = self._exact.get(word) or self._folded.get(word.casefold(), 0)
-        context, score = self._model.score(context, number)
-        return context, max(score, _MIN_LOG10) * _NATS
+def from_arpa_text(text: str) -> LanguageModel:
+    data = text.encode()
+    return LanguageModel(*_tables(data.split(b"\n")), hashlib.sha256(data).hexdigest())
 
-    def finish(self, context: Any) -> float:
-        return float(max(self._model.finish(context)[1], _MIN_LOG10) * _NATS)
 
-    def knows(self, word: str) -> bool:
-        return word.casefold() in self._folded
+def load_language_model(path: str) -> LanguageModel:
+    try:
+        with open(path, "rb") as file:
+            head, size = file.read(len(kenlm.MAGIC)), file.seek(0, 2)
+            file.seek(0)
+            if head == kenlm.MAGIC:
+                return _from_binary(path, str(quick_checksum(file)))
+            fingerprint = hashlib.file_digest(file, "sha256").hexdigest()
+            file.seek(0)
+            lines = gzip.open(file) if head.startswith(b"\x1f\x8b") else file  # noqa: SIM115
+            if size < _CACHED_FROM_BYTES:
+                return LanguageModel(*_tables(lines), fingerprint)
+            return LanguageModel(*_cached_tables(path, lines, fingerprint), fingerprint)
+    except (OSError, EOFError, zlib.error) as error:
+        raise UserError(f"lm.lm_path: cannot read {path}: {error}.") from error
+    except (RuntimeError, ValueError) as error:
+        reason = str(error).strip().splitlines()[-1][:200]
+        raise UserError(f"lm.lm_path: {path} is not an ARPA or KenLM model: {reason}") from error
 
-    def has_prefix(self, letters: str) -> bool:
-        letters = letters.casefold()
-        place = bisect.bisect_left(self._sorted, letters)
-        return place < len(self._sorted) and self._sorted[place].startswith(letters)
+
+def _from_binary(path: str, fingerprint: str) -> LanguageModel:
+    binary = kenlm.KenLm(path)
+    lexicon = _lexicon(binary.words, binary.unigrams())._replace(start=0)
+    return LanguageModel(lexicon, NO_MODEL.ngrams, fingerprint, binary)
+
+
+def _tables(lines: Iterable[bytes]) -> Tables:
+    words, ngrams = read_arpa(lines)
+    lexicon = _lexicon(words, ngrams.log_prob[1 : len(words) + 1])
+    has_contexts = len(ngrams.backoff) > 1
+    return lexicon._replace(start=lexicon.start * has_contexts), ngrams
+
+
+def _lexicon(encoded: list[bytes], unigrams: Scores) -> Lexicon:
+    words, unigrams = list(map(_decode, encoded)), unigrams.clip(min=MIN_LOG_PROB)
+    folded = [word.casefold() for word in words]
+    counts = Counter(folded)
+    variants = [number for number, word in enumerate(folded) if counts[word] > 1]
+    trie, numbers = _numbered(folded, range(len(words)))
+    best, parents = np.full(len(numbers), -np.inf, np.float32), parents_of(trie)
+    nodes: Any = np.flatnonzero(numbers >= 0)
+    scores = unigrams[numbers[nodes]]
+    while len(nodes):
+        np.maximum.at(best, nodes, scores)
+        nodes, scores = parents[nodes[nodes > 0]], scores[nodes > 0]
+    marks = {word: n for n, word in enumerate(words) if word in (START, END, SPACE, UNKNOWN)}
+    plain = [word for word in words if word not in marks]
+    return Lexicon(
+        trie,
+        numbers,
+        *_numbered([words[number] for number in variants], variants),
+        best,
+        float(unigrams[0]),
+        marks.get(START, -1) + 1,
+        marks.get(END, 0),
+        marks.get(SPACE, -1),
+        all(len(word) == 1 for word in plain) and (SPACE in marks or is_unspaced(plain)),
+    )
+
+
+def _numbered(words: list[str], numbers: Iterable[int]) -> tuple[Trie, Indices]:
+    trie, ends = spell(words)
+    by_node = np.full(len(trie.symbol), -1, np.int32)
+    np.maximum.at(by_node, ends, np.fromiter(numbers, np.int32))
+    return trie, by_node
 
 
 def _decode(word: bytes) -> str:
@@ -74,65 +140,37 @@ def _decode(word: bytes) -> str:
     return str(UnicodeDammit(word, user_encodings=encodings()).unicode_markup)
 
 
-@contextmanager
-def _kenlm_file(path: str) -> Iterator[tuple[str, list[bytes]]]:
-    """Yield a file that KenLM accepts, and its vocabulary, which KenLM does not expose."""
-    with open(path, "rb") as file:
-        head = file.read(len(_BINARY_MAGIC))
-        if head == _BINARY_MAGIC:
-            yield path, _binary_words(file)
-            return
-    opener = gzip.open if head.startswith(b"\x1f\x8b") else open
-    with opener(path, "rb") as source, tempfile.NamedTemporaryFile(suffix=".arpa") as copy:
-        words = _copy_as_strict_arpa(source, copy)
-        copy.flush()
-        yield copy.name, words
-
-
-def _binary_words(file: IO[bytes]) -> list[bytes]:
-    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        start = data.rfind(b"<unk>\0")
-        if start < 0:
-            raise ValueError("it was built without its vocabulary")
-        return data[start:].split(b"\0")[:-1]
-
-
-def _copy_as_strict_arpa(source: Any, copy: IO[bytes]) -> list[bytes]:
-    """Copy the file in strict ARPA: no preamble, tabs between fields, and at least order 2."""
-    lines = (line.strip() for line in source)
-    if not any(line.endswith(b"\\data\\") and len(line) < 10 for line in lines):
-        raise ValueError("it has no \\data\\ line")
-    copy.write(b"\\data\\\n")
-    words: list[bytes] = []
-    order = orders = 0
-    for line in filter(None, lines):
-        if section := line.startswith(b"\\") and _SECTION.fullmatch(line):
-            order = int(section[1])
-            copy.write(b"ngram 2=1\n" * (orders == 1) + b"\n" + line + b"\n")
-        elif line == b"\\end\\":
-            copy.write(b"\n\\2-grams:\n-99\t<s> <s>\n" * (orders == 1) + b"\n\\end\\\n")
-            break
-        elif order:
-            score, *rest = line.split()
-            if not score.startswith(b"-") and float(score) < _ROUNDING:
-                score = b"0"
-            copy.write(b"\t".join([score, b" ".join(rest[:order]), *rest[order:]]) + b"\n")
-            words += rest[:1] if order == 1 else []
-        else:
-            orders += 1
-            copy.write(line + b"\n")
-    return words
-
-
-@contextmanager
-def _without_stderr() -> Iterator[None]:
-    """KenLM prints its own progress bar to stderr."""
-    sys.stderr.flush()
-    saved = os.dup(2)
+def _cached_tables(path: str, lines: IO[bytes] | gzip.GzipFile, digest: str) -> Tables:
+    cache = BoundedCache(cache_folder() / "language_models", _CACHE_BYTES)
+    key = _CACHE_VERSION + f"{digest} {encodings()}".encode()
+    if stored := cache.open(key):
+        # An archive has checksums, so a damaged entry is a miss.
+        with stored, suppress(zipfile.BadZipFile, EOFError, ValueError, KeyError, OSError):
+            archive = np.load(stored, allow_pickle=False)
+            leaves = iter(archive.values())
+            return _filled(NO_MODEL.lexicon, leaves), _filled(NO_MODEL.ngrams, leaves)
+    log.info("Reading %s. The next time will be quicker.", path)
+    tables = _tables(lines)
     try:
-        with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
+        with tempfile.TemporaryFile() as file:
+            np.savez(file, *_leaves(tables))
+            cache.add(key, file)
+    except OSError as error:
+        log.warning("%s will be read again next time: %s: %s.", path, cache.folder, error)
+    return tables
+
+
+def _leaves(tables: tuple[Any, ...]) -> Iterator[Any]:
+    for item in tables:
+        yield from _leaves(item) if isinstance(item, tuple) else [item]
+
+
+def _filled(template: Any, leaves: Iterator[Any]) -> Any:
+    """The inverse of `_leaves`."""
+    if isinstance(template, tuple):
+        return type(template)(*(_filled(item, leaves) for item in template))
+    leaf = next(leaves)
+    return leaf if leaf.ndim else leaf.item()
+
+
+NO_MODEL = from_arpa_text("\\data\\\nngram 1=0\n\\1-grams:\n\\end\\")

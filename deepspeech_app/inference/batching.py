@@ -116,7 +116,7 @@ def _run_long(recogniser: Recogniser, recording: Recording, keep: bool) -> Recog
     try:
         pieces = recogniser.frames(recording.read())
         if not keep:
-            return Recognition(recording, recogniser.decode_frames(pieces))
+            return Recognition(recording, recogniser.decoder.decode_pieces(pieces))
         log_probs = np.concatenate(list(pieces))
         return Recognition(recording, recogniser.decoder.decode(log_probs), log_probs)
     except AudioError as error:

@@ -1,33 +1,28 @@
-"""Turning log-probabilities into transcripts, with greedy decoding or beam search.
-
-Nothing here imports torch, so the worker processes start quickly.
-"""
+"""Turning log-probabilities into transcripts, with greedy decoding or beam search."""
 
 import heapq
-import multiprocessing
 import os
-import signal
-import tempfile
-import threading
-from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from deepspeech_app.config.decoding import DecoderType, LmConfig
-from deepspeech_app.ctc.alignment import LogProbs, Token, align, certain_frames, greedy_decode
-from deepspeech_app.ctc.beam import BeamSearch
-from deepspeech_app.ctc.language_model import LanguageModel
+from deepspeech_app.ctc.alignment import LogProbs, Token, certain_frames, greedy_decode
+from deepspeech_app.ctc.hotwords import Hotwords, build_hotwords
+from deepspeech_app.ctc.language_model import LanguageModel, from_arpa_text, load_language_model
+from deepspeech_app.errors import UserError
+from deepspeech_app.inference.phrases import configured_phrases, spelled
 from deepspeech_app.inference.transcript import Transcript
 from deepspeech_app.text.alphabet import Alphabet
 
 SEGMENT_FRAMES = 2000  # searched at once: a minute or so, which bounds memory
 _JOINED_SECONDS = 15.0  # a longer recording is likely to hold several utterances
 _PAUSE_SECONDS = 0.7
+_OWN_MODEL = "the model's own"  # in place of a path
 
 
 class _Path(NamedTuple):
@@ -41,43 +36,61 @@ class Decoder:
     frame_seconds: float
     config: LmConfig
     lm: LanguageModel | None = None
-    lm_file: Any = None  # a temporary copy of the model's own language model, for the workers
+    phrases: tuple[str, ...] = ()
+    hotwords: Hotwords | None = None  # built from `phrases`
+
+    def with_hotwords(self, phrases: str | Iterable[str] | None) -> "Decoder":
+        """The same decoder, with these hotwords beside its own."""
+        given = [phrases] if isinstance(phrases, str) else phrases or []
+        if not (added := spelled((("hotwords", str(each)) for each in given), self.alphabet)):
+            return self
+        if self.config.decoder_type is DecoderType.greedy:
+            raise UserError("Hotwords need a beam search, and lm.decoder_type is greedy.")
+        config, merged = replace(self.config, decoder_type=DecoderType.beam), self.phrases + added
+        hotwords = build_hotwords(merged, config.hotword_weight)
+        return replace(self, config=config, phrases=merged, hotwords=hotwords)
+
+    def greedy(self) -> "Decoder":
+        return Decoder(self.alphabet, self.frame_seconds, LmConfig())
 
     def decode(self, log_probs: LogProbs) -> Transcript:
+        return self.decode_pieces([log_probs])
+
+    def decode_pieces(self, pieces: Iterable[LogProbs]) -> Transcript:
         incremental = IncrementalDecoder(self)
-        incremental.feed(log_probs)
+        for piece in pieces:
+            incremental.feed(piece)
         return incremental.finish()
 
     def decode_all(
-        self, batch: Sequence[LogProbs], config: LmConfig | None = None
+        self, batch: Sequence[LogProbs], done: Callable[[], None] = lambda: None
     ) -> list[Transcript]:
-        """`config` may give other weights for the same language model."""
-        config = config or self.config
-        if config.uses_beam and config.lm_workers > 1 and len(batch) > 1:
-            return list(self._pool.map(partial(_decode_in_worker, config), batch))
-        return list(map(replace(self, config=config).decode, batch))
+        """`done` is called in this thread after each one, and may raise to stop the rest."""
+        if not self.config.uses_beam:
+            return list(map(self.decode, batch))
+        pool, transcripts = ThreadPoolExecutor(self.config.lm_workers), []
+        try:
+            for transcript in pool.map(self.decode, batch):
+                transcripts.append(transcript)
+                done()
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return transcripts
 
     def restore(self, plain: dict[str, Any]) -> Transcript:
         tokens, others = [Token(*each) for each in plain["tokens"]], plain["others"]
         arguments = plain["text"], plain["score"], tokens, self.alphabet.pieces, self.frame_seconds
         return Transcript(*arguments, tuple(map(self.restore, others)))
 
-    @cached_property
-    def _pool(self) -> ProcessPoolExecutor:
-        """Processes, because the search holds the GIL. Each loads its own language model."""
-        arguments = self.alphabet, self.frame_seconds, self.config
-        context = multiprocessing.get_context("spawn")
-        return ProcessPoolExecutor(self.config.lm_workers, context, _start_worker, arguments)
-
-    def close(self) -> None:
-        if pool := vars(self).pop("_pool", None):
-            pool.shutdown(cancel_futures=True)
-
     def search(self, log_probs: LogProbs) -> list[_Path]:
         blank = self.alphabet.blank
         if not self.config.uses_beam:
             return [_Path(float(log_probs.max(axis=1).sum()), greedy_decode(log_probs, blank))]
-        found = BeamSearch(self.alphabet.pieces, blank, self.config, self.lm)(log_probs)
+        # Imported here because numba takes time and memory that greedy decoding does not need.
+        from deepspeech_app.ctc.beam import BeamSearch, align
+
+        search = BeamSearch(self.alphabet.pieces, blank, self.config, self.lm, self.hotwords)
+        found = search(log_probs)
         return [_Path(score, align(log_probs, labels, blank)) for labels, score in found]
 
 
@@ -85,36 +98,16 @@ def build_decoder(
     alphabet: Alphabet, frame_seconds: float, config: LmConfig, own: dict[str, Any] | None = None
 ) -> Decoder:
     """`own` is the language model that a run stored. It is used unless `config` says otherwise."""
-    file = None
+    lm = None
     if own and not config.lm_path and config.decoder_type is not DecoderType.greedy:
-        file = tempfile.NamedTemporaryFile(suffix=".arpa")  # noqa: SIM115 (the decoder keeps it)
-        file.write(own["arpa"].encode())
-        file.flush()
         tuned = {k: v for k, v in own["weights"].items() if getattr(config, k) is None}
-        config = replace(config, lm_path=file.name, **tuned)
+        config, lm = replace(config, lm_path=_OWN_MODEL, **tuned), from_arpa_text(own["arpa"])
     config.refuse_unused()
-    lm = LanguageModel(config.lm_path) if config.lm_path else None
-    return Decoder(alphabet, frame_seconds, config, lm, file)
-
-
-_in_worker: list[Decoder] = []
-
-
-def _start_worker(alphabet: Alphabet, frame_seconds: float, config: LmConfig) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    _in_worker.append(build_decoder(alphabet, frame_seconds, config))
-
-
-def _exit_with_parent() -> None:
-    """A killed parent cannot shut its workers down."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
-
-
-def _decode_in_worker(config: LmConfig, log_probs: LogProbs) -> Transcript:
-    return replace(_in_worker[0], config=config).decode(log_probs)
+    phrases = spelled(configured_phrases(config), alphabet)
+    if config.lm_path and not lm:
+        lm = load_language_model(os.path.expanduser(config.lm_path))
+    hotwords = build_hotwords(phrases, config.hotword_weight) if phrases else None
+    return Decoder(alphabet, frame_seconds, config, lm, phrases, hotwords)
 
 
 class IncrementalDecoder:

@@ -18,7 +18,6 @@ from typing import IO, Any
 from deepspeech_app.config.commands import AlignConfig, TranscribeConfig
 from deepspeech_app.config.fields import flatten
 from deepspeech_app.inference.recogniser import Recogniser
-from deepspeech_app.storage.files import open_file, quick_checksum
 from deepspeech_app.storage.local import cache_folder
 from deepspeech_app.tasks.task import Recording
 
@@ -129,8 +128,6 @@ def _model_facts(recogniser: Recogniser) -> list[object]:
     weights, decoder = hashlib.sha256(), recogniser.decoder
     for tensor in recogniser.model.state_dict().values():
         weights.update(tensor.cpu().numpy().tobytes())
-    search = flatten(decoder.config) | {"lm_workers": None}
-    if decoder.config.lm_path:
-        with open_file(os.path.expanduser(decoder.config.lm_path)) as file:
-            search["lm_path"] = quick_checksum(file)
+    search = flatten(decoder.config) | {"lm_workers": None, "hotwords_path": None}
+    search |= {"lm_path": decoder.lm and decoder.lm.fingerprint, "hotwords": decoder.phrases}
     return [weights.hexdigest(), decoder.alphabet, recogniser.precision, search]

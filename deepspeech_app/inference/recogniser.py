@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -91,28 +90,28 @@ class Recogniser:
         """What each column of `log_probs` stands for. The blank is the empty string."""
         return self.decoder.alphabet.labels
 
-    def transcribe(self, audio: Audio, sample_rate: int | None = None) -> Transcript:
+    def transcribe(
+        self, audio: Audio, sample_rate: int | None = None, hotwords: Iterable[str] | None = None
+    ) -> Transcript:
         """`audio` is a path, or samples at `sample_rate` (by default, the model's)."""
-        return self.decode_frames(self.frames(self._blocks(audio, sample_rate)))
+        decoder = self.decoder.with_hotwords(hotwords)
+        return decoder.decode_pieces(self.frames(self._blocks(audio, sample_rate)))
 
     def log_probs(self, audio: Audio, sample_rate: int | None = None) -> Tensor:
         """[frames, labels], on the CPU."""
         return torch.from_numpy(np.concatenate([*self.frames(self._blocks(audio, sample_rate))]))
 
-    def stream(self, sample_rate: int | None = None) -> Stream:
-        return Stream(self.model, IncrementalDecoder(self.decoder), sample_rate or self.sample_rate)
+    def stream(
+        self, sample_rate: int | None = None, hotwords: Iterable[str] | None = None
+    ) -> Stream:
+        decoder = IncrementalDecoder(self.decoder.with_hotwords(hotwords))
+        return Stream(self.model, decoder, sample_rate or self.sample_rate)
 
     def test_recordings(self, manifest: str) -> Iterator[Recording]:
         return self.task.test_recordings(manifest, self.sample_rate, self.decoder.alphabet)
 
     def level_meter(self) -> LevelMeter:
         return LevelMeter(self.model.frame_samples, self.sample_rate)
-
-    def decode_frames(self, pieces: Iterable[LogProbs]) -> Transcript:
-        decoder = IncrementalDecoder(self.decoder)
-        for piece in pieces:
-            decoder.feed(piece)
-        return decoder.finish()
 
     def frames(self, blocks: Iterable[Samples]) -> Iterator[LogProbs]:
         """The log-probabilities of a recording of any length, in pieces of bounded size."""
@@ -171,11 +170,8 @@ def load_recogniser(
     return Recogniser(model, decoder, contents["clip_seconds"], TASKS[contents["task"]], precision)
 
 
-@contextmanager
-def open_recogniser(config: LoadConfig, lm: LmConfig) -> Iterator[Recogniser]:
+def open_recogniser(config: LoadConfig, lm: LmConfig) -> Recogniser:
     device = choose_device(cpu_only=config.cuda is False)
     if config.cuda and device.type == "cpu":
         raise SettingError("model.cuda=true, but torch finds no accelerator here.")
-    recogniser = load_recogniser(config.model_path, str(device), lm, config.use_half)
-    with closing(recogniser.decoder):
-        yield recogniser
+    return load_recogniser(config.model_path, str(device), lm, config.use_half)

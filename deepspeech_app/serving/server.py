@@ -1,40 +1,43 @@
 """A recogniser behind HTTP and a WebSocket."""
 
 import asyncio
-import shutil
-import tempfile
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Awaitable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import Any
 
+import numpy as np
 from fastapi import FastAPI, Request, WebSocket, WebSocketDisconnect
-from fastapi.responses import HTMLResponse, JSONResponse
-from starlette.datastructures import UploadFile
+from fastapi.responses import HTMLResponse, JSONResponse, Response
+from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
-from starlette.types import Message
 
-from deepspeech_app.audio.decode import RATES, stream_audio
+from deepspeech_app.audio.decode import RATES
 from deepspeech_app.audio.samples import Samples
 from deepspeech_app.config.commands import ServeConfig
-from deepspeech_app.errors import AudioError, UserError
+from deepspeech_app.errors import UserError
+from deepspeech_app.inference.decoder import Decoder
 from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.inference.transcript import Transcript
+from deepspeech_app.serving import openai_api
+from deepspeech_app.serving.scheduling import SHORT_SECONDS, Scheduler
+from deepspeech_app.serving.uploads import IDLE_SECONDS, UploadedAudio, received_form, too_long
 
-Result = TypeVar("Result")
+Timed = tuple[Transcript, float]  # with the audio's length in seconds
 
 MESSAGE_BYTES = 1 << 20  # the largest WebSocket message
-_IDLE_SECONDS = 60  # a silent client loses its slot in the queue
+_OPENAI_PREFIX = "/v1/"
 _CLOSE_REFUSED, _CLOSE_TRY_LATER = 1008, 1013
 
 
 class _Service:
     def __init__(self, recogniser: Recogniser, config: ServeConfig) -> None:
         self._recogniser, self._config, self._clients = recogniser, config, 0
-        self._worker = ThreadPoolExecutor(1)  # torch already uses all the cores
+        self._scheduler = Scheduler(recogniser, config.lm.lm_workers)
+        self._readers = ThreadPoolExecutor(config.max_queue)  # so a slow file holds up no other
 
     async def page(self) -> HTMLResponse:
         return HTMLResponse(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
@@ -44,19 +47,19 @@ class _Service:
         return JSONResponse({"status": "OK", "clients": self._clients, "streams": streams})
 
     async def transcribe(self, request: Request) -> JSONResponse:
-        try:
-            with self._queue_slot():
-                async with self._with_size_limit(request).form(max_files=1, max_fields=8) as form:
-                    upload = form.get("file")
-                    if not isinstance(upload, UploadFile):
-                        raise HTTPException(400, "Send the audio as the multipart field `file`.")
-                    return JSONResponse(
-                        _reply(await self._in_worker(self._transcribe_upload, upload.file))
-                    )
-        except (ClientDisconnect, TimeoutError):
-            raise HTTPException(408, "The upload did not arrive.") from None
-        except ValueError:  # python-multipart's parse errors
-            raise HTTPException(400, "The request is not valid multipart data.") from None
+        with self._queue_slot():
+            async with received_form(request, self._config.max_upload_mb) as form:
+                work = self._transcribe_upload(form, ["hotwords"])
+                transcript, _ = await _while_connected(request, work)
+        return JSONResponse(_reply(transcript))
+
+    async def transcribe_for_openai(self, request: Request) -> Response:
+        language = self._recogniser.decoder.alphabet.config.language
+        with self._queue_slot():
+            async with received_form(request, self._config.max_upload_mb) as form:
+                options = openai_api.read_options(form, language)
+                work = self._transcribe_upload(form, openai_api.HOTWORD_FIELDS)
+                return openai_api.reply(*await _while_connected(request, work), options)
 
     async def stream(self, socket: WebSocket) -> None:
         with suppress(WebSocketDisconnect):
@@ -75,17 +78,20 @@ class _Service:
         given = socket.query_params.get("sample_rate", str(self._recogniser.sample_rate))
         if not given.isdecimal() or len(given) > 6 or int(given) not in RATES:
             raise UserError(f"sample_rate must be from {RATES[0]} to {RATES[-1]}.")
-        stream, received = self._recogniser.stream(int(given)), 0
+        hotwords, received = _phrases(socket.query_params.getlist("hotwords")), 0
+        in_turn, limit = self._scheduler.between_batches, self._config.max_audio_seconds
+        stream = await in_turn(self._recogniser.stream, int(given), hotwords)
         while True:
-            message = await asyncio.wait_for(socket.receive(), _IDLE_SECONDS)
+            message = await asyncio.wait_for(socket.receive(), IDLE_SECONDS)
             if message["type"] == "websocket.disconnect":
                 raise WebSocketDisconnect
             if (chunk := message.get("bytes")) is None:  # any text ends the audio
-                await socket.send_json(_reply(await self._in_worker(stream.finish)))
+                await socket.send_json(_reply(await in_turn(stream.finish)))
                 return
             received += len(chunk)
-            self._check_duration(received / 2 / int(given))
-            await socket.send_json({"partial": await self._in_worker(stream.feed, chunk)})
+            if received / 2 / int(given) > limit:
+                raise too_long(limit)
+            await socket.send_json({"partial": await in_turn(stream.feed, chunk)})
 
     @contextmanager
     def _queue_slot(self) -> Iterator[None]:
@@ -97,55 +103,55 @@ class _Service:
         finally:
             self._clients -= 1
 
-    def _with_size_limit(self, request: Request) -> Request:
-        """The same request, cut off at the size limit even if it gave no length."""
-        limit, received = self._config.max_upload_mb, 0
-        too_large = HTTPException(413, f"An upload may be {limit:g} MB at most.")
-        if int(request.headers.get("content-length", 0)) > limit * 1e6:
-            raise too_large
-
-        async def receive() -> Message:
-            nonlocal received
-            message = await asyncio.wait_for(request.receive(), _IDLE_SECONDS)
-            received += len(message.get("body", b""))
-            if received > limit * 1e6:
-                raise too_large
-            return message
-
-        return Request(request.scope, receive)
-
-    async def _in_worker(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        return await asyncio.get_running_loop().run_in_executor(self._worker, function, *arguments)
-
-    def _transcribe_upload(self, upload: IO[bytes]) -> Transcript:
+    async def _transcribe_upload(self, form: FormData, hotword_fields: Iterable[str]) -> Timed:
+        if not isinstance(upload := form.get("file"), UploadFile):
+            raise HTTPException(400, "Send the audio as the multipart field `file`.")
+        phrases = _phrases(str(text) for name in hotword_fields for text in form.getlist(name))
         recogniser = self._recogniser
-        with tempfile.NamedTemporaryFile() as file:
-            shutil.copyfileobj(upload, file)
-            file.flush()
+        audio = UploadedAudio(upload.file, recogniser.sample_rate, self._config.max_audio_seconds)
+        blocks = audio.blocks(check_after=SHORT_SECONDS)
+
+        def begin() -> tuple[Decoder, Samples]:
             try:
-                return recogniser.decode_frames(
-                    recogniser.frames(self._blocks_within_limit(file.name))
-                )
-            except AudioError as error:
-                raise HTTPException(415, f"{error}.".replace(file.name, "The upload")) from None
+                decoder = recogniser.decoder.with_hotwords(phrases)
+            except UserError as error:
+                raise HTTPException(400, str(error)) from None
+            head = [np.zeros(0, np.float32)]
+            while audio.seconds <= SHORT_SECONDS and (block := next(blocks, None)) is not None:
+                head.append(block)
+            return decoder, np.concatenate(head)
 
-    def _blocks_within_limit(self, path: str) -> Iterator[Samples]:
-        """The duration is counted while decoding, because a header can be wrong."""
-        rate, samples = self._recogniser.sample_rate, 0
-        for block in stream_audio(path, rate):
-            samples += len(block)
-            self._check_duration(samples / rate)
-            yield block
+        decoder, head = await asyncio.wrap_future(self._readers.submit(begin))
+        if audio.seconds <= SHORT_SECONDS:
+            return await self._scheduler.transcribe_short(head, decoder), audio.seconds
+        return await self._scheduler.transcribe_long(chain([head], blocks), decoder), audio.seconds
 
-    def _check_duration(self, seconds: float) -> None:
-        if seconds > (limit := self._config.max_audio_seconds):
-            raise HTTPException(413, f"Audio may last {limit:g} s at most.")
+
+async def _while_connected(request: Request, work: Awaitable[Timed]) -> Timed:
+    """The body has been read, so the only message that can follow says that the client has gone."""
+    task, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([task, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not task.done():
+            raise HTTPException(408, "The client has gone.")
+        return task.result()
+    finally:
+        task.cancel()
+        leaving.cancel()
+
+
+def _phrases(fields: Iterable[str]) -> list[str]:
+    return [phrase for field in fields for phrase in re.split("[,\r\n\u3001\uff0c]", field)]
 
 
 def _reply(transcript: Transcript) -> dict[str, Any]:
     reply = {"status": "OK", "transcription": transcript.text}
     others = [each.text for each in transcript.alternatives]
-    return reply | {"words": list(map(asdict, transcript.words)), "alternatives": others}
+    words = [
+        {"text": word.text, "start": word.start, "end": word.end, "confidence": word.confidence}
+        for word in transcript.words
+    ]
+    return reply | {"words": words, "alternatives": others}
 
 
 def make_app(recogniser: Recogniser, config: ServeConfig) -> FastAPI:
@@ -153,11 +159,14 @@ def make_app(recogniser: Recogniser, config: ServeConfig) -> FastAPI:
     app.get("/")(service.page)
     app.get("/health")(service.health)
     app.post("/transcribe")(service.transcribe)
+    app.post(f"{_OPENAI_PREFIX}audio/transcriptions")(service.transcribe_for_openai)
     app.websocket("/stream")(service.stream)
 
     @app.exception_handler(HTTPException)
     async def explain(request: Request, error: HTTPException) -> JSONResponse:
         body = {"status": "error", "message": error.detail}
+        if request.url.path.startswith(_OPENAI_PREFIX):
+            body = openai_api.error_body(error)
         return JSONResponse(body, error.status_code, error.headers)
 
     return app

@@ -22,7 +22,6 @@ from deepspeech_app.errors import (
     UnavailableAudioError,
     UnreadableFileError,
     UserError,
-    require,
 )
 from deepspeech_app.models import build_model, fixed_alphabet
 from deepspeech_app.models.base import AcousticModel
@@ -52,8 +51,6 @@ def build_run(
     config: TrainConfig, start: StartingPoint | None, ranks: Ranks, callbacks: dict[str, Callback]
 ) -> tuple[Run, TrainConfig]:
     """Return the run, and its final settings, in which nothing is left on auto."""
-    if config.training.build_lm:  # so that a missing extra shows now, and not after training
-        require("flashlight.lib.text.decoder.kenlm", "lm", "training.build_lm=true")
     model, data = _model_and_data(config, start, ranks)
     count, durations = config.training.micro_batches or ranks.size, data.train.durations
     epochs, seconds = config.training.epochs, config.data.batch_seconds

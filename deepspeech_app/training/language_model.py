@@ -8,7 +8,8 @@ import numpy as np
 
 from deepspeech_app.audio.samples import Samples
 from deepspeech_app.config.decoding import LmConfig
-from deepspeech_app.ctc.kneser_ney import arpa_lines
+from deepspeech_app.config.text import Tokens
+from deepspeech_app.ctc.kneser_ney import estimate
 from deepspeech_app.data.dataset import Dataset
 from deepspeech_app.data.prefetching import Fault, attempt
 from deepspeech_app.errors import AudioError, StoreError
@@ -16,6 +17,7 @@ from deepspeech_app.evaluation.lm_tuning import search_weights
 from deepspeech_app.inference.decoder import build_decoder
 from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.tasks import TASKS
+from deepspeech_app.text.alphabet import is_unspaced
 from deepspeech_app.tracking.history import to_line
 from deepspeech_app.training.launch import signals
 from deepspeech_app.training.launch.ranks import Ranks
@@ -24,9 +26,7 @@ from deepspeech_app.training.state import Run
 
 log = logging.getLogger(__name__)
 
-_ORDER = 3
 _MAX_TUNING_SECONDS = 900
-_TUNING_BEAM = 16  # the default beam would make tuning take much longer
 
 
 def add_language_model(run: Run) -> None:
@@ -34,13 +34,13 @@ def add_language_model(run: Run) -> None:
     results, data, final = run.state.results, run.data, run.state.results.final_model
     if not (run.training.build_lm and run.ranks.is_main and final) or results.language_model:
         return
-    texts = (data.alphabet.normalise(data.train.text(n)) for n in range(len(data.train.durations)))
-    arpa = "".join(arpa_lines((text.split() for text in texts), _ORDER))
+    texts = [data.alphabet.normalise(data.train.text(n)) for n in range(len(data.train.durations))]
+    is_spelled = data.alphabet.config.tokens in (Tokens.character, Tokens.bpe)
+    arpa = "".join(estimate(texts, is_spelled and is_unspaced(texts)))
     model = run.state.model.clone().eval()
     model.load_changing_state(final.state_dict)
     seconds = model.frame_samples / model.spect.sample_rate
-    config = LmConfig(beam_width=_TUNING_BEAM, lm_workers=1)
-    decoder = build_decoder(data.alphabet, seconds, config, {"arpa": arpa, "weights": {}})
+    decoder = build_decoder(data.alphabet, seconds, LmConfig(), {"arpa": arpa, "weights": {}})
     recogniser = Recogniser(model, decoder, 0, TASKS["speech"], run.training.precision)
 
     names = [run.training.monitor_set] if run.training.monitor_set else list(data.validation)

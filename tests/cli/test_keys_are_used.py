@@ -21,7 +21,6 @@ LOG = [partial(key_reads.log_reads, "reads")]
 # These come with a section that is shared with other commands, and were released that way.
 WITHOUT_EFFECT = {
     "check": {"data.spect.window", "data.spect.mel_bands"},
-    "serve": {"lm.lm_workers"},
 }
 
 

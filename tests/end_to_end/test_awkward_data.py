@@ -10,8 +10,9 @@ import pytest
 import soundfile
 
 import deepspeech_app
-from deepspeech_app.ctc.language_model import LanguageModel
+from deepspeech_app.ctc.language_model import load_language_model
 from tests.support import faults, runs
+from tests.support.language_models import score_of
 from tests.support.processes import run
 
 
@@ -81,5 +82,4 @@ def test_one_channel_of_a_long_file_trains_to_the_bits_of_its_clips(corpus, tiny
 def test_a_log_probability_that_was_rounded_above_zero_is_read_as_zero():
     grams = "\\1-grams:\n-99 <s> 0\n-0.6 </s>\n-0.5 yes 0\n\n\\2-grams:\n2.5e-07 <s> yes\n"
     Path("lm.arpa").write_text(f"\\data\\\nngram 1=3\nngram 2=1\n\n{grams}\n\\end\\\n")
-    model = LanguageModel("lm.arpa")
-    assert model.score(model.start(), "yes")[1] == 0
+    assert score_of(load_language_model("lm.arpa"), ["yes"]) == 0

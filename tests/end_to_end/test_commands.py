@@ -111,7 +111,7 @@ def test_the_wheel_trains_outside_the_checkout_with_its_recipes():
 def test_a_language_model_is_built_tuned_and_used_by_every_command(model, corpus):
     run("build-lm", f"manifest={corpus}/train.jsonl", "output=lm.arpa", "case=uppercase")
     common = [f"model.model_path={model}", "lm.lm_path=lm.arpa", "lm.beam_width=8", "format=json"]
-    grid = ["alphas=[0.5,2]", "betas=[0,3]", "lm.lm_workers=1"]
+    grid = ["alphas=[0.5,2]", "betas=[0,3]", "widen=false"]
     tuned = json.loads(run("tune-lm", *common, f"val_manifest={corpus}/val.jsonl", *grid).out)
     tried = [(trial["alpha"], trial["beta"]) for trial in tuned["trials"]]
     assert tried[0] == (tuned["alpha"], tuned["beta"])

@@ -45,7 +45,7 @@ def test_joined_clips_keep_their_words_and_times_and_are_heard_once(seed, pause,
     with tempfile.NamedTemporaryFile(suffix=".wav") as file:
         times = tones.record(file.name, texts, pause)
         signal = soundfile.read(file.name, dtype="float32")[0]
-    transcript = recogniser.decode_frames(recogniser.frames(np.array_split(signal, blocks)))
+    transcript = recogniser.decoder.decode_pieces(recogniser.frames(np.array_split(signal, blocks)))
     if pause > 0.7:
         assert transcript.text == " ".join(texts)
     assert transcript.text.replace(" ", "") == "".join(texts).replace(" ", "")

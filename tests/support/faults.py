@@ -41,6 +41,17 @@ def slow_steps(seconds):
     before(STEP, lambda *_: time.sleep(seconds))
 
 
+def slow_network():
+    """Each batch takes a while, and adds its seconds of audio to the file `batches`."""
+
+    def note(count, recogniser, signals):
+        with open("batches", "a") as file:
+            print(sum(map(len, signals)) / recogniser.sample_rate, file=file)
+        time.sleep(0.15)
+
+    before("deepspeech_app.inference.recogniser:Recogniser.run", note)
+
+
 def hang_at(point, call, marker):
     before(point, lambda count, *_: count == call and (marker.touch(), time.sleep(600)))
 

@@ -41,7 +41,7 @@ def quote_text(command: Command, arguments: list[str]) -> list[str]:
                 re.split(r"(?<=[\]}]),(?=[\[{])", match[2]) if is_sweep(arguments) else [match[2]]
             )
             is_table = match[1].endswith("replace") and match[2].startswith("{")
-            if is_table or not _parse(argument):
+            if is_table or match[1] == "lm.hotwords" or not _parse(argument):
                 values = [_quote_items(value, is_table) for value in values]
             prefix = "++" * (values[0].startswith("{") and not argument.startswith("+"))
             # The plus signs are for a mapping, whose keys the user chooses.

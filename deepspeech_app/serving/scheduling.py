@@ -1,0 +1,92 @@
+"""Sharing one network between requests.
+
+Short clips that wait together run as one batch. Long recordings take turns on a second thread, a
+piece at a time, so they never hold up a short clip or each other.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+from deepspeech_app.audio.samples import Samples
+from deepspeech_app.ctc.alignment import LogProbs
+from deepspeech_app.inference.decoder import Decoder, IncrementalDecoder
+from deepspeech_app.inference.recogniser import Recogniser
+from deepspeech_app.inference.transcript import Transcript
+
+Result = TypeVar("Result")
+
+SHORT_SECONDS = 15.0
+_BATCH_SECONDS = 60.0  # with its padding
+_MAX_PADDING = 0.25  # of a batch
+
+
+class _Clip(NamedTuple):
+    signal: Samples
+    frames: Future[LogProbs]
+
+
+def choose_batch(lengths: list[int], budget: float) -> list[int]:
+    """The oldest clip, so that none waits for ever, and those that are nearest to it in length."""
+    batch, longest, total = [0], lengths[0], lengths[0]
+    for index in sorted(range(1, len(lengths)), key=lambda index: abs(lengths[index] - lengths[0])):
+        padded = max(longest, lengths[index]) * (len(batch) + 1)
+        if padded <= budget and total + lengths[index] >= (1 - _MAX_PADDING) * padded:
+            batch.append(index)
+            longest, total = max(longest, lengths[index]), total + lengths[index]
+    return batch
+
+
+class Scheduler:
+    def __init__(self, recogniser: Recogniser, search_threads: int) -> None:
+        self._recogniser = recogniser
+        self._short, self._long = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._search = ThreadPoolExecutor(search_threads)
+        self._waiting: list[_Clip] = []
+        self._lock = threading.Lock()
+
+    async def transcribe_short(self, signal: Samples, decoder: Decoder) -> Transcript:
+        clip = _Clip(signal, Future())
+        with self._lock:
+            self._waiting.append(clip)
+        self._short.submit(self._run_batch)
+        frames = await asyncio.wrap_future(clip.frames)
+        if not decoder.config.uses_beam:  # quicker than a change of thread
+            return decoder.decode(frames)
+        return await asyncio.wrap_future(self._search.submit(decoder.decode, frames))
+
+    async def transcribe_long(self, blocks: Iterator[Samples], decoder: Decoder) -> Transcript:
+        """If it is cancelled, the work stops after the current piece."""
+        pieces, incremental = self._recogniser.frames(blocks), IncrementalDecoder(decoder)
+
+        def advance() -> bool:
+            if (piece := next(pieces, None)) is not None:
+                incremental.feed(piece)
+            return piece is not None
+
+        while await asyncio.wrap_future(self._long.submit(advance)):
+            pass
+        return await asyncio.wrap_future(self._long.submit(incremental.finish))
+
+    async def between_batches(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        return await asyncio.wrap_future(self._short.submit(function, *arguments))
+
+    def _run_batch(self) -> None:
+        """It is called once for each clip, so it often finds that the work is done."""
+        with self._lock:
+            if not (waiting := self._waiting):
+                return
+            budget = _BATCH_SECONDS * self._recogniser.sample_rate
+            chosen = choose_batch([len(clip.signal) for clip in waiting], budget)
+            self._waiting = [clip for index, clip in enumerate(waiting) if index not in chosen]
+        batch = [waiting[i] for i in chosen if waiting[i].frames.set_running_or_notify_cancel()]
+        try:
+            results = self._recogniser.run([clip.signal for clip in batch]) if batch else []
+        except Exception as error:
+            for clip in batch:
+                clip.frames.set_exception(error)
+        else:
+            for clip, frames in zip(batch, results, strict=True):
+                clip.frames.set_result(frames)
