@@ -1,12 +1,8 @@
-"""The compiled part of the beam search. beam.py describes the search, and allocates its memory.
-
-It is one file because numba's cache does not notice a change to a function in another file.
-numba cannot type `:=` inside a condition.
-"""
+"""The compiled part of the beam search. beam.py describes the search, and allocates its memory."""
 
 from collections.abc import Callable
 from math import exp, inf, log1p
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -14,12 +10,12 @@ from llvmlite import ir
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from deepspeech_app.compiled import compiled
 from deepspeech_app.ctc.arpa import MIN_LOG_PROB, Ngrams
 from deepspeech_app.ctc.hotwords import Hotwords
 from deepspeech_app.ctc.language_model import Lexicon
 from deepspeech_app.ctc.trie import Indices, Trie
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Records = NDArray[Any]
 
 # One compiled version serves every caller, if all pass 64-bit integers and no literals.
@@ -81,15 +77,6 @@ class Workspace(NamedTuple):
     candidates: Indices  # this frame's labels, best first
     rank: Indices  # each label's place in `candidates`, or -1
     merged: Indices  # [slots, candidates]: the last frame at which that extension was in the beam
-
-
-def compiled(function: Function) -> Function:
-    """Nothing here allocates, so reference counting is off. Threads would contend for it."""
-    options: dict[str, Any] = {"nogil": True, "_nrt": False, "no_cfunc_wrapper": True}
-    try:
-        return numba.njit(cache=True, **options)(function)  # type: ignore[no-any-return]
-    except RuntimeError:  # no folder can be written to, so every process compiles
-        return numba.njit(**options)(function)  # type: ignore[no-any-return]
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -2,9 +2,6 @@
 
 torch works in log space, with several calls of `exp` and `log` for each cell of the table.
 Here a cell costs a few vectorised float64 products. On underflow, torch takes over.
-
-With the gradient, on 2 cores, it is 2.8 times as fast as torch on 8 clips of 12 s, and 2.3 times on
-16 nanopore chunks. On 5 clips of 3 s it is half as fast. `benchmarks/ctc_loss.py` measures this.
 """
 
 import numpy as np
@@ -12,6 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+
+from deepspeech_app.compiled import compiled
 
 Table = NDArray[np.float64]
 
@@ -37,10 +36,11 @@ def scaled_ctc_loss(
         emissions[length:, row, last[row]] = 1
     may_skip = (states != states.roll(2, 1)).double().numpy()
 
+    table, log_scale = np.zeros(emissions.shape), np.zeros(batch)
+    _forward(emissions.numpy(), may_skip, table, log_scale)
     with np.errstate(all="ignore"):
-        table, log_scale = _forward(emissions.numpy(), may_skip)
         log_likelihood = (np.log(table[-1, range(batch), last]) + log_scale).sum()
-        _multiply_by_backward(table, emissions.numpy(), may_skip)
+    _multiply_by_backward(table, emissions.numpy(), may_skip, np.zeros((3, states.shape[1] + 2)))
     posteriors = torch.from_numpy(table)[:-1]
     occupancy = posteriors.new_zeros(frames, batch, log_probs.shape[2]).scatter_add_(
         2, index, posteriors
@@ -54,40 +54,57 @@ def scaled_ctc_loss(
     return -((log_probs - log_probs.detach()) * gradient).sum() - float(log_likelihood)
 
 
-def _forward(emissions: Table, may_skip: Table) -> tuple[Table, Table]:
-    """The scaled forward probabilities, and the logarithm of their total scale."""
-    table, log_scale = np.empty_like(emissions), np.zeros(emissions.shape[1])
-    padded = np.zeros((emissions.shape[1], 2 + emissions.shape[2]))
-    two_back, one_back, here = padded[:, :-2], padded[:, 1:-1], padded[:, 2:]
-    here[:, 0] = 1
-    for frame, now in enumerate(table):
-        np.multiply(two_back, may_skip, out=now)
-        now += one_back
-        now += here
-        now *= emissions[frame]
-        if frame % _RESCALE_EVERY == 0:
-            log_scale += np.log(_rescale(now))
-        here[:] = now
-    return table, log_scale
+@compiled
+def _forward(emissions: Table, may_skip: Table, table: Table, log_scale: Table) -> None:
+    """Fill in the scaled forward probabilities, and the logarithm of their total scale."""
+    for clip in range(len(may_skip)):
+        table[0, clip, :2] = 1
+        for frame in range(len(table)):
+            now, before, emitted = (
+                table[frame, clip],
+                table[frame - 1, clip],
+                emissions[frame, clip],
+            )
+            if frame:
+                now[0] = before[0]
+                if len(now) > 1:
+                    now[1] = before[0] + before[1]
+                later, skips, one_back, here = now[2:], may_skip[clip, 2:], before[1:], before[2:]
+                for state in range(len(later)):
+                    later[state] = before[state] * skips[state] + one_back[state] + here[state]
+            for state in range(len(now)):
+                now[state] *= emitted[state]
+            if frame % _RESCALE_EVERY == 0:
+                log_scale[clip] += np.log(_rescale(now))
 
 
-def _multiply_by_backward(table: Table, emissions: Table, may_skip: Table) -> None:
+@compiled
+def _multiply_by_backward(table: Table, emissions: Table, may_skip: Table, work: Table) -> None:
     """Multiply the table by the backward probabilities, up to one factor for each frame."""
-    padded = np.zeros((emissions.shape[1], emissions.shape[2] + 2))
-    here, one_on, two_on = padded[:, :-2], padded[:, 1:-1], padded[:, 2:]
-    may_skip, rest = np.roll(may_skip, -2, 1), np.ones_like(may_skip)
-    for frame in range(len(table) - 1, 0, -1):
-        np.multiply(rest, emissions[frame], out=here)
-        np.multiply(two_on, may_skip, out=rest)
-        rest += one_on
-        rest += here
-        if frame % _RESCALE_EVERY == 0:
-            _rescale(rest)
-        table[frame - 1] *= rest
+    states = table.shape[2]
+    rest, here, one_on, two_on, skips = work[0, :states], work[1], work[1, 1:], work[1, 2:], work[2]
+    for clip in range(len(may_skip)):
+        rest[:] = 1
+        for state in range(states - 2):
+            skips[state] = may_skip[clip, state + 2]
+        for frame in range(len(table) - 1, 0, -1):
+            emitted, before = emissions[frame, clip], table[frame - 1, clip]
+            for state in range(states):
+                here[state] = rest[state] * emitted[state]
+            for state in range(states):
+                rest[state] = two_on[state] * skips[state] + one_on[state] + here[state]
+            if frame % _RESCALE_EVERY == 0:
+                _rescale(rest)
+            for state in range(states):
+                before[state] *= rest[state]
 
 
-def _rescale(rows: Table) -> Table:
+@compiled
+def _rescale(row: Table) -> float:
     """A row that has nearly underflowed becomes zero, so that the caller detects it."""
-    largest: Table = rows.max(1)
-    rows /= np.where(largest > _MIN_TOTAL, largest, np.inf)[:, None]
+    largest = 0.0
+    for value in row:
+        largest = max(largest, value)
+    for state in range(len(row)):
+        row[state] /= largest if largest > _MIN_TOTAL else np.inf
     return largest

@@ -7,8 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from deepspeech_app.ctc.forward_backward import scaled_ctc_loss
-
 Weights = tuple[float, float]  # of label smoothing: the blank's, and all other labels' together
 
 LONG_TARGET = 32  # labels; changing this would change the rounding of runs that are resumed
@@ -29,6 +27,9 @@ def ctc_loss(
     """The loss summed over a batch of [batch, frames, labels]; `targets` are concatenated."""
     device = log_probs.device
     if log_probs.is_cpu and log_probs.requires_grad and target_lengths.max() >= LONG_TARGET:
+        # Imported here because numba takes time and memory that inference does not need.
+        from deepspeech_app.ctc.forward_backward import scaled_ctc_loss
+
         fast = scaled_ctc_loss(log_probs, lengths, targets, target_lengths, blank)
         if fast is not None:
             return fast

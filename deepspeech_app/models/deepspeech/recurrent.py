@@ -11,6 +11,8 @@ from deepspeech_app.models.deepspeech.convolution import is_fp32_cpu_training
 from deepspeech_app.models.deepspeech.scan import scan
 from deepspeech_app.models.padding import Padding
 
+# Whole panels of the compiled loop, whose weights fit a core's cache.
+_COMPILED_LSTM_WIDTHS = range(64, 384, 64)
 # On Intel, oneDNN's fused LSTM is faster only while the weights fit a core's cache. On AMD it is
 # faster at any width, because our scan multiplies through MKL, which is slower there.
 SCAN_LSTM_FROM_WIDTH = (
@@ -29,7 +31,16 @@ class Recurrent(nn.Module):
 
     def forward(self, x: Tensor, padding: Padding) -> Tensor:
         """The output's padded frames hold arbitrary finite values."""
+        if isinstance(self.cell, nn.LSTM) and self._suits_compiled_loop(x):
+            # Imported here because numba takes time and memory that inference does not need.
+            from deepspeech_app.models.deepspeech.lstm import run_lstm
+
+            return run_lstm(self.cell, x, padding)
         return self.run_packed(x, padding) if x.is_cuda else self.run_padded(x, padding)
+
+    def _suits_compiled_loop(self, x: Tensor) -> bool:
+        is_fp32 = is_fp32_cpu_training(x) and x.dtype == torch.float32
+        return is_fp32 and self.cell.hidden_size in _COMPILED_LSTM_WIDTHS
 
     def run_packed(self, x: Tensor, padding: Padding) -> Tensor:
         """cuDNN's fast path. On a CPU, its backward pass grows with the square of the length."""
