@@ -296,11 +296,14 @@ class TuneLmConfig(BatchInferenceConfig):
 
 
 @dataclass
-class ExportConfig(Section):
+class ExportConfig(ReadsText):
     """Write a model as one ONNX file."""
 
     model: ModelPathConfig = field(default_factory=ModelPathConfig)
     output: str = setting(REQUIRED, "The .onnx file to write.")
+    int8: bool = setting(False, "Store the weights in 8 bits, for a smaller and faster file.")
+    streaming: bool = setting(False, "Take audio in chunks, with the state as inputs and outputs.")
+    manifest: str | None = setting(None, "Measure the file's accuracy and speed on these clips.")
 
     def check(self) -> None:
         if self.output != REQUIRED and not self.output.endswith(".onnx"):

@@ -10,10 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from deepspeech_app.ctc.alignment import LogProbs
-from deepspeech_app.data.batch import pad
 from deepspeech_app.errors import UserError, require
+from deepspeech_app.inference.onnx_model import OnnxModel
 from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.models.base import AcousticModel
+from deepspeech_app.models.deepspeech.network import DeepSpeech
+from deepspeech_app.models.deepspeech.streaming import StreamStep
 
 TOLERANCE = 1e-3  # a larger difference means a wrong graph, and not rounding
 
@@ -30,44 +32,68 @@ class _Exported(nn.Module):
         return logits.log_softmax(-1), frames
 
 
-def export(recogniser: Recogniser) -> tuple[bytes, float]:
+def export(recogniser: Recogniser, streaming: bool = False) -> tuple[bytes, float]:
     """Return the file, and its largest difference from PyTorch on inputs of other sizes."""
-    onnx = require("onnx", "export", "export")
-    rate, alphabet, traced = recogniser.sample_rate, recogniser.decoder.alphabet, io.BytesIO()
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        torch.onnx.export(
-            _Exported(recogniser.model).eval(),
-            (torch.zeros(2, rate), torch.tensor([rate, rate // 2])),
-            traced,  # type: ignore[arg-type]
-            input_names=["waveforms", "given_lengths"],
-            output_names=["log_probs", "frames"],
-            dynamic_axes={
-                "waveforms": {0: "batch", 1: "samples"},
-                "given_lengths": {0: "given"},
-                "log_probs": {0: "batch", 1: "time"},
-                "frames": {0: "batch"},
-            },
-            opset_version=17,
-            dynamo=False,  # the newer exporter silently fixes an LSTM's sequence length
-        )
-    graph = onnx.load_from_string(traced.getvalue())
-    _make_lengths_optional(onnx, graph.graph)
+    onnx, alphabet = require("onnx", "export", "export"), recogniser.decoder.alphabet
+    graph = (_streaming_graph if streaming else _offline_graph)(onnx, recogniser)
     metadata = {
         "labels": alphabet.labels,
         "pieces": alphabet.pieces,
         "blank": alphabet.blank,
-        "sample_rate": rate,
+        "sample_rate": recogniser.sample_rate,
         "frame_seconds": recogniser.decoder.frame_seconds,
     }
     onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in metadata.items()})
     data: bytes = graph.SerializeToString()
-    difference = _largest_difference(recogniser, data)
+    difference = largest_difference(recogniser, OnnxModel(data))
     if not difference <= TOLERANCE:
         raise UserError(
             f"The export differs from PyTorch by {difference:.2g}, and was not written. Rounding "
             f"explains at most {TOLERANCE:g}, so this torch or onnxruntime gets the graph wrong."
         )
     return data, difference
+
+
+def _offline_graph(onnx: Any, recogniser: Recogniser) -> Any:
+    rate, axes = recogniser.sample_rate, {"waveforms": {0: "batch", 1: "samples"}}
+    axes |= {"given_lengths": {0: "given"}, "log_probs": {0: "batch", 1: "time"}}
+    inputs = {"waveforms": torch.zeros(2, rate), "given_lengths": torch.tensor([rate, rate // 2])}
+    module, outputs = _Exported(recogniser.model), ["log_probs", "frames"]
+    graph = onnx.load_from_string(_trace(module, inputs, outputs, axes | {"frames": {0: "batch"}}))
+    _make_lengths_optional(onnx, graph.graph)
+    return graph
+
+
+def _streaming_graph(onnx: Any, recogniser: Recogniser) -> Any:
+    if reason := recogniser.model.why_no_streaming():
+        raise UserError(f"streaming=true, but this model cannot stream: {reason}.")
+    assert isinstance(recogniser.model, DeepSpeech)
+    step, axes = StreamStep(recogniser.model), {"samples": {0: "chunk"}, "log_probs": {0: "time"}}
+    state = step.first_state()
+    for name in [name for name, tensor in state.items() if not len(tensor)]:
+        state[name] = torch.zeros(2, *state[name].shape[1:])  # tracing would drop an empty one
+        axes |= {key: {0: f"{key}_length"} for key in (name, f"next_{name}")}
+    inputs = {"samples": torch.zeros(recogniser.sample_rate), "last": torch.tensor(False), **state}
+    outputs = ["log_probs", *(f"next_{name}" for name in state)]
+    return onnx.load_from_string(_trace(step, inputs, outputs, axes))
+
+
+def _trace(
+    module: nn.Module, inputs: dict[str, Tensor], outputs: list[str], axes: dict[str, Any]
+) -> bytes:
+    traced = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        torch.onnx.export(
+            module.eval(),
+            tuple(inputs.values()),
+            traced,  # type: ignore[arg-type]
+            input_names=list(inputs),
+            output_names=outputs,
+            dynamic_axes=axes,
+            opset_version=17,
+            dynamo=False,  # the newer exporter silently fixes an LSTM's sequence length
+        )
+    return traced.getvalue()
 
 
 def _make_lengths_optional(onnx: Any, graph: Any) -> None:
@@ -89,19 +115,12 @@ def _make_lengths_optional(onnx: Any, graph: Any) -> None:
     graph.node.insert(1, helper.make_node("If", ["has_lengths"], [given.name], **branches))
 
 
-def _largest_difference(recogniser: Recogniser, data: bytes) -> float:
-    runtime: Any = require("onnxruntime", "export", "export")
-    options = runtime.SessionOptions()
-    options.log_severity_level = 3
-    session = runtime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
-    rng, differences = np.random.default_rng(0), []
-    for seconds in ([2.31], [0.4, 1.73, 1.2]):
+def largest_difference(recogniser: Recogniser, exported: OnnxModel) -> float:
+    rng, differences = np.random.default_rng(0), list[float]()
+    for seconds in ([4.31], [0.4, 1.73, 1.2]):
         sizes = [int(each * recogniser.sample_rate) for each in seconds]
         signals = [rng.normal(0, 0.1, size).astype(np.float32) for size in sizes]
-        lengths = {"lengths": np.array(sizes)} if len(sizes) > 1 else {}
-        rows, frames = session.run(None, {"waveforms": pad(signals).numpy(), **lengths})
-        for row, count, expected in zip(rows, frames, recogniser.run(signals), strict=True):
-            differences.append(_difference(row[:count], expected))
+        differences += map(_difference, exported.run(signals), recogniser.run(signals))
     return float(np.max(differences))
 
 

@@ -34,6 +34,7 @@ from deepspeech_app.models.device import (
     half_precision,
     release_freed_memory,
 )
+from deepspeech_app.models.frozen_linear import freeze_linear_layers
 from deepspeech_app.tasks import TASKS
 from deepspeech_app.tasks.task import Recording, Task
 
@@ -167,6 +168,8 @@ def load_recogniser(
     alphabet, own_lm = stored_alphabet(contents), contents.get("language_model")
     decoder = build_decoder(alphabet, frame_seconds, lm or LmConfig(), own_lm)
     precision = half_precision(model.device) if half else Precision.fp32
+    if precision is Precision.bf16:
+        freeze_linear_layers(model, torch.bfloat16)
     return Recogniser(model, decoder, contents["clip_seconds"], TASKS[contents["task"]], precision)
 
 

@@ -124,7 +124,7 @@ def test_every_key_of_a_command_is_read(name, uninterrupted, corpus):
         "align": [f"{model} audio_path={clip} text_path=lm.arpa", f"{model} manifest={val}"],
         "build-lm": [f"manifest={val} output=other.arpa"],
         "tune-lm": [f"{decode} val_manifest={val} alphas=[1] betas=[1]"],
-        "export": [f"{model} output=model.onnx"],
+        "export": [f"{model} output=model.onnx int8=true manifest={val}"],
         "runs": [f"folder={uninterrupted()}"],
         "serve": [],
     }[name]

@@ -15,6 +15,9 @@ from deepspeech_app.config.model import (
 )
 from deepspeech_app.errors import UserError
 from deepspeech_app.inference.export import export
+from deepspeech_app.inference.onnx_model import OnnxModel
+from deepspeech_app.inference.quantisation import quantise
+from tests.support.media import speech_like
 from tests.support.models import random_recogniser
 
 RAW = {"conv_kernels": [[1, 5], [1, 5]], "normalization": Normalization.none}
@@ -54,3 +57,45 @@ def test_a_graph_that_fixed_the_traced_length_is_refused():
     recogniser.model.output.register_forward_hook(lambda _, __, y: y * (int(y.shape[1]) / 30))
     with pytest.raises(UserError, match="differs from PyTorch"):
         export(recogniser)
+
+
+@pytest.mark.parametrize("cls", [BidirectionalConfig, UnidirectionalConfig])
+@pytest.mark.parametrize("cell", RnnType)
+def test_int8_is_smaller_close_and_quiet(cls, cell, capfd):
+    recogniser = random_recogniser(cls, rnn_type=cell, hidden_size=256)
+    exact, _ = export(recogniser, streaming=cls is UnidirectionalConfig)
+    small = quantise(exact)
+    assert len(small) < len(exact) / 1.9  # the Fourier basis stays in fp32
+    metadata = onnxruntime.InferenceSession(small).get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["sample_rate"]) == 16_000
+    assert capfd.readouterr().err == ""
+    signal = speech_like(2, 16_000)
+    [found], [expected] = OnnxModel(small).run([signal]), recogniser.run([signal])
+    assert 0 < np.abs(found - expected).mean() < 0.1 * expected.std(0).mean()
+
+
+@pytest.mark.parametrize("options", [{}, {"rnn_type": RnnType.gru, "layer_norm": False}])
+def test_a_streaming_export_gives_the_offline_frames_for_any_chunks(options):
+    recogniser = random_recogniser(UnidirectionalConfig, **options)
+    session = onnxruntime.InferenceSession(export(recogniser, streaming=True)[0])
+    rng, whole = np.random.default_rng(0), speech_like(5, 16_000)
+    for length in (0, 1, 480, 5000, 79_999):
+        state = {
+            each.name: np.zeros([0 if isinstance(n, str) else n for n in each.shape], np.float32)
+            for each in session.get_inputs()[2:]
+        }
+        cuts = sorted([0, 3, 3, *rng.integers(0, length + 1, 30)])
+        chunks, frames = np.split(whole[:length], cuts), []
+        for number, chunk in enumerate(chunks, 1):
+            inputs = {"samples": chunk, "last": np.array(number == len(chunks))}
+            log_probs, *values = session.run(None, inputs | state)
+            frames.append(log_probs)
+            state = dict(zip(state, values, strict=True))
+            assert len(state["recent_samples"]) < 4 * 16_000
+        expected = recogniser.run([whole[:length]])[0]
+        np.testing.assert_allclose(np.concatenate(frames), expected, atol=1e-3)
+
+
+def test_a_bidirectional_model_is_not_exported_for_streaming():
+    with pytest.raises(UserError, match="cannot stream: it is bidirectional"):
+        export(random_recogniser(BidirectionalConfig), streaming=True)

@@ -14,6 +14,8 @@ from deepspeech_app.config.model import PretrainedConfig, SpectConfig
 from deepspeech_app.errors import UserError
 from deepspeech_app.inference.decoder import build_decoder
 from deepspeech_app.inference.export import export
+from deepspeech_app.inference.onnx_model import OnnxModel
+from deepspeech_app.inference.quantisation import quantise
 from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.models import build_model
 from deepspeech_app.models.padding import Padding
@@ -23,6 +25,7 @@ from deepspeech_app.models.pretrained.hub import published_alphabet
 from deepspeech_app.models.pretrained.pitch import Pitch
 from deepspeech_app.tasks import TASKS
 from tests.support.encoders import FAMILIES, TOKENS, save_encoder
+from tests.support.media import speech_like
 from tests.support.models import ALPHABET
 
 
@@ -81,7 +84,8 @@ def test_a_frozen_encoder_is_read_in_the_middle_and_at_its_end():
 def test_bf16_is_close_to_fp32_and_leaves_the_weights_alone(family):
     encoder, clip = build(family)[0].encoder, (noise(1, 8000), torch.tensor([8000]))
     exact = encoder(*clip)
-    assert 0 < (encoder.forward_in_bf16(*clip) - exact).norm() < 0.05 * exact.norm()
+    torch.testing.assert_close(encoder.forward_frozen(*clip, False), exact, atol=1e-4, rtol=1e-4)
+    assert 1e-3 < (encoder.forward_frozen(*clip, True) - exact).norm() < 0.05 * exact.norm()
     assert encoder(*clip).equal(exact)
 
 
@@ -92,6 +96,17 @@ def test_the_cache_is_filled_in_bf16_only_where_that_is_fast_and_allowed(monkeyp
         return model._cached_outputs(noise(1, 8000), torch.tensor([8000]))[0].tobytes()
 
     assert cached(True, True) != cached(True, False) == cached(False, True)
+
+
+def test_a_trained_encoder_uses_bf16_in_training_alone(monkeypatch):
+    def encoded(allowed, training):
+        model, _ = build("whisper", allow_bf16=allowed, freeze_encoder=False)
+        return model.train(training).encode(noise(1, 8000), torch.tensor([8000]))
+
+    monkeypatch.setattr(network, "has_fast_bf16", lambda _: True)
+    exact = encoded(False, True)
+    assert 0 < (encoded(True, True) - exact).norm() < 0.05 * exact.norm()
+    assert encoded(True, False).equal(encoded(False, False))
 
 
 @torch.no_grad()
@@ -126,6 +141,16 @@ def test_a_kept_output_layer_gives_the_published_logits(family):
     torch.testing.assert_close(
         logits[..., :-1], expected[..., [0, *range(4, 24)]], atol=1e-3, rtol=0
     )
+
+
+@pytest.mark.parametrize("family", ["whisper", "wav2vec2", "wavlm-large"])
+def test_int8_stays_close_to_pytorch(family):
+    decoder = build_decoder(ALPHABET, 0.02, LmConfig())
+    recogniser = Recogniser(build(family, len(ALPHABET))[0], decoder, 4, TASKS["speech"])
+    signal = speech_like(2, 16_000)
+    [found] = OnnxModel(quantise(export(recogniser)[0])).run([signal])
+    [expected] = recogniser.run([signal])
+    assert 0 < np.abs(found - expected).mean() < 0.2 * expected.std(0).mean()
 
 
 @pytest.mark.parametrize("family", ["whisper", "wav2vec2", "wavlm-large"])

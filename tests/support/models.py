@@ -15,7 +15,9 @@ ALPHABET = Alphabet(("", "a", "b", " "))
 
 def random_recogniser(cls, spect=None, **options):
     torch.manual_seed(0)
-    model = DeepSpeech(cls(hidden_size=16, hidden_layers=2, **options), spect or SpectConfig(), 4)
+    model = DeepSpeech(
+        cls(**{"hidden_size": 16, "hidden_layers": 2} | options), spect or SpectConfig(), 4
+    )
     return Recogniser(
         model.eval(),
         build_decoder(Alphabet(("", "a", "b", "c")), 0.03, LmConfig()),

@@ -31,7 +31,7 @@ def run_lstm(cell: nn.LSTM, x: Tensor, padding: Padding) -> Tensor:
         output = output.new_zeros(len(rows), cell.hidden_size).index_copy_(
             0, padding.real_rows, output
         )
-    return output.unflatten(0, x.shape[:2])
+    return output.view(*x.shape[:2], -1)
 
 
 class _TimeLoop(torch.autograd.Function):

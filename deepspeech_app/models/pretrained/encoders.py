@@ -6,8 +6,7 @@ needs 30 s of input, and wav2vec2's normalises over the padding.
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from torch.nn import functional
 from deepspeech_app.config.model import SpectConfig, Window
 from deepspeech_app.errors import UserError
 from deepspeech_app.models.features import Count, PowerSpectrum, feature_frames
+from deepspeech_app.models.frozen_linear import frozen_linear
 from deepspeech_app.models.padding import Padding
 from deepspeech_app.models.pretrained import hub
 
@@ -44,6 +44,7 @@ class Encoder(nn.Module, ABC):
         if published["model_type"] == "wavlm":  # its attention has only one implementation
             del settings["attn_implementation"]
         self.settings = hub.transformers().AutoConfig.for_model(**settings)
+        self._prepared: dict[torch.dtype, dict[nn.Linear, Callable[[Tensor], Tensor]]] = {}
         self.width = self.settings.hidden_size * len(outputs)
 
     @abstractmethod
@@ -58,17 +59,22 @@ class Encoder(nn.Module, ABC):
         states = enumerate(self.hidden_states(waveforms, lengths, keep), 1)
         return torch.cat([x for number, x in states if number in self.outputs], dim=2)
 
-    def forward_in_bf16(self, waveforms: Tensor, lengths: Tensor) -> Tensor:
-        """For a frozen encoder. The sums between the layers stay in fp32."""
-        with torch.autocast(waveforms.device.type, torch.bfloat16):
-            x: Tensor = torch.func.functional_call(self, self._bf16_weights, (waveforms, lengths))
-        return x
-
-    @cached_property
-    def _bf16_weights(self) -> dict[str, Tensor]:
-        """Autocast would convert them for every clip, which costs a short one a third more."""
-        modules = self.layers.named_modules(prefix="layers")
-        return {f"{n}.weight": m.weight.bfloat16() for n, m in modules if isinstance(m, nn.Linear)}
+    @torch.no_grad()
+    def forward_frozen(self, waveforms: Tensor, lengths: Tensor, bf16: bool) -> Tensor:
+        """With weights that are prepared once. The sums between the layers stay in fp32."""
+        dtype = torch.bfloat16 if bf16 else torch.float32
+        if dtype not in self._prepared:
+            linears = [each for each in self.layers.modules() if isinstance(each, nn.Linear)]
+            self._prepared[dtype] = {layer: frozen_linear(layer, dtype) for layer in linears}
+        try:
+            for layer, forward in self._prepared[dtype].items():
+                vars(layer)["forward"] = forward
+            with torch.autocast(waveforms.device.type, torch.bfloat16, enabled=bf16):
+                x: Tensor = self(waveforms, lengths)
+            return x
+        finally:
+            for layer in self._prepared[dtype]:
+                vars(layer).pop("forward", None)
 
 
 def _attention_bias(allowed: Tensor) -> Tensor:
@@ -154,13 +160,19 @@ class Wav2Vec2Encoder(Encoder):
         x = x[0] if isinstance(x, tuple) else x
         padding = Padding(self.output_frames(lengths), x.shape[1], x.device)
         x = padding.zero(x * keep)
-        x, position_bias = self.dropout(self.first_norm(x + self.positions(x))), None
+        x, position_bias = self.dropout(self.first_norm(x + self._positions(x))), None
         for layer in self.layers:
             if self.settings.model_type == "wavlm":
                 x, position_bias = layer(x, padding.real, position_bias)
             else:
                 x = layer(x, _attention_bias(padding.real[:, None]))
             yield self.last_norm(x) if layer is self.layers[-1] else x
+
+    def _positions(self, x: Tensor) -> Tensor:
+        """In fp32 on a CPU: with AMX, torch 2.13 gets some grouped bfloat16 convolutions wrong."""
+        with torch.autocast("cpu", enabled=False):
+            positions: Tensor = self.positions(x.float() if x.is_cpu else x)
+        return positions
 
     def _convolve(self, waveforms: Tensor, lengths: Tensor) -> Tensor:
         padding = Padding(lengths, waveforms.shape[1], waveforms.device)

@@ -28,6 +28,8 @@ from deepspeech_app.models.pretrained.encoders import FAMILIES, SAMPLE_RATE, pub
 from deepspeech_app.models.pretrained.pitch import PITCH_FEATURES, Pitch
 from deepspeech_app.storage.local import cache_folder
 
+_CACHE_VERSION = 2  # changes with any change to the encoder's arithmetic
+
 
 class _Keep(NamedTuple):
     """Factors that are zero where SpecAugment masks. Its bands are the encoder's channels."""
@@ -129,19 +131,28 @@ class Pretrained(AcousticModel):
         frames = self.output_frames(waveforms.shape[1])
         padding = Padding(self.output_frames(lengths), frames, waveforms.device)
         keep = _Keep(~masks.bands[:, None], ~masks.frames[..., None]) if masks else _Keep()
-        if not self.config.freeze_encoder:  # then it learns to fill in the masked frames
-            x, keep = self.encoder(waveforms, lengths, keep.frames), _Keep(keep.channels)
-        elif self.uses_cache:
-            x = self._encode_with_cache(waveforms, lengths, frames)
-        else:
-            x = self.encoder(waveforms, lengths)
+        x = self.encode(waveforms, lengths, keep.frames)
+        if not self.config.freeze_encoder:  # it has learned to fill in the masked frames
+            keep = _Keep(keep.channels)
         if self.head is None:
             return self.output(x * keep.channels * keep.frames), padding.lengths
         pitch = self.pitch(waveforms, lengths, padding) if self.pitch else None
         x, lengths = self.head(x, pitch, padding, keep)
         return self.output(x), lengths
 
-    def _encode_with_cache(self, waveforms: Tensor, lengths: Tensor, frames: int) -> Tensor:
+    def encode(self, waveforms: Tensor, lengths: Tensor, keep: Tensor | int = 1) -> Tensor:
+        """Only a trained encoder is masked by `keep`."""
+        if self.uses_cache:
+            return self._encode_with_cache(waveforms, lengths)
+        if self.encoder.training and waveforms.is_cpu and self._uses_bf16:
+            with torch.autocast("cpu", torch.bfloat16):  # a GPU has training.precision for this
+                x: Tensor = self.encoder(waveforms, lengths, keep).float()
+        else:
+            x = self.encoder(waveforms, lengths, 1 if self.config.freeze_encoder else keep)
+        return x
+
+    def _encode_with_cache(self, waveforms: Tensor, lengths: Tensor) -> Tensor:
+        frames = self.output_frames(waveforms.shape[1])
         batch = torch.zeros(len(lengths), frames * self.encoder.width, device=waveforms.device)
         for row, outputs in zip(batch, self._cached_outputs(waveforms, lengths), strict=True):
             row[: len(outputs)] = torch.from_numpy(outputs)
@@ -156,9 +167,8 @@ class Pretrained(AcousticModel):
         ]
 
     def _encode_clip(self, waveform: Tensor, length: int) -> Outputs:
-        encode = self.encoder.forward_in_bf16 if self._uses_bf16 else self.encoder
-        with torch.no_grad(), torch.autocast(waveform.device.type, enabled=False):
-            x = encode(waveform[None].clone(), torch.tensor([length]))
+        clip, lengths = waveform[None].clone(), torch.tensor([length])
+        x = self.encoder.forward_frozen(clip, lengths, self._uses_bf16)
         outputs: Outputs = x.half().cpu().numpy()
         return outputs
 
@@ -171,7 +181,13 @@ class Pretrained(AcousticModel):
         on_gpu = self.device.type == "cuda"
         processor = torch.cuda.get_device_name() if on_gpu else torch.cpu.get_capabilities()
         versions = [metadata.version(name) for name in ("torch", "transformers", "deepspeech-app")]
-        facts = [self.architecture, versions, torch.get_num_threads(), self._uses_bf16]
+        facts = [
+            self.architecture,
+            versions,
+            torch.get_num_threads(),
+            self._uses_bf16,
+            _CACHE_VERSION,
+        ]
         digest = hashlib.sha256(repr([*facts, self.device.type, processor]).encode())
         for weights in self.encoder.state_dict().values():
             digest.update(weights.cpu().contiguous().numpy().data)

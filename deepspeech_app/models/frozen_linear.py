@@ -1,0 +1,29 @@
+"""Linear layers whose weights no longer change.
+
+Converting and packing the weights at every call would cost a short clip a third more.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_TYPICAL_FRAMES = 256
+
+
+def frozen_linear(layer: nn.Linear, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+    """It holds a copy of the weights, and has no gradient."""
+    weight = layer.weight.detach().to(dtype)
+    bias = None if layer.bias is None else layer.bias.detach().to(dtype)
+    if not (weight.is_cpu and torch.backends.mkldnn.is_available()):
+        return lambda x: functional.linear(x, weight, bias)
+    onednn = torch.ops.mkldnn
+    packed = onednn._reorder_linear_weight(weight, _TYPICAL_FRAMES)
+    return lambda x: onednn._linear_pointwise(x.to(dtype), packed, bias, "none", [], "")
+
+
+def freeze_linear_layers(model: nn.Module, dtype: torch.dtype) -> None:
+    for layer in model.modules():
+        if isinstance(layer, nn.Linear):
+            vars(layer)["forward"] = frozen_linear(layer, dtype)
