@@ -1,6 +1,7 @@
 """Alignment, long audio, wrong transcripts and confidence, on a test set's clips.
 
 Usage: python -m benchmarks.archives align|joined|swaps|confidence MODEL MANIFEST [--minutes N]
+Any further key=value goes to every command.
 """
 
 import argparse
@@ -61,7 +62,9 @@ def join(clips: UtteranceTable, path: Path, pause: float = 0.0) -> np.ndarray:
     return np.array(extents)
 
 
-def align(model: str, clips: UtteranceTable, folder: Path, options: argparse.Namespace) -> None:
+def align(
+    model: list[str], clips: UtteranceTable, folder: Path, options: argparse.Namespace
+) -> None:
     truth, rng = join(clips, audio := folder / "joined.wav"), np.random.default_rng(0)
     count, words = len(clips), " ".join(clips.texts).split()
     left_out = rng.choice(count, round(LEFT_OUT * count), replace=False)
@@ -70,7 +73,7 @@ def align(model: str, clips: UtteranceTable, folder: Path, options: argparse.Nam
         text = " ".join(rng.choice(words, len(clips.texts[row].split())))
         lines.insert(rng.integers(len(lines) + 1), (-1, text))
     audio.with_suffix(".txt").write_text("".join(f"{text}\n" for _, text in lines))
-    rows, cost = command("align", model, f"audio_path={audio}")
+    rows, cost = command("align", *model, f"audio_path={audio}")
     assert [row["text"] for row in rows] == [text for _, text in lines]
     sources = np.array([row for row, _ in lines])
     times = np.array([(row["offset"], row["offset"] + row["duration"]) for row in rows])
@@ -86,7 +89,7 @@ def align(model: str, clips: UtteranceTable, folder: Path, options: argparse.Nam
         f"{len(invented)} invented: {np.sum(invented == 0)} not found; highest {invented.max():.3f}"
     )
     if not options.only_align:
-        [row], cost = command("transcribe", model, f"audio_path={audio}", *GREEDY, "format=jsonl")
+        [row], cost = command("transcribe", *model, f"audio_path={audio}", *GREEDY, "format=jsonl")
         print(f"transcribe: {cost}; {error_rates(options.model, [(clips.texts, [row])])}")
 
 
@@ -111,17 +114,21 @@ def as_manifest(clips: UtteranceTable, texts: list[str], path: Path) -> Path:
     return path
 
 
-def joined(model: str, clips: UtteranceTable, folder: Path, options: argparse.Namespace) -> None:
+def joined(
+    model: list[str], clips: UtteranceTable, folder: Path, options: argparse.Namespace
+) -> None:
     manifest = as_manifest(clips, list(clips.texts), folder / "clips.jsonl")
-    rows, cost = command("transcribe", model, f"manifest={manifest}", *GREEDY, "format=jsonl")
+    rows, cost = command("transcribe", *model, f"manifest={manifest}", *GREEDY, "format=jsonl")
     print(f"Clips: {error_rates(options.model, [(clips.texts, rows)])}; {cost}")
     for pause in options.pauses:
         join(clips, audio := folder / "joined.wav", pause)
-        rows, cost = command("transcribe", model, f"audio_path={audio}", *GREEDY, "format=jsonl")
+        rows, cost = command("transcribe", *model, f"audio_path={audio}", *GREEDY, "format=jsonl")
         print(f"Joined by {pause:g} s: {error_rates(options.model, [(clips.texts, rows)])}; {cost}")
 
 
-def swaps(model: str, clips: UtteranceTable, folder: Path, options: argparse.Namespace) -> None:
+def swaps(
+    model: list[str], clips: UtteranceTable, folder: Path, options: argparse.Namespace
+) -> None:
     for seed in range(options.seeds):
         rng, texts = np.random.default_rng(seed), list(clips.texts)
         chosen = rng.choice(len(texts), round(SWAPPED * len(texts)), replace=False)
@@ -132,7 +139,7 @@ def swaps(model: str, clips: UtteranceTable, folder: Path, options: argparse.Nam
             folder / "rows.jsonl",
         )
         keys = f"test_manifest={manifest}", f"rows={listing}", "format=json"
-        command("evaluate", model, *keys, *GREEDY)
+        command("evaluate", *model, *keys, *GREEDY)
         order = [json.loads(line)["line"] - 1 for line in listing.read_text().splitlines()]
         ranks = sorted(order.index(row) + 1 for row in chosen)
         top = int(TOP * len(texts))
@@ -140,11 +147,11 @@ def swaps(model: str, clips: UtteranceTable, folder: Path, options: argparse.Nam
 
 
 def confidence(
-    model: str, clips: UtteranceTable, folder: Path, options: argparse.Namespace
+    model: list[str], clips: UtteranceTable, folder: Path, options: argparse.Namespace
 ) -> None:
     manifest = as_manifest(clips, list(clips.texts), folder / "clips.jsonl")
     rows, _ = command(
-        "transcribe", model, f"manifest={manifest}", "format=manifest", "max_duration=40"
+        "transcribe", *model, f"manifest={manifest}", "format=manifest", "max_duration=40"
     )
     references = dict(zip(map(os.path.realpath, clips.paths), clips.texts, strict=True))
     rows.sort(key=lambda row: -row["confidence"])
@@ -164,14 +171,15 @@ def main() -> None:
     parser.add_argument("--only-align", action="store_true", help="Do not time transcribe too.")
     parser.add_argument("--pauses", type=float, nargs="+", default=[0.0, 1.0])
     parser.add_argument("--seeds", type=int, default=3)
-    options = parser.parse_args()
+    options, more = parser.parse_known_args()
     clips = load_utterances([options.manifest], AudioCheck.HEADERS)
     if options.minutes:
         count = int(np.searchsorted(clips.durations.cumsum(), 60 * options.minutes)) + 1
         clips = load_utterances([options.manifest], AudioCheck.HEADERS, count)
     print(f"{len(clips)} clips, {clips.durations.sum() / 60:.1f} min", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        parts[options.part](f"model.model_path={options.model}", clips, Path(folder), options)
+        model = [f"model.model_path={options.model}", *more]
+        parts[options.part](model, clips, Path(folder), options)
 
 
 if __name__ == "__main__":

@@ -129,6 +129,11 @@ class BatchInferenceConfig(InferenceConfig):
     batch_size: int = setting(20, "Maximum recordings per batch.", at_least=1)
     num_workers: int = setting(1, "Threads that load audio; 0 for none.", at_least=0)
 
+    def check(self) -> None:
+        """The server and Python may get hotwords later. These commands cannot."""
+        if self.lm.hotword_weight != LmConfig.hotword_weight and not self.lm.has_hotwords:
+            self.lm.refuse("hotword_weight", "it has no effect without lm.hotwords")
+
 
 @dataclass
 class EvaluateConfig(BatchInferenceConfig):
@@ -144,6 +149,7 @@ class EvaluateConfig(BatchInferenceConfig):
     format: ReportFormat = setting(ReportFormat.text, "How to print the scores.")
 
     def check(self) -> None:
+        super().check()
         if self.rows and not self.rows.lower().endswith((".jsonl", ".csv")):
             self.refuse("rows", "its name must end in .jsonl or .csv")
 
@@ -204,6 +210,7 @@ class TranscribeConfig(TimedOutputConfig, BatchInferenceConfig):
     def check(self) -> None:
         if self.model.model_path == REQUIRED:
             return  # only the schema is being built
+        super().check()
         self.check_output(self.audio_path, self.manifest, self.chosen_format)
         if self.sample_rate and self.audio_path != "-":
             self.refuse("sample_rate", "it applies only to audio_path=-")
@@ -288,6 +295,7 @@ class TuneLmConfig(BatchInferenceConfig):
     format: ReportFormat = setting(ReportFormat.text, "How to print the result.")
 
     def check(self) -> None:
+        super().check()
         for name in ("alpha", "beta"):
             if getattr(self.lm, name) not in (None, getattr(LmWeights(), name)):
                 self.lm.refuse(name, f"tune-lm searches for it, so give {name}s=[...] instead")

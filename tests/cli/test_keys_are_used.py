@@ -104,7 +104,7 @@ def test_every_key_of_a_command_is_read(name, uninterrupted, corpus):
     model = f"model.model_path={uninterrupted(*barely_trained)}"
     val, clip = corpus / "val.jsonl", corpus / "val0.wav"
     run("build-lm", f"manifest={val}", "output=lm.arpa")
-    decode = f"{model} lm.lm_path=lm.arpa lm.beam_width=2 lm.lm_workers=1"
+    decode = f"{model} lm.lm_path=lm.arpa lm.beam_width=2 lm.hotwords=[one]"
     variants = {
         "prepare": [
             f"corpus=manifest source={val} target=out",
@@ -123,7 +123,7 @@ def test_every_key_of_a_command_is_read(name, uninterrupted, corpus):
         ],
         "align": [f"{model} audio_path={clip} text_path=lm.arpa", f"{model} manifest={val}"],
         "build-lm": [f"manifest={val} output=other.arpa"],
-        "tune-lm": [f"{decode} val_manifest={val} alphas=[1] betas=[1]"],
+        "tune-lm": [f"{decode} val_manifest={val} alphas=[1] betas=[1,2]"],
         "export": [f"{model} output=model.onnx int8=true manifest={val}"],
         "runs": [f"folder={uninterrupted()}"],
         "serve": [],

@@ -83,7 +83,7 @@ def test_a_pages_commands_and_code_work(page, uninterrupted, cloud, request):
             server.send(signal.SIGTERM)
             server.wait(143)
         else:
-            run(*words, *["lm.lm_workers=1"] * (words[0] == "tune-lm"), hooks=hooks)
+            run(*words, hooks=hooks)
     for script in scripts:
         subprocess.run([sys.executable, "-c", script], check=True)
 

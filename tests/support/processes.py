@@ -18,6 +18,7 @@ _context.set_forkserver_preload(
         "deepspeech_app.cli.parsing.hydra_app",
         "deepspeech_app.storage.gcs",
         "deepspeech_app.cli.train",
+        "deepspeech_app.compiled",
         "boto3",
         "torch._dynamo",
         "hydra_plugins.hydra_joblib_launcher.joblib_launcher",
