@@ -15,6 +15,7 @@ _OPTIONS: dict[str, Any] = {
     "nogil": True,
     "error_model": "numpy",  # a check for division by zero would prevent vectorising
     "fastmath": {"contract"},  # fused multiply-add, and no reordering
+    "forceinline": True,  # a call would copy every array of every tuple that it passes
     "no_cfunc_wrapper": True,
     "_nrt": False,  # so they cannot allocate. Threads would contend for the reference counts.
 }

@@ -66,7 +66,7 @@ class BeamSearch:
         lm, hotwords = self.lm or NO_MODEL, self.hotwords or NO_HOTWORDS
         starts, folded, exact, has_space = _letters(self.pieces)
         # Within a word, the look-ahead only falls. The end of a word can gain any amount.
-        gain = np.diff(starts) * hotwords.max_gain
+        gain = np.diff(starts) * hotwords.weight
         gain[(has_space != 0) | lm.lexicon.by_character] = np.inf
         lookups = np.empty(_LOOKUPS, kernel.LOOKUP)
         lookups["key"] = -1

@@ -15,8 +15,6 @@ from deepspeech_app.ctc.trie import Indices, Trie, parents_of, spell
 from deepspeech_app.text.alphabet import UNSPACED
 
 _SPACE = ord(" ")
-_MIN_LOG_PROB = -6 * NATS  # a language model may give a hotword no less
-CREDIT = 1.0
 
 
 class Hotwords(NamedTuple):
@@ -26,8 +24,8 @@ class Hotwords(NamedTuple):
     credit: NDArray[np.float64]
     is_hot: NDArray[np.bool_]  # whether the last word is, so far, part of a phrase
     start: int  # the node at the start of the text
-    max_gain: float  # of one letter
-    min_log_prob: float
+    weight: float  # of one letter
+    min_log_prob: float = -6 * NATS  # a language model may give a hotword no less
 
 
 def build_hotwords(phrases: Sequence[str], weight: float) -> Hotwords:
@@ -46,13 +44,11 @@ def build_hotwords(phrases: Sequence[str], weight: float) -> Hotwords:
         # A phrase may end inside a longer one that then fails. No letter is paid twice.
         reward[node] = letters if node in is_end else min(reward[fallback[node]], letters)
         unpaid[node], is_hot[node] = letters - reward[node], is_hot[parent] or symbol != _SPACE
-    rewards, credit = np.array(reward) * float(weight), np.array(unpaid) * float(weight) * CREDIT
-    # After a failed match, the credit is that of a suffix, which may have been paid less.
-    gains = rewards + credit - credit[parents]
-    max_gain = gains.max() + np.maximum(credit[fallback] - credit, 0).max() * 1.0
+    paid = np.array(reward) * float(weight), np.array(unpaid) * float(weight)
     start = children.get((0, _SPACE), 0)
-    tables = np.array(fallback, np.int32), rewards, credit, np.array(is_hot)
-    return Hotwords(trie, *tables, start, float(max_gain), _MIN_LOG_PROB)
+    return Hotwords(
+        trie, np.array(fallback, np.int32), *paid, np.array(is_hot), start, float(weight)
+    )
 
 
 def _with_boundaries(phrase: str) -> str:

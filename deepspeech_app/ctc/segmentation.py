@@ -3,7 +3,7 @@
 It is Viterbi's algorithm with two additions. The gaps between words and lines can absorb speech
 that was never written down, and the path can skip text that was never spoken. It runs from anchor
 to anchor, so time and memory grow linearly. All costs are in nats below a frame's best label, and
-were chosen on the validation sets of LibriSpeech and Mboshi.
+were chosen on the validation set of Mboshi.
 """
 
 from collections.abc import Iterable
