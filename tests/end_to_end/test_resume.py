@@ -51,6 +51,13 @@ def test_a_stop_in_mid_epoch_repeats_and_skips_no_utterance(tiny):
         assert sorted(i for row in seen if row[1] == epoch for i in row[-1]) == list(range(24))
 
 
+def test_the_compiled_lstm_on_two_threads_resumes_bit_identical(tiny, uninterrupted):
+    settings = "model.hidden_size=64", "training.threads=2", "training.max_steps=6"
+    run(*tiny, *settings, **stop_at(3))
+    run(*tiny, *settings)
+    runs.assert_same_run("run", uninterrupted(*settings))
+
+
 def test_the_loss_scaler_goes_on_as_if_never_stopped(tiny, uninterrupted):
     run(*tiny, "training.precision=fp16", **stop_at(12))
     run(*tiny, "training.precision=fp16")
