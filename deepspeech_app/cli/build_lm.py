@@ -1,6 +1,8 @@
 """The `build-lm` command."""
 
+import gzip
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 from deepspeech_app.cli.parsing.hydra_app import Job
@@ -22,7 +24,9 @@ def run(config: BuildLmConfig, job: Job) -> None:
     if not texts:
         raise UserError(f"{config.manifest} holds no words.")
     by_character = is_unspaced(texts) if config.unit is LmUnit.auto else config.unit == "character"
-    with atomic_write(Path(config.output)) as file:
+    with atomic_write(Path(config.output)) as raw, ExitStack() as stack:
+        is_zipped = config.output.endswith(".gz")
+        file = stack.enter_context(gzip.GzipFile("", "wb", fileobj=raw)) if is_zipped else raw
         file.writelines(line.encode() for line in estimate(texts, by_character, config.order))
     count = len({unit for text in texts for unit in (text if by_character else text.split())})
     units = "characters" if by_character else "words"

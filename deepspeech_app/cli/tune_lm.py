@@ -28,7 +28,7 @@ def run(config: TuneLmConfig, job: Job) -> float:
     texts = [each.text for each in decoder.greedy().decode_all(frames)]
     greedy = score_text(zip(references, texts, strict=True))["wer"]
     count = len(config.alphas) * len(config.betas)
-    log.info("Greedy WER is %.2f%%. Trying %d pairs of weights.", greedy, count)
+    log.info("Greedy WER is %.2f%%. Pairs of weights to try: %d.", greedy, count)
     trials = tune(decoder, frames, references, config.alphas, config.betas, config.widen)
     best = trials[0]
     if config.format is ReportFormat.json:

@@ -260,7 +260,7 @@ class BuildLmConfig(ReadsText):
     """Estimate an n-gram language model."""
 
     manifest: str = setting(REQUIRED, "A manifest, or a .txt file with a sentence on each line.")
-    output: str = setting(REQUIRED, "The ARPA file to write.")
+    output: str = setting(REQUIRED, "The ARPA file to write; gzipped, if it ends in .gz.")
     unit: LmUnit = setting(LmUnit.auto, "Default: character for a script without spaces, or word.")
     order: int | None = setting(
         None,

@@ -1,5 +1,6 @@
 """Settings of greedy decoding and beam search."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, ClassVar, NamedTuple
@@ -39,9 +40,8 @@ class LmConfig(Section):
     hotword_weight: float = setting(0.75, "What each letter of a hotword earns.", at_least=0)
 
     @property
-    def phrases(self) -> list[str]:
-        given = [self.hotwords] if isinstance(self.hotwords, str | int) else self.hotwords
-        return list(map(str, given or []))
+    def phrases(self) -> list[object]:
+        return as_list(self.hotwords)
 
     @property
     def has_hotwords(self) -> bool:
@@ -78,6 +78,13 @@ class LmConfig(Section):
             for name, value in values.items():
                 if not is_met and value not in (0, getattr(defaults, name)):
                     self.refuse(name, f"it has no effect without {need}")
+
+
+def as_list(hotwords: Any) -> list[object]:
+    """Anything but a list of them is taken for one hotword, which is checked later."""
+    if isinstance(hotwords, Iterable) and not isinstance(hotwords, str | Mapping):
+        return list(hotwords)
+    return [] if hotwords in (None, "") else [hotwords]
 
 
 def _beam_settings(config: LmConfig) -> dict[str, int]:

@@ -18,7 +18,7 @@ from bs4 import UnicodeDammit
 from deepspeech_app.ctc import kenlm
 from deepspeech_app.ctc.arpa import MIN_LOG_PROB, Ngrams, Scores, read_arpa
 from deepspeech_app.ctc.kneser_ney import END, SPACE, START, UNKNOWN
-from deepspeech_app.ctc.trie import Indices, Trie, parents_of, spell
+from deepspeech_app.ctc.trie import Indices, Trie, code_points, parents_of, spell
 from deepspeech_app.errors import UserError
 from deepspeech_app.storage.cache import BoundedCache
 from deepspeech_app.storage.files import quick_checksum
@@ -59,6 +59,14 @@ class LanguageModel:
     ngrams: Ngrams
     fingerprint: str
     binary: kenlm.KenLm | None = None  # it scores in place of `ngrams`
+
+    def share_ending_in(self, letters: str) -> float:
+        """Roughly, by probability, the words whose last letter is one of these."""
+        last = self.lexicon.folded.symbol
+        is_word = (self.lexicon.folded_word >= 0) & (last != ord(">"))  # and not a mark like <s>
+        weights = np.exp(self.lexicon.best_unigram[is_word], dtype=float)
+        is_written = np.isin(last[is_word], code_points(letters.casefold()))
+        return float(weights[is_written].sum() / weights.sum()) if len(weights) else 0.0
 
 
 def from_arpa_text(text: str) -> LanguageModel:

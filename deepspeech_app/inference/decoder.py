@@ -1,6 +1,7 @@
 """Turning log-probabilities into transcripts, with greedy decoding or beam search."""
 
 import heapq
+import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from deepspeech_app.config.decoding import DecoderType, LmConfig
+from deepspeech_app.config.decoding import DecoderType, LmConfig, as_list
 from deepspeech_app.ctc.alignment import LogProbs, Token, certain_frames, greedy_decode
 from deepspeech_app.ctc.hotwords import Hotwords, build_hotwords
 from deepspeech_app.ctc.language_model import LanguageModel, from_arpa_text, load_language_model
@@ -18,6 +19,8 @@ from deepspeech_app.errors import UserError
 from deepspeech_app.inference.phrases import configured_phrases, spelled
 from deepspeech_app.inference.transcript import Transcript
 from deepspeech_app.text.alphabet import Alphabet
+
+log = logging.getLogger(__name__)
 
 SEGMENT_FRAMES = 2000  # searched at once: a minute or so, which bounds memory
 _JOINED_SECONDS = 15.0  # a longer recording is likely to hold several utterances
@@ -41,8 +44,7 @@ class Decoder:
 
     def with_hotwords(self, phrases: str | Iterable[str] | None) -> "Decoder":
         """The same decoder, with these hotwords beside its own."""
-        given = [phrases] if isinstance(phrases, str) else phrases or []
-        if not (added := spelled((("hotwords", str(each)) for each in given), self.alphabet)):
+        if not (added := spelled((("hotwords", each) for each in as_list(phrases)), self.alphabet)):
             return self
         if self.config.decoder_type is DecoderType.greedy:
             raise UserError("Hotwords need a beam search, and lm.decoder_type is greedy.")
@@ -106,6 +108,8 @@ def build_decoder(
     phrases = spelled(configured_phrases(config), alphabet)
     if config.lm_path and not lm:
         lm = load_language_model(os.path.expanduser(config.lm_path))
+        if lm.share_ending_in("".join(alphabet.pieces)) < 0.5:
+            log.warning("Most words of %s have letters that this model lacks.", config.lm_path)
     hotwords = build_hotwords(phrases, config.hotword_weight) if phrases else None
     return Decoder(alphabet, frame_seconds, config, lm, phrases, hotwords)
 

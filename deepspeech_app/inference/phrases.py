@@ -1,5 +1,7 @@
 """Reading hotwords, and spelling them as the model would."""
 
+import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 
 from deepspeech_app.config.decoding import LmConfig
@@ -8,12 +10,20 @@ from deepspeech_app.text.alphabet import Alphabet
 from deepspeech_app.text.encoding import open_text
 
 MAX_PHRASES, MAX_LETTERS = 10_000, 200
+_SHOWN_PROBLEMS = 20
+_SEPARATOR = re.compile("[,;\t\r\n\u3001\uff0c]")
+_SENTENCE_END = re.compile("[.!?:\u3002]")
 
-Placed = tuple[str, str]  # where a phrase was given, for messages, and the phrase
+Placed = tuple[str, object]  # where some phrases were given, for messages, and their text
 
 
 def configured_phrases(config: LmConfig) -> Iterator[Placed]:
-    yield from (("lm.hotwords", phrase) for phrase in config.phrases)
+    for phrase in config.phrases:
+        if str(phrase).endswith((".txt", ".csv")):
+            raise UserError(
+                f"lm.hotwords takes the words themselves. Use lm.hotwords_path={phrase}."
+            )
+        yield "lm.hotwords", phrase
     if path := config.hotwords_path:
         with open_text(path, "hotword list") as file:
             is_empty = True
@@ -27,26 +37,57 @@ def configured_phrases(config: LmConfig) -> Iterator[Placed]:
 def spelled(phrases: Iterable[Placed], alphabet: Alphabet) -> tuple[str, ...]:
     """Under the model's text rules. A phrase that it could never write is an error."""
     found: dict[str, None] = {}
+    problems = []
     for where, given in phrases:
-        if not (phrase := given.strip()):
-            continue
-        if len(phrase) > MAX_LETTERS:
-            raise UserError(f"{where}: a hotword may have {MAX_LETTERS} characters at most.")
-        text = alphabet.normalise(phrase)
-        if not text:
-            raise UserError(f"{where}: this model's text rules leave nothing of {phrase!r}.")
-        # The search ignores case, so a label in either case will do.
-        missing = [
-            token
-            for token in alphabet.unknown(alphabet.split(text))
-            if len(alphabet.unknown(forms := {token.lower(), token.upper()})) == len(forms)
-        ]
-        if missing:
-            raise UserError(
-                f"{where}: this model cannot write {phrase!r}, since it has no "
-                f"{', '.join(map(repr, sorted(missing)))}. Respell it, or leave it out."
-            )
-        found[text] = None
-        if len(found) > MAX_PHRASES:
-            raise UserError(f"{where}: there may be {MAX_PHRASES} hotwords at most.")
+        if not isinstance(given, str):
+            raise UserError(f"{where}: a hotword must be text, and {given!r} is not.")
+        for phrase in _parts(given):
+            text, problem = _spell(phrase, alphabet)
+            found[text] = None
+            problems += [f"{where}: {problem}."] * bool(problem)
+            if len(found) > MAX_PHRASES:
+                raise UserError(f"{where}: there may be {MAX_PHRASES} hotwords at most.")
+            if len(problems) == _SHOWN_PROBLEMS:
+                raise UserError("\n".join([*problems, "There may be more after these."]))
+    if problems:
+        raise UserError("\n".join([*problems, "Respell such hotwords, or leave them out."]))
     return tuple(found)
+
+
+def from_prose(prose: str, alphabet: Alphabet) -> tuple[list[str], int]:
+    """The clauses that can be hotwords, and the number of the others."""
+    clauses = _parts(_SENTENCE_END.sub(",", prose))
+    usable = [clause for clause in clauses if not _spell(clause, alphabet)[1]]
+    return usable, len(clauses) - len(usable)
+
+
+def _parts(text: str) -> list[str]:
+    return [part.strip() for part in _SEPARATOR.split(text) if part.strip()]
+
+
+def _spell(phrase: str, alphabet: Alphabet) -> tuple[str, str | None]:
+    """The phrase as the model would write it, or else why it cannot."""
+    if len(phrase) > MAX_LETTERS:
+        return "", f"a hotword may have {MAX_LETTERS} characters at most"
+    text = alphabet.normalise(phrase)
+    if _missing(text, alphabet):  # perhaps the training text had no punctuation to remove
+        marks = {c for c in phrase if unicodedata.category(c).startswith("P")}
+        lacking = marks.difference(*alphabet.labels)
+        table = dict.fromkeys(map(ord, lacking), " ")
+        if "'" in "".join(alphabet.labels):
+            table[0x2019] = "'"
+        text = alphabet.normalise(phrase.translate(table))
+    if not text:
+        return "", f"this model's text rules leave nothing of {phrase!r}"
+    if missing := _missing(text, alphabet):
+        return "", f"this model cannot write {phrase!r}, since it has no {', '.join(missing)}"
+    return text, None
+
+
+def _missing(text: str, alphabet: Alphabet) -> list[str]:
+    """The search ignores case, so a label in either case will do."""
+    return [
+        repr(token)
+        for token in sorted(alphabet.unknown(alphabet.split(text)))
+        if len(alphabet.unknown(forms := {token.lower(), token.upper()})) == len(forms)
+    ]

@@ -1,8 +1,7 @@
 """A recogniser behind HTTP and a WebSocket."""
 
 import asyncio
-import re
-from collections.abc import Awaitable, Iterable, Iterator
+from collections.abc import Awaitable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -49,16 +48,16 @@ class _Service:
     async def transcribe(self, request: Request) -> JSONResponse:
         with self._queue_slot():
             async with received_form(request, self._config.max_upload_mb) as form:
-                work = self._transcribe_upload(form, ["hotwords"])
+                phrases = [*form.getlist("hotwords"), *request.query_params.getlist("hotwords")]
+                work = self._transcribe_upload(form, phrases)
                 transcript, _ = await _while_connected(request, work)
         return JSONResponse(_reply(transcript))
 
     async def transcribe_for_openai(self, request: Request) -> Response:
-        language = self._recogniser.decoder.alphabet.config.language
         with self._queue_slot():
             async with received_form(request, self._config.max_upload_mb) as form:
-                options = openai_api.read_options(form, language)
-                work = self._transcribe_upload(form, openai_api.HOTWORD_FIELDS)
+                options = openai_api.read_options(form, self._recogniser.decoder.alphabet)
+                work = self._transcribe_upload(form, options.phrases)
                 return openai_api.reply(*await _while_connected(request, work), options)
 
     async def stream(self, socket: WebSocket) -> None:
@@ -78,7 +77,7 @@ class _Service:
         given = socket.query_params.get("sample_rate", str(self._recogniser.sample_rate))
         if not given.isdecimal() or len(given) > 6 or int(given) not in RATES:
             raise UserError(f"sample_rate must be from {RATES[0]} to {RATES[-1]}.")
-        hotwords, received = _phrases(socket.query_params.getlist("hotwords")), 0
+        hotwords, received = socket.query_params.getlist("hotwords"), 0
         in_turn, limit = self._scheduler.between_batches, self._config.max_audio_seconds
         stream = await in_turn(self._recogniser.stream, int(given), hotwords)
         while True:
@@ -103,10 +102,9 @@ class _Service:
         finally:
             self._clients -= 1
 
-    async def _transcribe_upload(self, form: FormData, hotword_fields: Iterable[str]) -> Timed:
+    async def _transcribe_upload(self, form: FormData, phrases: list[Any]) -> Timed:
         if not isinstance(upload := form.get("file"), UploadFile):
             raise HTTPException(400, "Send the audio as the multipart field `file`.")
-        phrases = _phrases(str(text) for name in hotword_fields for text in form.getlist(name))
         recogniser = self._recogniser
         audio = UploadedAudio(upload.file, recogniser.sample_rate, self._config.max_audio_seconds)
         blocks = audio.blocks(check_after=SHORT_SECONDS)
@@ -138,10 +136,6 @@ async def _while_connected(request: Request, work: Awaitable[Timed]) -> Timed:
     finally:
         task.cancel()
         leaving.cancel()
-
-
-def _phrases(fields: Iterable[str]) -> list[str]:
-    return [phrase for field in fields for phrase in re.split("[,\r\n\u3001\uff0c]", field)]
 
 
 def _reply(transcript: Transcript) -> dict[str, Any]:

@@ -1,8 +1,12 @@
+import gzip
+import string
 from pathlib import Path
 
 import pytest
 
 import deepspeech_app
+from deepspeech_app.inference.phrases import spelled
+from deepspeech_app.text.alphabet import Alphabet
 from tests.support.processes import run
 
 
@@ -47,6 +51,8 @@ def test_a_list_a_file_and_python_agree_and_a_changed_file_is_noticed(transcribe
     ("content", "more", "message"),
     [
         ("one\n\nżubr", [], "names.txt:3: this model cannot write 'żubr'"),
+        ("żubr\nR2", [], "names.txt:2: this model cannot write 'R2'"),
+        ("one", ["lm.hotwords=more.txt"], "Use lm.hotwords_path=more.txt"),
         ("\n", [], "names.txt holds no hotwords"),
         ("e" * 201, [], "names.txt:1: a hotword may have 200"),
         ("one", ["lm.decoder_type=greedy"], "needs lm.decoder_type=beam"),
@@ -59,6 +65,26 @@ def test_a_list_that_cannot_work_is_refused(transcribe, content, more, message):
     assert done.code
     assert message in done.err
     assert Path("names.txt").read_text() == content
+
+
+def test_punctuation_that_the_model_lacks_is_left_out():
+    given = [("", "Mr. O\u2019Neil, Mary-Jane"), ("", "(Ann)\n")]
+    letters = Alphabet(("", " ", "'", *string.ascii_uppercase))
+    assert spelled(given, letters) == ("MR O'NEIL", "MARY JANE", "ANN")
+
+
+@pytest.mark.parametrize("hotwords", [[None], [float("nan")], {"one": 5}, 5])
+def test_python_refuses_hotwords_that_are_not_text(model, hotwords):
+    with pytest.raises(deepspeech_app.UserError, match="must be text"):
+        deepspeech_app.load(model).transcribe([0.0] * 800, hotwords=hotwords)
+
+
+def test_a_language_model_in_another_script_is_warned_of(transcribe):
+    for text, is_foreign in (("我在北京\n他在家 one", True), ("one two 家", False)):
+        Path("text.txt").write_text(text)
+        run("build-lm", "manifest=text.txt", "output=lm.arpa.gz")
+        assert gzip.decompress(Path("lm.arpa.gz").read_bytes()).startswith(b"\\data")
+        assert ("this model lacks" in transcribe("lm.lm_path=lm.arpa.gz").err) == is_foreign
 
 
 def test_a_weight_without_hotwords_is_refused(transcribe):

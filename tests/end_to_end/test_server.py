@@ -190,6 +190,8 @@ def test_hotwords_apply_to_their_own_request_alone(serve, corpus):
 
     assert "seven" not in server.text.lower()
     assert "seven" in ask("Seven, seven seven")["transcription"].lower().split()
+    by_address = requests.post(f"{server.url}/transcribe?hotwords=seven", files={"file": clip})
+    assert "seven" in by_address.json()["transcription"].lower().split()
     assert ask("")["transcription"] == server.text
     assert "cannot write 'żubr'" in ask(["one", "żubr"])["message"]
     with connect(f"ws{server.url[4:]}/stream?hotwords=seven") as socket:
@@ -212,8 +214,12 @@ def test_openais_client_works(serve, corpus):
     assert verbose.duration == pytest.approx(soundfile.info(clip).duration, abs=1e-3)
     assert [word.word for word in verbose.words] == server.text.split()
     assert " ".join(segment.text for segment in verbose.segments) == server.text
-    for hotwords in ({"prompt": "seven, nine"}, {"extra_body": {"hotwords": ["seven"]}}):
+    for hotwords in ({"prompt": "Żubr said: seven."}, {"extra_body": {"hotwords": ["seven"]}}):
         assert "seven" in ask(**hotwords).text.lower().split()
+    raw = client.audio.transcriptions.with_raw_response.create(
+        model="a", file=clip, prompt="ż. one"
+    )
+    assert raw.headers["X-Skipped-Prompt-Clauses"] == "1"
     for refused in ({"temperature": 0.5}, {"stream": True}, {"include": ["logprobs"]}):
         with pytest.raises(openai.BadRequestError, match=next(iter(refused))):
             ask(**refused)
