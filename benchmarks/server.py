@@ -43,7 +43,7 @@ def ask(address: str, data: bytes, expected: int = 200) -> float:
     return time.perf_counter() - start
 
 
-def measure(address: str, signals: list[np.ndarray], requests: int) -> None:
+def measure(address: str, signals: list[np.ndarray], requests: int, minutes: int) -> None:
     clips = list(itertools.islice(itertools.cycle(map(body, signals)), requests))
     with ThreadPoolExecutor(CLIENTS) as pool:
         list(pool.map(lambda clip: ask(address, clip), clips[:CLIENTS]))
@@ -51,12 +51,15 @@ def measure(address: str, signals: list[np.ndarray], requests: int) -> None:
         rate = len(clips) / (time.perf_counter() - start)
         print(f"{CLIENTS} clients: {rate:.1f} requests a second; median wait {median(waits):.2f} s")
         speech = np.concatenate(signals)
-        long = pool.submit(ask, address, body(np.resize(speech, 3600 * RATE), "FLAC"))
+        long = pool.submit(ask, address, body(np.resize(speech, 60 * minutes * RATE), "FLAC"))
         waits, short = [], body(speech[: 3 * RATE])
         while not long.done():
             time.sleep(0.5)
             waits.append(ask(address, short))
-    print(f"An hour takes {long.result():.1f} s. Meanwhile, {len(waits)} clips of 3 s wait", end="")
+    print(
+        f"{minutes} min take {long.result():.1f} s. Meanwhile, {len(waits)} clips of 3 s wait",
+        end="",
+    )
     print(f" {median(waits):.2f} s at the median, and {max(waits):.2f} s at most")
     refused = ask(address, body(np.resize(speech, 3660 * RATE), "FLAC"), 413)
     print(f"61 minutes are refused after {refused:.2f} s")
@@ -68,6 +71,7 @@ def main() -> None:
     parser.add_argument("manifest")
     parser.add_argument("--checkout", default=".", help="Run this checkout's server.")
     parser.add_argument("--requests", type=int, default=512)
+    parser.add_argument("--minutes", type=int, default=60, help="Of the long upload.")
     options, more = parser.parse_known_args()
     clips = load_utterances([options.manifest])
     signals = [read_audio(clips.source(row), RATE) for row in range(len(clips))]
@@ -76,7 +80,7 @@ def main() -> None:
     with subprocess.Popen(command, cwd=options.checkout, stderr=subprocess.PIPE, text=True) as run:
         try:
             address = next(filter(None, (re.search(r"http://(\S+)", x) for x in run.stderr)))[1]
-            measure(address, signals, options.requests)
+            measure(address, signals, options.requests, options.minutes)
         finally:
             run.terminate()
 

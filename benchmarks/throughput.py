@@ -103,6 +103,7 @@ def main() -> None:
     parser.add_argument("--an4", default="data/an4/train.jsonl")
     parser.add_argument("--librispeech", default="data/librispeech/train.jsonl")
     parser.add_argument("--steps", type=int, default=1, help="of long clips; AN4 gets 3 times more")
+    parser.add_argument("--only", default="", help="Only the networks whose name has this text.")
     options, more = parser.parse_known_args()
     common = ["+experiment=classic", f"data.batch_size={BATCH}", "data.validate_on_train=true"]
     with tempfile.TemporaryDirectory() as folder:
@@ -113,6 +114,8 @@ def main() -> None:
             "3x512 LSTM, 12 s clips": [long, *MIDDLE],
             "3x512 GRU, 12 s clips": [long, *MIDDLE, "model.rnn_type=gru"],
         }.items():
+            if options.only not in name:
+                continue
             overrides = common + work + more
             ours, memory = in_new_process(measure, "ours", overrides)
             print(f"{name}\n  ours     {ours:6.1f} audio s/s  {memory:4.1f} GB")
