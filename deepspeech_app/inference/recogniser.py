@@ -32,6 +32,7 @@ from deepspeech_app.models.device import (
     autocast,
     choose_device,
     half_precision,
+    limit_kernel_caches,
     release_freed_memory,
 )
 from deepspeech_app.models.frozen_linear import freeze_linear_layers
@@ -174,6 +175,7 @@ def load_recogniser(
 
 
 def open_recogniser(config: LoadConfig, lm: LmConfig) -> Recogniser:
+    limit_kernel_caches()
     device = choose_device(cpu_only=config.cuda is False)
     if config.cuda and device.type == "cpu":
         raise SettingError("model.cuda=true, but torch finds no accelerator here.")

@@ -80,6 +80,15 @@ def tune_cpu(threads: int | None) -> None:
         mallopt(_M_TRIM_THRESHOLD, -1)
 
 
+def limit_kernel_caches() -> None:
+    """Call this before any tensor work. By default, torch and oneDNN keep 1,024 kernels each.
+
+    Every clip has a new length, so they are never used again, and come to hundreds of megabytes.
+    """
+    for name in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "32")
+
+
 def release_freed_memory() -> None:
     """oneDNN keeps a little for each new shape, which pins the large freed buffers around it."""
     if platform.libc_ver()[0] == "glibc":
