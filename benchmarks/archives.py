@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -74,13 +75,14 @@ def align(
         lines.insert(rng.integers(len(lines) + 1), (-1, text))
     audio.with_suffix(".txt").write_text("".join(f"{text}\n" for _, text in lines))
     rows, cost = command("align", *model, f"audio_path={audio}")
-    assert [row["text"] for row in rows] == [text for _, text in lines]
+    by_line = [list(parts) for _, parts in groupby(rows, lambda row: row["line"])]
+    print(f"align: {cost}; {sum(len(parts) > 1 for parts in by_line)} lines are in several rows")
+    assert [" ".join(row["text"] for row in parts) for parts in by_line] == [t for _, t in lines]
     sources = np.array([row for row, _ in lines])
-    times = np.array([(row["offset"], row["offset"] + row["duration"]) for row in rows])
+    times = np.array([(p[0]["offset"], p[-1]["offset"] + p[-1]["duration"]) for p in by_line])
     errors = np.abs(times - truth[sources]).max(axis=1)[sources >= 0]
-    confidences = np.array([row["confidence"] for row in rows])
+    confidences = np.array([max(row["confidence"] for row in parts) for parts in by_line])
     true, invented = confidences[sources >= 0], confidences[sources < 0]
-    print(f"align: {cost}")
     print(
         f"{len(true)} true lines: {np.mean(errors <= 0.3):.1%} within 0.3 s at both ends, ", end=""
     )
