@@ -33,7 +33,7 @@ def command(tiny, own_corpus, folder):
     ],
 )
 def test_an_outage_is_waited_out(command, folder, uninterrupted, point, call, part, workers):
-    hide = partial(faults.hide_at, point, call, folder / part, 0.8)
+    hide = partial(faults.hide_until_missed_at, point, call, folder / part)
     said = run(*command, f"data.num_workers={workers}", hooks=[hide]).err
     assert "Waiting up to 600 s" in said
     assert "The data is back" in said

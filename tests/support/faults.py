@@ -3,6 +3,7 @@
 import importlib
 import itertools
 import json
+import logging
 import os
 import resource
 import signal
@@ -80,6 +81,19 @@ def hide(path, seconds):
 
 def hide_at(point, call, path, seconds):
     before(point, lambda count, *_: count == call and hide(path, seconds))
+
+
+def hide_until_missed_at(point, call, path):
+    """A fixed time could end during a slow step, before the loop reaches the prefetched fault."""
+    hidden = path.with_suffix(".hidden")
+
+    def restore_soon(record):
+        if "Waiting up to" in record.getMessage():
+            threading.Timer(0.3, hidden.rename, [path]).start()
+        return True
+
+    logging.getLogger("deepspeech_app.training.outages").addFilter(restore_soon)
+    before(point, lambda count, *_: count == call and path.rename(hidden))
 
 
 def set_attribute(point, value):
