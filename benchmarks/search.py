@@ -143,7 +143,7 @@ def hotwords(options: argparse.Namespace) -> None:
         )
 
 
-def write_random_model(path: Path, words: int = 200_000, bigrams: int = 2_350_000) -> None:
+def write_random_model(path: Path, words: int = 200_000, bigrams: int = 2_000_000) -> None:
     rng = np.random.default_rng(0)
     letters = rng.integers(97, 123, (words, 9), np.uint8)
     names = sorted({bytes(row[: 4 + number % 6]).decode() for number, row in enumerate(letters)})
