@@ -136,7 +136,7 @@ def test_every_command_works_with_it_from_a_bucket_but_streaming(pretrained, clo
     assert "attends to the whole clip" in run("transcribe", model, "audio_path=-", code=1).err
 
     long = np.resize(soundfile.read(clip)[0], 16_000 * 45)
-    assert len(recogniser.log_probs(long)) == 45 * 50 + 1
+    assert len(recogniser.log_probs(long)) == 45 * 50
     assert 40 < recogniser.transcribe(long).words[-1].end <= 45.02
     server = Process("serve", model, f"port={(port := free_port())}")
     wait_until(lambda: "Listening" in server.err or server.code)
