@@ -46,7 +46,7 @@ def test_a_second_ctrl_c_exits_at_once(tiny, tmp_path):
 
 
 def test_a_signal_ends_a_beam_search_and_its_workers(uninterrupted, corpus):
-    hook = partial(faults.hang_at, "deepspeech_app.cli.transcribe:_lines", 1, Path("hung"))
+    hook = partial(faults.hang_at, "deepspeech_app.cli.transcribe:lines", 1, Path("hung"))
     arguments = [f"model.model_path={uninterrupted()}", f"audio_path={corpus}/val*.wav"]
     process = Process(
         "transcribe", *arguments, "lm.decoder_type=beam", "lm.beam_width=2", hooks=[hook]
