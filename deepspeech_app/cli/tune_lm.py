@@ -11,6 +11,7 @@ from deepspeech_app.errors import SettingError
 from deepspeech_app.evaluation.lm_tuning import tune
 from deepspeech_app.inference.batching import recognising
 from deepspeech_app.inference.recogniser import open_recogniser
+from deepspeech_app.inference.transcript import Transcript
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ def run(config: TuneLmConfig, job: Job) -> float:
         results = list(found)
     frames = [each.log_probs for each in results if each.log_probs is not None]
     references = [each.recording.reference for each in results]
-    texts = [each.text for each in decoder.greedy().decode_all(frames)]
+    texts = [each.transcript.text for each in results if isinstance(each.transcript, Transcript)]
     greedy = score_text(zip(references, texts, strict=True))["wer"]
     count = len(config.alphas) * len(config.betas)
     log.info("Greedy WER is %.2f%%. Pairs of weights to try: %d.", greedy, count)

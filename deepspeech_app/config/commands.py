@@ -309,7 +309,7 @@ class ExportConfig(ReadsText):
 
     model: ModelPathConfig = field(default_factory=ModelPathConfig)
     output: str = setting(REQUIRED, "The .onnx file to write.")
-    int8: bool = setting(False, "Store the weights in 8 bits, for a smaller and faster file.")
+    int8: bool = setting(False, "Store the weights in 8 bits, for a smaller file.")
     streaming: bool = setting(False, "Take audio in chunks, with the state as inputs and outputs.")
     manifest: str | None = setting(None, "Measure the file's accuracy and speed on these clips.")
 

@@ -20,6 +20,11 @@ def greedy_decode(log_probs: LogProbs, blank: int) -> list[Token]:
     return tokens_of(log_probs, log_probs.argmax(axis=1), blank)
 
 
+def for_kernel(log_probs: LogProbs) -> LogProbs:
+    """In the one type that the kernels are compiled for."""
+    return np.require(log_probs, np.float32, ["C", "W"])
+
+
 def certain_frames(label: int, count: int, labels: int) -> LogProbs:
     frames = np.full((count, labels), -30, np.float32)
     frames[:, label] = 0

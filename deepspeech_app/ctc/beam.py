@@ -6,7 +6,6 @@ The search releases the GIL, so threads can run it side by side.
 """
 
 import ctypes
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -15,7 +14,7 @@ import numpy as np
 
 from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.ctc import beam_kernel as kernel
-from deepspeech_app.ctc.alignment import LogProbs, Token, ctc_states, tokens_of
+from deepspeech_app.ctc.alignment import LogProbs, for_kernel
 from deepspeech_app.ctc.hotwords import NO_HOTWORDS, Hotwords
 from deepspeech_app.ctc.language_model import NO_MODEL, LanguageModel
 from deepspeech_app.ctc.trie import Indices, code_points
@@ -43,8 +42,9 @@ class BeamSearch:
         """The best `top_paths` different texts, best first."""
         callback = self.lm.binary.callback() if self.lm and self.lm.binary else None
         scorer = self._scorer(ctypes.cast(callback, ctypes.c_void_p).value or 0 if callback else 0)
-        work, margins = self._workspace(scorer, len(log_probs)), self.margins
-        beam = work.beam[: kernel.search(scorer, work, _frames(log_probs), self.blank, *margins)]
+        work, frames = self._workspace(scorer, len(log_probs)), for_kernel(log_probs)
+        margins = float(self.label_margin), float(self.beam_margin)
+        beam = work.beam[: kernel.search(scorer, work, frames, self.blank, *margins)]
         parents, last_labels = work.prefixes["parent"], work.prefixes["label"]
         texts: dict[str, Hypothesis] = {}
         for entry in beam[np.argsort(-beam["score"], kind="stable")]:
@@ -57,10 +57,6 @@ class BeamSearch:
             if len(texts) == self.config.top_paths:
                 break
         return list(texts.values())
-
-    @property
-    def margins(self) -> tuple[float, float]:
-        return float(self.label_margin), float(self.beam_margin)
 
     def _scorer(self, callback: int) -> kernel.Scorer:
         lm, hotwords = self.lm or NO_MODEL, self.hotwords or NO_HOTWORDS
@@ -104,17 +100,3 @@ def _letters(pieces: tuple[str, ...]) -> tuple[Indices, Indices, Indices, Indice
     starts = np.cumsum([0, *(len(piece.casefold()) for piece in pieces)], dtype=np.int32)
     has_space = np.array([" " in piece for piece in pieces], np.int32)
     return starts, code_points("".join(pieces).casefold()), code_points(exact), has_space
-
-
-def _frames(log_probs: LogProbs) -> LogProbs:
-    """In the one type that the kernels are compiled for."""
-    return np.require(log_probs, np.float32, ["C", "W"])
-
-
-def align(log_probs: LogProbs, labels: Sequence[int], blank: int) -> list[Token]:
-    """The likeliest path that spells `labels`, by Viterbi's algorithm."""
-    states, path = ctc_states(labels, blank), np.empty(len(log_probs), np.int64)
-    scores, moves = np.full(len(states), -np.inf), np.zeros((len(path), len(states)), np.int8)
-    scores[0] = 0
-    kernel.viterbi(_frames(log_probs), states, scores, moves, path)
-    return tokens_of(log_probs, path, blank)

@@ -358,28 +358,3 @@ def search(
         if scorer.has_lm:
             entry.score += scorer.alpha * _next_word(scorer, prefix, scorer.lexicon.end)
     return size
-
-
-@compiled
-def viterbi(
-    log_probs: NDArray[np.float32],
-    states: NDArray[np.int64],
-    scores: NDArray[np.float64],
-    moves: NDArray[np.int8],
-    path: NDArray[np.int64],
-) -> None:
-    """Write the likeliest path through `states`. `scores` and `moves` are room to work in."""
-    last, frames = len(states) - 1, len(log_probs)
-    for frame in range(frames):
-        # Only states that can be reached from the start, and can still reach the end.
-        for state in range(min(last, 2 * frame + 1), max(last - 2 * (frames - frame), -1), -1):
-            best, move = scores[state], 0
-            if state and scores[state - 1] > best:
-                best, move = scores[state - 1], 1
-            if state > 1 and states[state] != states[state - 2] and scores[state - 2] > best:
-                best, move = scores[state - 2], 2
-            scores[state], moves[frame, state] = best + log_probs[frame, states[state]], move
-    state = last - (last > 0 and scores[last - 1] > scores[last])
-    for frame in range(frames - 1, -1, -1):
-        path[frame] = states[state]
-        state -= moves[frame, state]

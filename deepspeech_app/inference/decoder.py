@@ -67,7 +67,7 @@ class Decoder:
     def decode_all(
         self, batch: Sequence[LogProbs], done: Callable[[], None] = lambda: None
     ) -> list[Transcript]:
-        """`done` is called in this thread after each one, and may raise to stop the rest."""
+        """`done` is called in this thread after each search, and may raise to stop the rest."""
         if not self.config.uses_beam:
             return list(map(self.decode, batch))
         pool, transcripts = ThreadPoolExecutor(self.config.lm_workers), []
@@ -89,7 +89,8 @@ class Decoder:
         if not self.config.uses_beam:
             return [_Path(float(log_probs.max(axis=1).sum()), greedy_decode(log_probs, blank))]
         # Imported here because numba takes time and memory that greedy decoding does not need.
-        from deepspeech_app.ctc.beam import BeamSearch, align
+        from deepspeech_app.ctc.beam import BeamSearch
+        from deepspeech_app.ctc.viterbi import align
 
         search = BeamSearch(self.alphabet.pieces, blank, self.config, self.lm, self.hotwords)
         found = search(log_probs)

@@ -79,6 +79,8 @@ def test_words_that_differ_only_by_case_keep_their_own_scores():
     [
         ("", "no .data. line"),
         (ARPA.replace(" <unk>", ""), "line 7 is not"),
+        ("words", "no .data. line"),
+        (ARPA[:70], ""),
         (ARPA[:-7], "cut short"),
         (ARPA.replace("2=1", "2=2"), "announces 2 2-grams, and holds 1"),
         (ARPA.replace("A AB", "A B"), "line 14 has a word"),

@@ -6,16 +6,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from deepspeech_app.config.decoding import DecoderType, LmConfig
 from deepspeech_app.ctc.alignment import greedy_decode
-from deepspeech_app.ctc.beam import BeamSearch, align
+from deepspeech_app.ctc.beam import BeamSearch
 from deepspeech_app.ctc.hotwords import build_hotwords
 from deepspeech_app.ctc.kneser_ney import arpa_lines, estimate
 from deepspeech_app.ctc.language_model import from_arpa_text, load_language_model
 from deepspeech_app.ctc.metrics import basecall_accuracy
+from deepspeech_app.ctc.viterbi import align
 from tests.support.language_models import ARPA, score_of, written
 from tests.support.reference_search import KenLmWords, ReferenceSearch
 
@@ -54,7 +55,6 @@ def paths_by_labels(log_probs, blank):
 @pytest.mark.parametrize("with_lm", [False, True])
 @pytest.mark.parametrize("phrases", [[], ["ab", "a a"]])
 @given(seed=st.integers(0, 999), frames=st.integers(1, 5))
-@settings(max_examples=25)
 def test_a_wide_beam_matches_exhaustive_search(lm, pieces, with_lm, phrases, seed, frames):
     log_probs, blank, expected = random_frames(seed, frames), pieces.index(""), {}
     for labels, paths in paths_by_labels(log_probs, blank).items():
