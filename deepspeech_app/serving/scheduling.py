@@ -1,6 +1,6 @@
 """Sharing one network between requests.
 
-Short clips that wait together run as one batch. Long recordings take turns on a second thread, a
+Short clips that wait together run as one batch. Long recordings take turns on their own thread, a
 piece at a time, so they never hold up a short clip or each other.
 """
 
@@ -10,17 +10,21 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
+import torch
+
 from deepspeech_app.audio.samples import Samples
 from deepspeech_app.ctc.alignment import LogProbs
 from deepspeech_app.inference.decoder import Decoder, IncrementalDecoder
 from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.inference.transcript import Transcript
+from deepspeech_app.models.base import AcousticModel
 
 Result = TypeVar("Result")
 
 SHORT_SECONDS = 15.0
 _BATCH_SECONDS = 60.0  # with its padding
 _MAX_PADDING = 0.25  # of a batch
+_SMALL_NETWORK = 5e6  # parameters
 
 
 class _Clip(NamedTuple):
@@ -39,10 +43,23 @@ def choose_batch(lengths: list[int], budget: float) -> list[int]:
     return batch
 
 
+def _share_out_threads(model: AcousticModel) -> int:
+    """Returns how many batches may run at once.
+
+    A small network's operations are too short to split between threads. Each gets its own batch.
+    """
+    threads, size = torch.get_num_threads(), sum(p.numel() for p in model.parameters())
+    if model.device.type != "cpu" or size > _SMALL_NETWORK:
+        return 1
+    torch.set_num_threads(1)
+    return threads
+
+
 class Scheduler:
     def __init__(self, recogniser: Recogniser, search_threads: int) -> None:
         self._recogniser = recogniser
-        self._short, self._long = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._short = ThreadPoolExecutor(_share_out_threads(recogniser.model))
+        self._long = ThreadPoolExecutor(1)
         self._search = ThreadPoolExecutor(search_threads)
         self._waiting: list[_Clip] = []
         self._lock = threading.Lock()
