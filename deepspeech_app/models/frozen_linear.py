@@ -20,7 +20,15 @@ def frozen_linear(layer: nn.Linear, dtype: torch.dtype) -> Callable[[Tensor], Te
         return lambda x: functional.linear(x, weight, bias)
     onednn = torch.ops.mkldnn
     packed = onednn._reorder_linear_weight(weight, _TYPICAL_FRAMES)
-    return lambda x: onednn._linear_pointwise(x.to(dtype), packed, bias, "none", [], "")
+
+    def forward(x: Tensor) -> Tensor:
+        if dtype is torch.float32 and x.shape[:-1].numel() > _TYPICAL_FRAMES:
+            # MKL is quicker here, although it packs the weights at every call.
+            return functional.linear(x, layer.weight.detach(), bias)
+        y: Tensor = onednn._linear_pointwise(x.to(dtype), packed, bias, "none", [], "")
+        return y
+
+    return forward
 
 
 def freeze_linear_layers(model: nn.Module, dtype: torch.dtype) -> None:

@@ -28,7 +28,7 @@ from deepspeech_app.models.pretrained.encoders import FAMILIES, SAMPLE_RATE, pub
 from deepspeech_app.models.pretrained.pitch import PITCH_FEATURES, Pitch
 from deepspeech_app.storage.local import cache_folder
 
-_CACHE_VERSION = 2  # changes with any change to the encoder's arithmetic
+_CACHE_VERSION = 3  # changes with any change to the encoder's arithmetic
 
 
 class _Keep(NamedTuple):
