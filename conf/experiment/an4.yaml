@@ -7,7 +7,6 @@ data:
   train_manifest: data/an4/train.jsonl
   val_manifest: data/an4/val.jsonl
   batch_seconds: 16.0
-  num_workers: 0 # on 2 cores, a loader thread holds up torch's threads for longer than it saves
   text:
     tokens: word # AN4 has about 100 words, and many of a speller's errors are misspellings
   augmentation: # the test set has none of these conditions

@@ -7,7 +7,6 @@ defaults:
 
 data:
   sortagrad: false
-  num_workers: 0 # on 2 cores, a loader thread holds up torch's threads for longer than it saves
   augmentation:
     time_masks_per_second: 2.0
 optim:

@@ -8,7 +8,6 @@ data:
   train_manifest: data/librispeech/train.jsonl
   val_manifest: data/librispeech/val.jsonl
   batch_seconds: 400
-  num_workers: 6
   spect:
     mel_bands: 80
     window_size: 0.025

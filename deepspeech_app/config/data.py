@@ -90,7 +90,9 @@ class DataConfig(Section):
         None, "For data in buckets. Default: ~/.cache/deepspeech_app/data.", Role.FREE, local=True
     )
     cache_gb: float = setting(10.0, "Size limit of that cache.", Role.FREE, above=0)
-    num_workers: int = setting(1, "Threads that load audio; 0 for none.", Role.FREE, at_least=0)
+    num_workers: int | str = setting(
+        "auto", "Threads that load audio, 0 for none, or auto.", Role.FREE, at_least=0
+    )
     spect: SpectConfig = field(default_factory=SpectConfig)
     text: TextConfig = field(default_factory=TextConfig)
     augmentation: AugmentationConfig = field(default_factory=AugmentationConfig)

@@ -19,7 +19,15 @@ from deepspeech_app.config.data import DataConfig
 from deepspeech_app.data.batch import Batch, Example, collate
 from deepspeech_app.data.dataset import Dataset, Indices, Seconds, TrainingData
 from deepspeech_app.data.plan import BatchBudget, Position, plan, sorted_batches
-from deepspeech_app.data.prefetching import Attempt, Fault, FaultKind, Load, attempts, fetch_ahead
+from deepspeech_app.data.prefetching import (
+    Attempt,
+    Fault,
+    FaultKind,
+    Load,
+    Workers,
+    attempts,
+    fetch_ahead,
+)
 from deepspeech_app.data.seeding import RandomStream, generator
 from deepspeech_app.errors import AudioError, StoreError, UserError
 from deepspeech_app.models.base import AcousticModel
@@ -70,6 +78,7 @@ class Loader:
     ranks: int = 1
     pin: bool = False
     settle: Callable[[Attempt[Any]], Any] = refuse_faults  # decides about what cannot be read
+    auto_workers: Workers = field(default_factory=Workers)
 
     @property
     def budget(self) -> BatchBudget:
@@ -103,11 +112,13 @@ class Loader:
         def where(item: Item) -> str:
             return dataset.where(next(iter(rows_of(item)), 0))
 
-        workers = self.config.num_workers
+        given = self.config.num_workers
+        workers = self.auto_workers if given == "auto" else Workers(int(given))
         with ExitStack() as stack:
             if dataset.fetch:
                 items = stack.enter_context(closing(fetch_ahead(dataset.fetch, items, rows_of)))
-                workers = max(1, workers)  # or a hung request would keep a signal waiting
+                # With no worker, a hung request would keep a signal waiting.
+                workers = Workers(max(1, workers.count))
             loaded = stack.enter_context(closing(attempts(load, items, workers, where)))
             yield from map(self.settle, loaded)
 

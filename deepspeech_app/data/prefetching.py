@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
+from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
 from deepspeech_app.errors import DamagedAudioError, StoreError, UnavailableAudioError, UserError
@@ -56,11 +57,16 @@ def attempt(load: Load[Item, Result], item: Item) -> Attempt[Result]:
     return Attempt(load(item, faults), faults, partial(attempt, load, item))
 
 
+class Workers(NamedTuple):
+    count: int = 1
+    in_bursts: bool = False  # they take turns with training, instead of working beside it
+
+
 def attempts(
-    load: Load[Item, Result], items: Iterable[Item], workers: int, where: Callable[[Item], str]
+    load: Load[Item, Result], items: Iterable[Item], workers: Workers, where: Callable[[Item], str]
 ) -> Generator[Attempt[Result], None, None]:
     """Load `items` in order. With workers, no call blocks for longer than a poll."""
-    if not workers:
+    if not workers.count:
         yield from (attempt(load, item) for item in items)
         return
 
@@ -71,8 +77,9 @@ def attempts(
         done = future.result()
         return Attempt(done.value, done.faults, lambda: poll(item, pool.submit(done.again)))
 
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="loader")
-    with closing(_submit_ahead(pool, partial(attempt, load), items, 2 * workers)) as futures:
+    pool = ThreadPoolExecutor(workers.count, thread_name_prefix="loader")
+    submit = _submit_in_bursts if workers.in_bursts else _submit_ahead
+    with closing(submit(pool, partial(attempt, load), items, 2 * workers.count)) as futures:
         yield from (poll(item, future) for item, future in futures)
 
 
@@ -102,6 +109,19 @@ def _submit_ahead(
                 yield ahead.popleft()
         while ahead:
             yield ahead.popleft()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _submit_in_bursts(
+    pool: ThreadPoolExecutor, work: Callable[[Item], Result], items: Iterable[Item], count: int
+) -> Generator[tuple[Item, Future[Result]], None, None]:
+    """A thread that takes a core from one of torch's holds up all the others."""
+    rest = iter(items)
+    try:
+        while burst := [(item, pool.submit(work, item)) for item in islice(rest, count)]:
+            wait([future for _, future in burst], _POLL_SECONDS)
+            yield from burst
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 

@@ -32,7 +32,7 @@ from deepspeech_app.training.launch.ranks import Ranks
 from deepspeech_app.training.launch.starting_point import StartingPoint
 from deepspeech_app.training.optimizers import build_optimizer, build_scaler
 from deepspeech_app.training.outages import DataWaiter
-from deepspeech_app.training.preparation import auto_batch_seconds, auto_epochs
+from deepspeech_app.training.preparation import auto_batch_seconds, auto_epochs, auto_workers
 from deepspeech_app.training.schedules import learning_rate
 from deepspeech_app.training.state import Run, TrainingState
 from deepspeech_app.training.weights import freeze, initialise, load_part
@@ -66,13 +66,13 @@ def build_run(
     )
     config, task = replace(config, training=training), TASKS[config.data.task]
     set_deterministic(ranks.device, training.deterministic)
-    pin = ranks.device.type == "cuda"
+    pin, workers = ranks.device.type == "cuda", auto_workers(ranks.device)
     state = _build_state(config, start, model, data, ranks, callbacks)
     waiter = DataWaiter(config.data, ranks, state.results.notes, len(durations))
     share = count, ranks.rank, ranks.size
     run = Run(
         state=state,
-        loader=Loader(data, config.data, model, training.seed, *share, pin, waiter),
+        loader=Loader(data, config.data, model, training.seed, *share, pin, waiter, workers),
         ranks=ranks,
         objective=task.objective(training, data.alphabet.blank),
         score=task.score,

@@ -1,6 +1,7 @@
 """Before step 1: sizing the run, estimating its duration, and filling the encoder's cache."""
 
 import logging
+import os
 import secrets
 import time
 from collections.abc import Iterator
@@ -16,9 +17,11 @@ from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.data.dataset import Seconds
 from deepspeech_app.data.loader import Step, refuse_faults
 from deepspeech_app.data.plan import Position
+from deepspeech_app.data.prefetching import Workers
 from deepspeech_app.errors import UserError
 from deepspeech_app.models.batch_norm import BatchStatistics
 from deepspeech_app.tracking.terminal import progress_bar
+from deepspeech_app.training.launch.environment import usable_cores
 from deepspeech_app.training.state import Run
 from deepspeech_app.training.step import forward
 
@@ -30,6 +33,7 @@ _SCRATCH_LENGTH = {"cpu": 160, "accelerator": 2000}, (20, 50)
 _DEMO_EPOCHS = 20
 _BATCH_SECONDS = {"cpu": (16, 60), "accelerator": (16, 240)}
 _STEPS_PER_EPOCH = 300
+_MAX_WORKERS = 8  # more would mostly wait for the GIL
 
 
 def _kind(device: torch.device) -> str:
@@ -49,6 +53,15 @@ def auto_batch_seconds(durations: Seconds, device: torch.device) -> float:
     """A few hundred steps per epoch, with at least three typical clips in a batch."""
     seconds = max(durations.sum() / _STEPS_PER_EPOCH, 3.3 * float(np.median(durations)))
     return float(round(np.clip(seconds, *_BATCH_SECONDS[_kind(device)])))
+
+
+def auto_workers(device: torch.device) -> Workers:
+    cores = max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+    if device.type != "cpu":  # one core launches the kernels
+        return Workers(int(np.clip(cores - 1, 1, _MAX_WORKERS)))
+    if cores > torch.get_num_threads():
+        return Workers(1)
+    return Workers(min(cores, _MAX_WORKERS), in_bursts=True)
 
 
 def log_time_estimate(run: Run) -> None:

@@ -17,11 +17,15 @@ _LIBRARIES = ("torch", "numpy", "soundfile", "soxr", "av", "transformers")
 _default_threads = cache(torch.get_num_threads)  # from before any job of a sweep changed it
 
 
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores or 1
+
+
 def choose_threads(typed: int | None, stored: Environment) -> None:
     """A resumed run keeps its number of threads, if this machine has that many cores."""
     default, before = _default_threads(), stored.get("threads", "")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    kept = int(before) if before.isdigit() and int(before) <= (cores or 1) else None
+    kept = int(before) if before.isdigit() and int(before) <= usable_cores() else None
     if typed or (kept or default) != torch.get_num_threads():
         torch.set_num_threads(typed or kept or default)
 
