@@ -13,8 +13,9 @@ import torch
 
 from benchmarks.measure import timed
 from deepspeech_app.config.model import PretrainedConfig, SpectConfig
-from deepspeech_app.models.device import has_fast_bf16, tune_cpu
+from deepspeech_app.models.device import has_fast_bf16
 from deepspeech_app.models.pretrained.network import Pretrained
+from deepspeech_app.models.processor import tune_cpu
 
 RATE, SIZE, BATCH_SECONDS = 16_000, 2048, 24
 

@@ -15,7 +15,7 @@ import torch
 from benchmarks.measure import compose, timed
 from deepspeech_app.checkpoint.run_folder import open_run_folder
 from deepspeech_app.config.identity import RunNames
-from deepspeech_app.models.device import tune_cpu
+from deepspeech_app.models.processor import tune_cpu
 from deepspeech_app.training.build import build_run
 from deepspeech_app.training.launch.ranks import Ranks
 from deepspeech_app.training.saving import Checkpoints

@@ -17,7 +17,7 @@ from deepspeech_app.corpora import DEMO
 from deepspeech_app.data.manifests.files import write_manifest
 from deepspeech_app.data.utterances import load_utterances
 from deepspeech_app.models.deepspeech.network import DeepSpeech
-from deepspeech_app.models.device import tune_cpu
+from deepspeech_app.models.processor import tune_cpu
 from deepspeech_app.training.build import build_run
 from deepspeech_app.training.launch.ranks import join_ranks
 from deepspeech_app.training.step import train_step

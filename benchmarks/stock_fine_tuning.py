@@ -20,7 +20,7 @@ from deepspeech_app.audio.decode import read_audio
 from deepspeech_app.ctc.metrics import score_text
 from deepspeech_app.data.plan import BatchBudget, plan, sorted_batches
 from deepspeech_app.data.utterances import load_utterances
-from deepspeech_app.models.device import tune_cpu
+from deepspeech_app.models.processor import tune_cpu
 
 RATE = 16_000
 

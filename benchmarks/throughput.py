@@ -1,7 +1,7 @@
 """Training speed from file to optimizer step: ours, two stock forms, and the arithmetic's limit.
 
 Usage: python -m benchmarks.throughput [--an4 MANIFEST] [--librispeech MANIFEST] [OVERRIDE ...]
-It uses a GPU if there is one; add training.no_cuda=true to stay on the CPU.
+It uses a GPU if there is one; add training.device=cpu to stay on the CPU.
 """
 
 import argparse
@@ -19,7 +19,8 @@ from deepspeech_app.data.loader import Step
 from deepspeech_app.data.manifests.files import write_manifest
 from deepspeech_app.data.utterances import load_utterances
 from deepspeech_app.models.deepspeech.network import DeepSpeech, strided
-from deepspeech_app.models.device import autocast, tune_cpu
+from deepspeech_app.models.device import autocast
+from deepspeech_app.models.processor import tune_cpu
 from deepspeech_app.training.build import build_run
 from deepspeech_app.training.launch.ranks import join_ranks
 from deepspeech_app.training.step import train_step
@@ -47,9 +48,9 @@ def measure(contender: str, overrides: list[str]) -> tuple[float, float]:
         if contender == "ours":
             train_step(run, step)
             return
-        batch = step.batches[0].to(device)
+        batch = step.batches[0]
         with autocast(device, run.training.precision):
-            logits, lengths = model(batch.signals, batch.lengths)
+            logits, lengths = model(batch.signals.to(device), batch.lengths)
         loss = ctc_loss(log_probabilities(logits), lengths, batch.targets, batch.target_lengths, 0)
         optimizer.zero_grad()
         scaler.scale(loss / BATCH).backward()

@@ -13,6 +13,9 @@ from tests.support.loopback import stay_on_loopback
 
 stay_on_loopback()
 os.environ["OMP_NUM_THREADS"] = "1"  # before torch is imported: tests run side by side
+# The tests compare bits with a CPU's. test_cuda.py alone gets the GPUs back.
+os.environ.setdefault("GPUS_TO_TEST_ON", os.environ.get("CUDA_VISIBLE_DEVICES", "all"))
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))  # keeps downloads
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -145,12 +148,13 @@ def hub_model():
 
     def download(name):
         code = "import sys, huggingface_hub as hub\n"
-        code += (
-            "print(hub.snapshot_download(sys.argv[1], allow_patterns=['*.json', '*.safetensors']))"
-        )
-        done = subprocess.run([sys.executable, "-c", code, name], capture_output=True, text=True)
+        code += "print([hub.hf_hub_download(sys.argv[1], file) for file in sys.argv[2:]][0])"
+        files = ["model.safetensors", "config.json", "preprocessor_config.json"]
+        files += ["vocab.json", "tokenizer_config.json"]
+        command = [sys.executable, "-c", code, name, *files]
+        done = subprocess.run(command, capture_output=True, text=True)
         if done.returncode:
             pytest.skip(f"{name} cannot be downloaded: {done.stderr.splitlines()[-1]}")
-        return done.stdout.strip()
+        return str(Path(done.stdout.strip()).parent)
 
     return download

@@ -1,7 +1,6 @@
 """Making sure that a run has only one writer: a lock on disk, and an owner token in a bucket."""
 
 import errno
-import fcntl
 import logging
 import time
 import uuid
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from deepspeech_app.errors import StoreError, SupersededError
 from deepspeech_app.storage.local import PARTIAL_SUFFIX
+from deepspeech_app.storage.locks import try_lock
 from deepspeech_app.storage.store import Store, get_bytes, put_bytes
 
 log = logging.getLogger(__name__)
@@ -35,8 +35,7 @@ def lock_folder(folder: Path, wait_seconds: float) -> Iterator[None]:
 
 def _try_lock(descriptor: int, folder: Path) -> bool:
     try:
-        # Unlike flock, this lock is not inherited by children, which may outlive a kill.
-        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        try_lock(descriptor)
     except OSError as error:
         if error.errno in (errno.EACCES, errno.EAGAIN):
             return False

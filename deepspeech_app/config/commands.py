@@ -114,7 +114,7 @@ class ModelPathConfig(Section):
 
 @dataclass
 class LoadConfig(ModelPathConfig):
-    cuda: bool | None = setting(None, "Use an accelerator. Default: if there is one.")
+    cuda: bool | None = setting(None, "Use a GPU, even an Apple one. Default: if CUDA works.")
     use_half: bool = setting(False, "Run the network in 16-bit floats.")
 
 

@@ -14,6 +14,8 @@ from deepspeech_app.config.text import ReadsText
 from deepspeech_app.errors import SettingError
 
 Precision = StrEnum("Precision", "auto fp32 bf16 fp16")
+Device = StrEnum("Device", "auto cpu cuda mps")
+Sharding = StrEnum("Sharding", "none fsdp")
 Backend = StrEnum("Backend", "gloo nccl mpi")
 Init = StrEnum("Init", "torch xavier_uniform xavier_normal kaiming_uniform kaiming_normal")
 
@@ -94,7 +96,8 @@ class TrainingConfig(Section):
     max_skipped_steps: int = setting(
         25, "Give up after N non-finite steps in a row.", Role.FREE, at_least=1
     )
-    no_cuda: bool = setting(False, "Stay on the CPU even with an accelerator.", Role.FREE)
+    device: Device = setting(Device.auto, "auto is CUDA if it works, and never mps.", Role.FREE)
+    no_cuda: bool = setting(False, "The same as training.device=cpu.", Role.FREE)
     threads: int | None = setting(
         None, "CPU threads for each rank. Default: torch's choice.", Role.FREE, at_least=1
     )
@@ -105,6 +108,10 @@ class TrainingConfig(Section):
         600.0, "Longest wait for another rank.", Role.FREE, above=0
     )
     ordered_sum: bool = setting(True, "Same gradient bits on any number of ranks.", Role.FREE)
+
+    def check(self) -> None:
+        if self.no_cuda and self.device not in (Device.auto, Device.cpu):
+            self.refuse("device", "training.no_cuda=true asks for the CPU. Give one of them")
 
 
 @dataclass

@@ -7,6 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from deepspeech_app.ctc.device_loss import device_ctc_loss
+from deepspeech_app.tensors import to_device
+
 Weights = tuple[float, float]  # of label smoothing: the blank's, and all other labels' together
 
 LONG_TARGET = 32  # labels; changing this would change the rounding of runs that are resumed
@@ -25,27 +28,24 @@ def ctc_loss(
     log_probs: Tensor, lengths: Tensor, targets: Tensor, target_lengths: Tensor, blank: int
 ) -> Tensor:
     """The loss summed over a batch of [batch, frames, labels]; `targets` are concatenated."""
-    device = log_probs.device
-    if log_probs.is_cpu and log_probs.requires_grad and target_lengths.max() >= LONG_TARGET:
+    if not log_probs.is_cpu:
+        return device_ctc_loss(log_probs, lengths, targets, target_lengths, blank)
+    if log_probs.requires_grad and target_lengths.max() >= LONG_TARGET:
         # Imported here because numba takes time and memory that inference does not need.
         from deepspeech_app.ctc.forward_backward import scaled_ctc_loss
 
         fast = scaled_ctc_loss(log_probs, lengths, targets, target_lengths, blank)
         if fast is not None:
             return fast
-    # Not every accelerator has the kernel, and CUDA's adds up gradients in any order.
-    on_device = device.type == "cuda" and not torch.are_deterministic_algorithms_enabled()
-    where = device if on_device else "cpu"
-    loss = functional.ctc_loss(
-        log_probs.transpose(0, 1).to(where),
-        targets.to(where),
+    return functional.ctc_loss(
+        log_probs.transpose(0, 1),
+        targets,
         lengths,
         target_lengths,
         blank=blank,
         reduction="sum",
         zero_infinity=True,  # validation keeps clips that are too short for their text
     )
-    return loss.to(device)
 
 
 def smoothing_loss(
@@ -61,5 +61,7 @@ def smoothing_loss(
     per_label[blank] = weights[0]
     is_real = torch.arange(frames) < lengths[:, None]
     per_frame = is_real * (target_lengths / (lengths * labels))[:, None]
-    per_label, per_frame = (x.to(log_probs, non_blocking=True) for x in (per_label, per_frame))
+    per_label, per_frame = (
+        to_device(x.to(log_probs.dtype), log_probs.device) for x in (per_label, per_frame)
+    )
     return -(log_probs @ per_label * per_frame).sum()

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from deepspeech_app.audio.samples import Samples
+from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.models.features import Masks
+from deepspeech_app.tensors import padded_length, to_device
 from deepspeech_app.text.alphabet import Alphabet
 
 
@@ -33,38 +35,46 @@ class Batch:
     target_lengths: Tensor
     masks: Masks | None
 
-    def to(self, device: torch.device) -> "Batch":
-        """The lengths stay on the CPU, where the network and CTC want them."""
-
-        def to_device(tensor: Tensor) -> Tensor:
-            return tensor.to(device, non_blocking=True)
-
-        masks = self.masks and Masks(*map(to_device, self.masks))
-        return replace(
-            self, signals=to_device(self.signals), targets=to_device(self.targets), masks=masks
-        )
+    def to(self, model: AcousticModel) -> "Batch":
+        """The lengths and the targets stay on the CPU, where the network and CTC want them."""
+        masks = self.masks and Masks(*(to_device(mask, model.device) for mask in self.masks))
+        return replace(self, signals=to_device(self.signals, model.waveform_device), masks=masks)
 
 
-def pad(rows: Sequence[NDArray[np.generic]], pin: bool = False) -> Tensor:
+def pad(rows: Sequence[NDArray[np.generic]], length: int = 1, pin: bool = False) -> Tensor:
+    """To `length` at least. `pin` uses page-locked memory, which saves a copy to CUDA."""
     # Filled through numpy: a torch operation would start a thread pool in each loader thread.
-    shape = (len(rows), max(1, *map(len, rows)))
+    shape = (len(rows), max(1, length, *map(len, rows)))
     padded = torch.empty(shape, dtype=torch.from_numpy(rows[0][:0].copy()).dtype, pin_memory=pin)
     for target, row in zip(padded.numpy(), rows, strict=True):
         target[: len(row)], target[len(row) :] = row, 0
     return padded
 
 
-def collate(examples: list[Example], alphabet: Alphabet, pin: bool = False) -> Batch:
-    """`pin` puts the large tensors in page-locked memory, so that their copy to a GPU overlaps."""
+def pad_signals(signals: Sequence[Samples], device: torch.device) -> Tensor:
+    """On the CPU, in a shape that suits `device`."""
+    length = padded_length(max(map(len, signals)), device)
+    if device.type != "cuda":
+        return pad(signals, length)
+    with torch.cuda.device(device):  # or a loader thread would start CUDA on the first GPU too
+        return pad(signals, length, pin=True)
+
+
+def collate(
+    examples: list[Example], alphabet: Alphabet, model: AcousticModel, device: torch.device
+) -> Batch:
     texts = [alphabet.normalise(example.text) for example in examples]
     targets = [alphabet.encode(text) for text in texts]
-    masks = [example.masks for example in examples if example.masks]
+    signals, masks = pad_signals([example.signal for example in examples], device), None
+    if drawn := [example.masks for example in examples if example.masks]:
+        bands, frames = zip(*drawn, strict=True)
+        masks = Masks(pad(bands), pad(frames, model.mask_shape(signals.shape[1])[1]))
     return Batch(
         indices=[index for example in examples for index in (example.index, *example.joined)],
         texts=texts,
-        signals=pad([example.signal for example in examples], pin),
+        signals=signals,
         lengths=torch.tensor([len(example.signal) for example in examples]),
-        targets=torch.tensor(list(itertools.chain(*targets)), dtype=torch.int64, pin_memory=pin),
+        targets=torch.tensor(list(itertools.chain(*targets)), dtype=torch.int64),
         target_lengths=torch.tensor([len(target) for target in targets]),
-        masks=Masks(*(pad(rows, pin) for rows in zip(*masks, strict=True))) if masks else None,
+        masks=masks,
     )

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import torch
 
 from deepspeech_app.audio.augment import (
     augment,
@@ -33,6 +34,7 @@ from deepspeech_app.errors import AudioError, StoreError, UserError
 from deepspeech_app.models.base import AcousticModel
 
 _MAX_JOINED_SECONDS = 30
+_CPU = torch.device("cpu")
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -76,7 +78,7 @@ class Loader:
     micro_batches: int = 1
     rank: int = 0
     ranks: int = 1
-    pin: bool = False
+    device: torch.device = _CPU
     settle: Callable[[Attempt[Any]], Any] = refuse_faults  # decides about what cannot be read
     auto_workers: Workers = field(default_factory=Workers)
 
@@ -159,14 +161,14 @@ class Loader:
             examples = self._join(examples, draws)
             if self.config.augmentation.spec_augment:
                 examples = [self._mask(e, step.position.epoch, rngs[e.index]) for e in examples]
-            step.batches[number] = collate(examples, self.data.alphabet, self.pin)
+            step.batches[number] = collate(examples, self.data.alphabet, self.model, self.device)
         return step
 
     def _load_unaugmented(
         self, dataset: Dataset, indices: Indices, faults: list[Fault]
     ) -> Batch | None:
         examples = list(self._read(dataset, indices, faults))
-        return collate(examples, self.data.alphabet, self.pin) if examples else None
+        return collate(examples, self.data.alphabet, self.model, self.device) if examples else None
 
     def _read(self, dataset: Dataset, indices: Indices, faults: list[Fault]) -> Iterator[Example]:
         for index in indices.tolist():

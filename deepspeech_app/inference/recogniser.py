@@ -19,11 +19,11 @@ from deepspeech_app.checkpoint.contents import restore_model, stored_alphabet
 from deepspeech_app.checkpoint.loading import load_model_file
 from deepspeech_app.config.commands import LoadConfig
 from deepspeech_app.config.decoding import LmConfig
-from deepspeech_app.config.train import Precision
+from deepspeech_app.config.train import Device, Precision
 from deepspeech_app.ctc.alignment import LogProbs
 from deepspeech_app.ctc.loss import log_probabilities
-from deepspeech_app.data.batch import pad
-from deepspeech_app.errors import SettingError, UserError
+from deepspeech_app.data.batch import pad_signals
+from deepspeech_app.errors import UserError
 from deepspeech_app.inference.decoder import Decoder, IncrementalDecoder, build_decoder
 from deepspeech_app.inference.long_audio import PauseSplitter, windowed
 from deepspeech_app.inference.transcript import Transcript
@@ -32,12 +32,12 @@ from deepspeech_app.models.device import (
     autocast,
     choose_device,
     half_precision,
-    limit_kernel_caches,
-    release_freed_memory,
 )
 from deepspeech_app.models.frozen_linear import freeze_linear_layers
+from deepspeech_app.models.processor import limit_kernel_caches, release_freed_memory
 from deepspeech_app.tasks import TASKS
 from deepspeech_app.tasks.task import Recording, Task
+from deepspeech_app.tensors import to_device
 
 Audio = str | os.PathLike[str] | NDArray[Any] | Tensor
 
@@ -146,7 +146,7 @@ class Recogniser:
         device, started = self.model.device, time.monotonic()
         lengths = torch.tensor([len(signal) for signal in signals])
         with autocast(device, self.precision):
-            logits, lengths = self.model(pad(signals).to(device), lengths)
+            logits, lengths = self.model(to_device(pad_signals(signals, device), device), lengths)
         rows = log_probabilities(logits).cpu().numpy()
         if time.monotonic() - started > _SLOW_SECONDS:
             release_freed_memory()
@@ -164,7 +164,7 @@ def load_recogniser(
     address: str, device: str | None = None, lm: LmConfig | None = None, half: bool = False
 ) -> Recogniser:
     contents = load_model_file(os.path.expanduser(address))
-    model = restore_model(contents).to(device or choose_device()).eval()
+    model = restore_model(contents).to(device or choose_device(key="device")).eval()
     frame_seconds = model.frame_samples / model.spect.sample_rate
     alphabet, own_lm = stored_alphabet(contents), contents.get("language_model")
     decoder = build_decoder(alphabet, frame_seconds, lm or LmConfig(), own_lm)
@@ -176,7 +176,8 @@ def load_recogniser(
 
 def open_recogniser(config: LoadConfig, lm: LmConfig) -> Recogniser:
     limit_kernel_caches()
-    device = choose_device(cpu_only=config.cuda is False)
-    if config.cuda and device.type == "cpu":
-        raise SettingError("model.cuda=true, but torch finds no accelerator here.")
+    wanted = Device.cpu if config.cuda is False else Device.auto
+    if config.cuda:
+        wanted = Device.mps if torch.backends.mps.is_available() else Device.cuda
+    device = choose_device(wanted, key="model.cuda")
     return load_recogniser(config.model_path, str(device), lm, config.use_half)

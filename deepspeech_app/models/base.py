@@ -106,3 +106,8 @@ class AcousticModel(nn.Module, ABC):
     @property
     def device(self) -> torch.device:
         return self.output.weight.device
+
+    @property
+    def waveform_device(self) -> torch.device:
+        """Where `forward` wants its waveforms."""
+        return self.device

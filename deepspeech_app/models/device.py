@@ -1,28 +1,73 @@
 """Where the network runs, and in which precision."""
 
-import ctypes
+import logging
 import os
-import platform
 import random
+import subprocess
 
 import numpy as np
 import torch
 
-from deepspeech_app.config.train import Precision
+from deepspeech_app.config.train import Device, Precision
+from deepspeech_app.errors import SettingError
+from deepspeech_app.models.processor import cpu_capabilities
+
+log = logging.getLogger(__name__)
 
 _HALF_TYPES = {Precision.bf16: torch.bfloat16, Precision.fp16: torch.float16}
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_PYTORCH_BUILDS = "Install a build that suits it, from https://pytorch.org/get-started"
 
 
-def choose_device(cpu_only: bool = False, local_rank: int = 0) -> torch.device:
-    """This rank's accelerator, of any kind that torch supports, or else the CPU."""
-    accelerator = None if cpu_only else torch.accelerator.current_accelerator(check_available=True)
-    if accelerator is None:
+def choose_device(
+    wanted: Device = Device.auto, local_rank: int = 0, key: str = "training.device"
+) -> torch.device:
+    """This rank's device. `key` is the setting that a message names."""
+    if wanted is Device.cpu:
         return torch.device("cpu")
-    index = local_rank % torch.accelerator.device_count()
-    if index:
-        torch.accelerator.set_device_index(index)
-    return torch.device(accelerator.type, index)
+    if wanted is Device.mps:
+        if not torch.backends.mps.is_available():
+            raise SettingError(f"{key}=mps, but torch {torch.__version__} finds no Apple GPU here.")
+        return torch.device("mps", 0)
+    if not (problem := _why_no_cuda(local_rank)):
+        return torch.device("cuda", torch.cuda.current_device())
+    if wanted is Device.cuda:
+        raise SettingError(f"{key} asks for CUDA, but {problem}.")
+    if os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") and (name := _nvidia_gpu()):
+        log.warning("Using the CPU. This machine has a GPU (%s), but %s.", name, problem)
+    elif torch.backends.mps.is_available() and key == "training.device":
+        log.info("Using the CPU. To try the Apple GPU, which is untested, add %s=mps.", key)
+    other = torch.accelerator.current_accelerator(check_available=True)
+    if other is None or other.type in ("cuda", "mps"):
+        return torch.device("cpu")
+    torch.accelerator.set_device_index(index := local_rank % torch.accelerator.device_count())
+    return torch.device(other.type, index)
+
+
+def _why_no_cuda(local_rank: int) -> str | None:
+    """If there is no reason, this rank's GPU has become the current one."""
+    name = f"torch {torch.__version__}"
+    if not torch.backends.cuda.is_built():
+        return f"{name} was built without CUDA. {_PYTORCH_BUILDS}"
+    if not torch.cuda.is_available():
+        if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+            return f"{name} finds no GPU with CUDA_VISIBLE_DEVICES={visible!r}"
+        return f"{name} finds no GPU with a driver for CUDA {torch.version.cuda}. {_PYTORCH_BUILDS}"
+    try:
+        torch.cuda.set_device(local_rank % torch.cuda.device_count())
+        torch.ones(1, device="cuda").item()  # fails on a GPU for which the build has no kernels
+    except RuntimeError as error:
+        return f"{name} cannot run on the GPU ({str(error).splitlines()[0]})"
+    return None
+
+
+def _nvidia_gpu() -> str:
+    """The first one's name, from the driver, or nothing."""
+    command = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    try:
+        names = subprocess.run(command, capture_output=True, text=True, timeout=10, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return names.stdout.partition("\n")[0].strip()
 
 
 def choose_precision(precision: Precision, device: torch.device) -> Precision:
@@ -36,7 +81,7 @@ def has_fast_bf16(device: torch.device) -> bool:
     """Whether it multiplies bfloat16 matrices in hardware. Emulation is slower than fp32."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return device.type == "cpu" and bool(cpu_capabilities().get("avx512_bf16"))
 
 
 def half_precision(device: torch.device) -> Precision:
@@ -66,30 +111,3 @@ def set_deterministic(device: torch.device, wanted: bool) -> None:
         if wanted:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(wanted)
-
-
-def tune_cpu(threads: int | None) -> None:
-    """Call this before any tensor work, so that torch's threads inherit the settings."""
-    if threads:
-        torch.set_num_threads(threads)
-    torch.set_flush_denormal(True)  # vanishing gradients become denormal, which is slow
-    if platform.libc_ver()[0] == "glibc":
-        # Keep freed memory, to avoid page faults on the same large buffers at every step.
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, -1)
-
-
-def limit_kernel_caches() -> None:
-    """Call this before any tensor work. By default, torch and oneDNN keep 1,024 kernels each.
-
-    Every clip has a new length, so they are never used again, and come to hundreds of megabytes.
-    """
-    for name in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
-        os.environ.setdefault(name, "32")
-
-
-def release_freed_memory() -> None:
-    """oneDNN keeps a little for each new shape, which pins the large freed buffers around it."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from deepspeech_app.config.model import Features, Normalization, SpectConfig
 from deepspeech_app.models.padding import Padding
+from deepspeech_app.tensors import to_device
 
 Count = TypeVar("Count", int, Tensor, NDArray[np.int64])
 
@@ -102,7 +103,7 @@ def _reflect(waveforms: Tensor, lengths: Tensor, margin: int) -> Tensor:
     steps = torch.arange(1, margin + 1)
     sources = torch.cat([steps.flip(0).minimum(last), (last - steps).clamp(min=0)], 1)
     targets = torch.cat([torch.zeros_like(last) + steps - 1, last + margin + steps], 1)
-    sources, targets = (x.to(waveforms.device, non_blocking=True) for x in (sources, targets))
+    sources, targets = (to_device(x, waveforms.device) for x in (sources, targets))
     padded = functional.pad(waveforms, (margin, margin))
     return padded.scatter_(1, targets, waveforms.gather(1, sources))
 

@@ -9,6 +9,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from deepspeech_app.tensors import to_device
+
 
 @dataclass
 class Padding:
@@ -17,7 +19,7 @@ class Padding:
     device: torch.device
 
     def _to_device(self, tensor: Tensor) -> Tensor:
-        return tensor.to(self.device, non_blocking=True)
+        return to_device(tensor, self.device)
 
     @cached_property
     def _real(self) -> Tensor:

@@ -1,6 +1,5 @@
 """A folder of cached files with a size limit. Any number of threads and processes may share it."""
 
-import fcntl
 import hashlib
 import os
 import shutil
@@ -10,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
+
+from deepspeech_app.storage.locks import wait_for_lock
 
 _SUFFIX = ".cached"
 _LEDGER = ".size"  # the bytes in all entries, so that a write need not list the folder
@@ -33,7 +34,7 @@ class BoundedCache:
         except OSError:
             return None
         with suppress(OSError):
-            os.utime(file.fileno())  # marks it as in use
+            os.utime(file.name)  # marks it as in use
         return file
 
     def add(self, key: bytes, content: IO[bytes]) -> None:
@@ -53,14 +54,16 @@ class BoundedCache:
     def _room_for(self, size: int) -> Iterator[None]:
         self.folder.mkdir(parents=True, exist_ok=True)
         with open(os.open(self.folder / _LEDGER, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as ledger:
-            fcntl.flock(ledger, fcntl.LOCK_EX)
+            wait_for_lock(ledger.fileno())
             text = ledger.read().strip()
             used = int(text) if text.isdigit() else None
             if size <= self.max_bytes and (used is None or used + size > self.max_bytes):
                 used = self._evict(self.max_bytes * (1 - _EVICTED_SHARE) - size)
             if used is None or used + size > self.max_bytes:
                 raise OSError(f"it has reached {self.max_bytes / 1e9:g} GB")
-            os.pwrite(ledger.fileno(), b"%20d" % (used + size), 0)
+            ledger.seek(0)
+            ledger.write(b"%20d" % (used + size))
+            ledger.flush()
             yield
 
     def _evict(self, target: float) -> int:

@@ -29,7 +29,8 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-    _sync_folder(path.parent)
+    if os.name == "posix":  # Windows cannot open a folder
+        _sync_folder(path.parent)
 
 
 def cache_folder() -> Path:

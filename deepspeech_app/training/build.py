@@ -55,7 +55,7 @@ def build_run(
     count, durations = config.training.micro_batches or ranks.size, data.train.durations
     epochs, seconds = config.training.epochs, config.data.batch_seconds
     if seconds == "auto":
-        seconds = auto_batch_seconds(durations, ranks.device)
+        seconds = min(ranks.gather(auto_batch_seconds(durations, ranks.device, model)))
         config = replace(config, data=replace(config.data, batch_seconds=seconds))
     training = replace(
         config.training,
@@ -66,13 +66,15 @@ def build_run(
     )
     config, task = replace(config, training=training), TASKS[config.data.task]
     set_deterministic(ranks.device, training.deterministic)
-    pin, workers = ranks.device.type == "cuda", auto_workers(ranks.device)
+    workers = auto_workers(ranks.device)
     state = _build_state(config, start, model, data, ranks, callbacks)
     waiter = DataWaiter(config.data, ranks, state.results.notes, len(durations))
     share = count, ranks.rank, ranks.size
     run = Run(
         state=state,
-        loader=Loader(data, config.data, model, training.seed, *share, pin, waiter, workers),
+        loader=Loader(
+            data, config.data, model, training.seed, *share, ranks.device, waiter, workers
+        ),
         ranks=ranks,
         objective=task.objective(training, data.alphabet.blank),
         score=task.score,

@@ -19,9 +19,10 @@ from deepspeech_app.data.loader import Step, refuse_faults
 from deepspeech_app.data.plan import Position
 from deepspeech_app.data.prefetching import Workers
 from deepspeech_app.errors import UserError
+from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.models.batch_norm import BatchStatistics
+from deepspeech_app.models.processor import usable_cores
 from deepspeech_app.tracking.terminal import progress_bar
-from deepspeech_app.training.launch.environment import usable_cores
 from deepspeech_app.training.state import Run
 from deepspeech_app.training.step import forward
 
@@ -32,6 +33,7 @@ _PRETRAINED_LENGTH = {"cpu": 48, "accelerator": 400}, (4, 50)
 _SCRATCH_LENGTH = {"cpu": 160, "accelerator": 2000}, (20, 50)
 _DEMO_EPOCHS = 20
 _BATCH_SECONDS = {"cpu": (16, 60), "accelerator": (16, 240)}
+_MIN_BATCH_SECONDS = 4.0  # on a GPU that is too small for the usual least
 _STEPS_PER_EPOCH = 300
 _MAX_WORKERS = 8  # more would mostly wait for the GIL
 
@@ -49,10 +51,23 @@ def auto_epochs(config: TrainConfig, durations: Seconds, device: torch.device) -
     return int(np.clip(round(hours[_kind(device)] * 3600 / durations.sum()), *limits))
 
 
-def auto_batch_seconds(durations: Seconds, device: torch.device) -> float:
-    """A few hundred steps per epoch, with at least three typical clips in a batch."""
+def auto_batch_seconds(durations: Seconds, device: torch.device, model: AcousticModel) -> float:
+    """A few hundred steps per epoch, with at least three typical clips in a batch, if they fit."""
     seconds = max(durations.sum() / _STEPS_PER_EPOCH, 3.3 * float(np.median(durations)))
-    return float(round(np.clip(seconds, *_BATCH_SECONDS[_kind(device)])))
+    seconds = np.clip(seconds, *_BATCH_SECONDS[_kind(device)])
+    if device.type == "cuda":
+        memory = torch.cuda.get_device_properties(device).total_memory
+        seconds = min(seconds, seconds_that_fit(model, memory))
+    return float(round(seconds))
+
+
+def seconds_that_fit(model: AcousticModel, memory: float) -> float:
+    """A cautious estimate, from the model's size and a GPU's bytes of memory."""
+    total = sum(p.numel() for p in model.parameters())
+    trained = sum(p.numel() for p in model.parameters() if p.requires_grad)
+    # CUDA's context; the weights and a 16-bit copy; the gradients and the optimizer's moments.
+    free = memory - 1e9 - 6 * total - 14 * trained
+    return max(free / (10e6 + 0.5 * trained), _MIN_BATCH_SECONDS)  # activations, for each second
 
 
 def auto_workers(device: torch.device) -> Workers:
@@ -74,7 +89,7 @@ def log_time_estimate(run: Run) -> None:
         for number, step in enumerate(islice(steps, 5)):
             for batch in step.batches.values():
                 batch_norm, start = BatchStatistics(model), time.perf_counter()
-                model.precompute(batch.to(model.device).signals, batch.lengths)
+                model.precompute(batch.to(model).signals, batch.lengths)
                 encoded = time.perf_counter()
                 loss = next(iter(run.objective.values()))(*forward(run, model, batch))
                 torch.autograd.backward(loss)
@@ -110,7 +125,7 @@ def fill_cache(run: Run) -> None:
     with closing(run.loader.steps(Position())) as steps, progress_bar(title) as show:
         planned: Iterator[Step] = takewhile(lambda step: step.position.epoch < epochs, steps)
         for step in islice(planned, run.training.max_steps):
-            batches = (batch.to(model.device) for batch in step.batches.values())
+            batches = (batch.to(model) for batch in step.batches.values())
             has_room = all(model.precompute(batch.signals, batch.lengths) for batch in batches)
             run.ranks.stop_if_signalled()
             if not all(run.ranks.gather(has_room)):

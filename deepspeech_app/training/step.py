@@ -1,4 +1,4 @@
-"""One optimizer step: K micro-batches, on any number of ranks."""
+"""One optimizer step: K micro-batches, on any number of ranks. It waits for the device once."""
 
 import math
 
@@ -23,7 +23,7 @@ from deepspeech_app.training.state import Run
 
 def forward(run: Run, model: AcousticModel, batch: Batch) -> tuple[Tensor, Tensor, Batch]:
     """A loss term's arguments: log-probabilities, their lengths, and the batch on the device."""
-    batch = batch.to(run.ranks.device)
+    batch = batch.to(model)
     with autocast(run.ranks.device, run.training.precision):
         logits, lengths = model(batch.signals, batch.lengths, batch.masks)
     return log_probabilities(logits), lengths, batch

@@ -20,7 +20,7 @@ from deepspeech_app.config.identity import run_names
 from deepspeech_app.config.resolve import Request
 from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.errors import DivergedError, StoreError, UserError
-from deepspeech_app.models.device import tune_cpu
+from deepspeech_app.models.processor import tune_cpu
 from deepspeech_app.storage import files, store
 from deepspeech_app.training import reporting
 from deepspeech_app.training.advice import CommandLine

@@ -1,12 +1,14 @@
 """Composing a command's config with Hydra, and handing it on as plain dataclasses."""
 
+import argparse
 import dataclasses
 import importlib
 import logging
 import os
 import sys
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -149,13 +151,28 @@ def run_with_hydra(command: Command, arguments: list[str]) -> None:
             last = max((n for n, word in enumerate(sys.argv) if "=" in word), default=0)
             sys.argv.insert(last + 1, f"hydra.sweep.dir='{scratch}'")
         try:
-            hydra.main(str(CONF), name, version_base="1.3")(job)()
+            with _lazy_help_allowed():
+                hydra.main(str(CONF), name, version_base="1.3")(job)()
         except (HydraException, OmegaConfBaseException) as error:
             raise explain(command, error, by_key(arguments)) from error
         except _JobError as wrapped:
             [cause] = wrapped.args
             is_typo = isinstance(cause, OmegaConfBaseException)
             raise explain(command, cause, by_key(arguments)) if is_typo else cause from None
+
+
+@contextmanager
+def _lazy_help_allowed() -> Iterator[None]:
+    """From Python 3.14, argparse checks each help text, and one of Hydra 1.3's is not a string."""
+    check = getattr(argparse.ArgumentParser, "_check_help", None)
+    if check is None:
+        yield
+        return
+    argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        argparse.ArgumentParser._check_help = check  # type: ignore[attr-defined]
 
 
 def _run_job(name: str, config: DictConfig) -> Any:

@@ -7,7 +7,6 @@ out. So it gets a process of its own, with a limit.
 import datetime
 import io
 import json
-import resource
 import sys
 
 from python_calamine import CalamineWorkbook
@@ -28,6 +27,8 @@ def _text(cell: object) -> str | None:
 
 def main() -> None:
     if sys.platform == "linux":
+        import resource
+
         resource.setrlimit(resource.RLIMIT_DATA, (int(sys.argv[1]),) * 2)
     book = CalamineWorkbook.from_filelike(io.BytesIO(sys.stdin.buffer.read()))
     sheets = {}

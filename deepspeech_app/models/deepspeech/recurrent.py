@@ -10,14 +10,14 @@ from deepspeech_app.config.model import RnnType
 from deepspeech_app.models.deepspeech.convolution import is_fp32_cpu_training
 from deepspeech_app.models.deepspeech.scan import scan
 from deepspeech_app.models.padding import Padding
+from deepspeech_app.models.processor import cpu_capabilities
+from deepspeech_app.tensors import to_device
 
 # Whole panels of the compiled loop, whose weights fit a core's cache.
 _COMPILED_LSTM_WIDTHS = range(64, 384, 64)
 # On Intel, oneDNN's fused LSTM is faster only while the weights fit a core's cache. On AMD it is
 # faster at any width, because our scan multiplies through MKL, which is slower there.
-SCAN_LSTM_FROM_WIDTH = (
-    math.inf if "AMD" in torch.cpu.get_capabilities().get("cpu_name", "") else 384
-)
+SCAN_LSTM_FROM_WIDTH = math.inf if "AMD" in cpu_capabilities().get("cpu_name", "") else 384
 _CELLS = {RnnType.lstm: nn.LSTM, RnnType.gru: nn.GRU, RnnType.rnn: nn.RNN}
 
 
@@ -36,7 +36,7 @@ class Recurrent(nn.Module):
             from deepspeech_app.models.deepspeech.lstm import run_lstm
 
             return run_lstm(self.cell, x, padding)
-        return self.run_packed(x, padding) if x.is_cuda else self.run_padded(x, padding)
+        return self.run_padded(x, padding) if x.is_cpu or x.is_mps else self.run_packed(x, padding)
 
     def _suits_compiled_loop(self, x: Tensor) -> bool:
         is_fp32 = is_fp32_cpu_training(x) and x.dtype == torch.float32
@@ -49,7 +49,7 @@ class Recurrent(nn.Module):
             return output
         # Sorted here, on the CPU: letting torch unsort the lengths would wait for the device.
         lengths, order = padding.lengths.sort(descending=True, stable=True)
-        order, back = (i.to(x.device, non_blocking=True) for i in (order, order.argsort()))
+        order, back = (to_device(i, x.device) for i in (order, order.argsort()))
         packed = rnn.pack_padded_sequence(x.index_select(0, order), lengths, batch_first=True)
         both, _ = rnn.pad_packed_sequence(self.cell(packed)[0], True, total_length=padding.frames)
         forwards, backwards = both.chunk(2, dim=2)

@@ -26,7 +26,9 @@ from deepspeech_app.models.pretrained import hub
 from deepspeech_app.models.pretrained.cache import EncoderCache, Outputs
 from deepspeech_app.models.pretrained.encoders import FAMILIES, SAMPLE_RATE, published_config
 from deepspeech_app.models.pretrained.pitch import PITCH_FEATURES, Pitch
+from deepspeech_app.models.processor import cpu_capabilities
 from deepspeech_app.storage.local import cache_folder
+from deepspeech_app.tensors import padded_length, to_device
 
 _CACHE_VERSION = 3  # changes with any change to the encoder's arithmetic
 
@@ -83,7 +85,7 @@ def _stretch(x: Tensor, padding: Padding, limit: float) -> tuple[Tensor, Padding
     sources = torch.arange(phase, padding.frames, 1 + limit * (2 * speed - 1)).long()
     sources = sources.clamp(max=padding.frames - 1)  # against rounding
     lengths = torch.searchsorted(sources, padding.lengths).clamp(min=1)
-    x = x.index_select(1, sources.to(x.device, non_blocking=True))
+    x = x.index_select(1, to_device(sources, x.device))
     return x, Padding(lengths, len(sources), x.device)
 
 
@@ -129,14 +131,14 @@ class Pretrained(AcousticModel):
         self, waveforms: Tensor, lengths: Tensor, masks: Masks | None = None
     ) -> tuple[Tensor, Tensor]:
         frames = self.output_frames(waveforms.shape[1])
-        padding = Padding(self.output_frames(lengths), frames, waveforms.device)
+        padding = Padding(self.output_frames(lengths), frames, self.device)
         keep = _Keep(~masks.bands[:, None], ~masks.frames[..., None]) if masks else _Keep()
         x = self.encode(waveforms, lengths, keep.frames)
         if not self.config.freeze_encoder:  # it has learned to fill in the masked frames
             keep = _Keep(keep.channels)
         if self.head is None:
             return self.output(x * keep.channels * keep.frames), padding.lengths
-        pitch = self.pitch(waveforms, lengths, padding) if self.pitch else None
+        pitch = self.pitch(to_device(waveforms, x.device), lengths, padding) if self.pitch else None
         x, lengths = self.head(x, pitch, padding, keep)
         return self.output(x), lengths
 
@@ -153,23 +155,24 @@ class Pretrained(AcousticModel):
 
     def _encode_with_cache(self, waveforms: Tensor, lengths: Tensor) -> Tensor:
         frames = self.output_frames(waveforms.shape[1])
-        batch = torch.zeros(len(lengths), frames * self.encoder.width, device=waveforms.device)
+        batch = torch.zeros(len(lengths), frames * self.encoder.width, dtype=torch.float16)
         for row, outputs in zip(batch, self._cached_outputs(waveforms, lengths), strict=True):
             row[: len(outputs)] = torch.from_numpy(outputs)
-        return batch.view(len(lengths), frames, -1)
+        return to_device(batch, self.device).float().view(len(lengths), frames, -1)
 
     def _cached_outputs(self, waveforms: Tensor, lengths: Tensor) -> list[Outputs]:
         """Clip by clip and in float16, so that a hit and a miss give the same bits."""
-        clips = zip(waveforms, waveforms.cpu().numpy(), lengths.tolist(), strict=True)
+        clips = zip(waveforms, waveforms.numpy(), lengths.tolist(), strict=True)
         return [
             self._cache.get(samples[:n], partial(self._encode_clip, waveform[: max(n, 1)], n))
             for waveform, samples, n in clips
         ]
 
     def _encode_clip(self, waveform: Tensor, length: int) -> Outputs:
-        clip, lengths = waveform[None].clone(), torch.tensor([length])
-        x = self.encoder.forward_frozen(clip, lengths, self._uses_bf16)
-        outputs: Outputs = x.half().cpu().numpy()
+        extra = padded_length(len(waveform), self.device) - len(waveform)
+        clip = to_device(functional.pad(waveform[None], (0, extra)), self.device)
+        x = self.encoder.forward_frozen(clip, torch.tensor([length]), self._uses_bf16)
+        outputs: Outputs = x[:, : self.output_frames(len(waveform))].half().cpu().numpy()
         return outputs
 
     @cached_property
@@ -179,7 +182,7 @@ class Pretrained(AcousticModel):
     @cached_property
     def _cache(self) -> EncoderCache:
         on_gpu = self.device.type == "cuda"
-        processor = torch.cuda.get_device_name() if on_gpu else torch.cpu.get_capabilities()
+        processor = torch.cuda.get_device_name() if on_gpu else cpu_capabilities()
         versions = [metadata.version(name) for name in ("torch", "transformers", "deepspeech-app")]
         facts = [
             self.architecture,
@@ -193,6 +196,11 @@ class Pretrained(AcousticModel):
             digest.update(weights.cpu().contiguous().numpy().data)
         folder = Path(self.config.cache_dir or cache_folder() / "encoder").expanduser()
         return EncoderCache(folder, self.config.cache_gb * 1e9, digest.digest())
+
+    @property
+    def waveform_device(self) -> torch.device:
+        """The cache is keyed by the samples, and fetching them back would wait for the device."""
+        return torch.device("cpu") if self.uses_cache else self.device
 
     def output_frames(self, samples: Count) -> Count:
         return self.encoder.output_frames(samples)

@@ -1,13 +1,12 @@
 """What a run's bits depend on beside its settings and its data: threads, libraries, processor."""
 
-import os
-import platform
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
 
 import torch
 
+from deepspeech_app.models.processor import describe_cpu, usable_cores
 from deepspeech_app.training.launch.ranks import Ranks
 
 Environment = dict[str, str]
@@ -15,11 +14,6 @@ Environment = dict[str, str]
 _LIBRARIES = ("torch", "numpy", "soundfile", "soxr", "av", "transformers")
 
 _default_threads = cache(torch.get_num_threads)  # from before any job of a sweep changed it
-
-
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return cores or 1
 
 
 def choose_threads(typed: int | None, stored: Environment) -> None:
@@ -32,9 +26,7 @@ def choose_threads(typed: int | None, stored: Environment) -> None:
 
 def describe_environment(ranks: Ranks) -> Environment:
     """Where the ranks differ, a value lists all of theirs."""
-    capabilities = torch.cpu.get_capabilities()
-    kind = f"{capabilities.get('cpu_name') or platform.machine()}"
-    own = {"processor": f"{kind} ({torch.backends.cpu.get_cpu_capability()})"}
+    own = {"processor": describe_cpu()}
     if ranks.device.type == "cpu":
         own |= {"device": "cpu", "threads": str(torch.get_num_threads())}
     else:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed
 
-from deepspeech_app.config.train import Backend, TrainingConfig
+from deepspeech_app.config.train import Backend, Device, TrainingConfig
 from deepspeech_app.errors import PeerLostError, SettingError, UserError
 from deepspeech_app.models.device import choose_device
 from deepspeech_app.training.launch import signals
@@ -87,7 +87,9 @@ class Ranks:
 
 def join_ranks(config: TrainingConfig) -> Ranks:
     """The group lasts as long as the process, so that every job of a sweep can use it."""
-    device = choose_device(config.no_cuda, int(os.environ.get("LOCAL_RANK", "0")))
+    device = choose_device(
+        Device.cpu if config.no_cuda else config.device, int(os.environ.get("LOCAL_RANK", "0"))
+    )
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         return Ranks(device)
     if not distributed.is_initialized():
@@ -96,7 +98,21 @@ def join_ranks(config: TrainingConfig) -> Ranks:
             timeout = timedelta(seconds=config.dist_timeout_seconds)
             distributed.init_process_group(backend, timeout=timeout)
         atexit.register(distributed.destroy_process_group)
-    return Ranks(device, distributed.get_rank(), distributed.get_world_size())
+    ranks = Ranks(device, distributed.get_rank(), distributed.get_world_size())
+    gpu = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
+    if config.dist_backend in (None, Backend.nccl):
+        refuse_shared_gpus(ranks.gather(gpu))
+    return ranks
+
+
+def refuse_shared_gpus(gpus: list[str | None]) -> None:
+    """`gpus` identifies each rank's. NCCL's own error would read as a lost peer."""
+    for rank, gpu in enumerate(gpus):
+        if gpu and (first := gpus.index(gpu)) < rank:
+            raise SettingError(
+                f"Ranks {first} and {rank} would use the same GPU, which NCCL cannot do. Lower "
+                "--nproc-per-node to the number of GPUs, or add training.dist_backend=gloo."
+            )
 
 
 def _backend(chosen: Backend | None, device: torch.device) -> str:

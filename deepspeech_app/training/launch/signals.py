@@ -7,6 +7,7 @@ At any other time the process exits at once, which is safe because every write i
 import multiprocessing
 import os
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,7 +15,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from types import FrameType
 
-SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
+_NAMES = ("SIGTERM", "SIGINT", "SIGUSR1")  # Windows has only the first two
+SIGNALS = tuple(getattr(signal, name) for name in _NAMES if hasattr(signal, name))
+_REQUEUE = getattr(signal, "SIGUSR2", 0)  # submitit's warning
 _REQUEUE_WAIT_SECONDS = 10
 
 
@@ -61,9 +64,9 @@ def listen() -> None:
         signal.signal(number, _record)
     if not _listener.watching:
         _listener.watching = True
-        reader, writer = os.pipe()
-        os.set_blocking(writer, False)
-        signal.set_wakeup_fd(writer)
+        reader, writer = socket.socketpair()  # Windows takes no pipe
+        writer.setblocking(False)
+        signal.set_wakeup_fd(writer.detach())
         threading.Thread(target=_watch, args=[reader], name="signals", daemon=True).start()
 
 
@@ -73,9 +76,9 @@ def listen_as_worker() -> None:
         return
     _listener.is_worker = True
     listen()
-    if callable(handler := signal.getsignal(signal.SIGUSR2)):
+    if _REQUEUE and callable(handler := signal.getsignal(_REQUEUE)):
         _listener.requeue = handler
-        signal.signal(signal.SIGUSR2, _record)
+        signal.signal(_REQUEUE, _record)
     if multiprocessing.parent_process():
         threading.Thread(target=_exit_with_parent, args=[os.getppid()], daemon=True).start()
 
@@ -86,7 +89,7 @@ def requeue_if_asked() -> None:
     while _listener.requeue and not _listener.requeue_asked and time.monotonic() < give_up:
         time.sleep(0.1)
     if _listener.requeue and _listener.requeue_asked:
-        _listener.requeue(signal.SIGUSR2, None)
+        _listener.requeue(_REQUEUE, None)
 
 
 def _exit_with_parent(parent: int) -> None:
@@ -114,14 +117,14 @@ def only_record() -> None:
 def _record(number: int, frame: FrameType | None) -> None:
     if not _listener.received:
         _listener.received_at, _listener.received = time.monotonic(), number
-    _listener.requeue_asked |= number == signal.SIGUSR2
+    _listener.requeue_asked |= number == _REQUEUE
 
 
-def _watch(reader: int) -> None:
+def _watch(reader: socket.socket) -> None:
     """Runs in a thread, because handlers cannot run while the main thread waits for a hung peer."""
     interrupts = 0
     while True:
-        number = os.read(reader, 1)[0]
+        number = reader.recv(1)[0]
         if number not in SIGNALS:
             continue
         _record(number, None)
