@@ -1,4 +1,6 @@
-"""Tensors on their way to an accelerator."""
+"""Tensors on their way to an accelerator, and tensors that are sharded between ranks."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,3 +24,29 @@ def padded_length(samples: int, device: torch.device) -> int:
         return samples
     step = max(1, (1 << samples.bit_length()) // (2 * _SIZES_PER_OCTAVE))
     return -(-samples // step) * step
+
+
+def is_sharded(tensor: Tensor) -> bool:
+    """Whether it is a DTensor, whose module is too slow to import for every run."""
+    return hasattr(tensor, "device_mesh")
+
+
+def local_part(tensor: Any) -> Tensor:
+    """This rank's share, in the same memory."""
+    part: Tensor = tensor.detach().to_local() if is_sharded(tensor) else tensor
+    return part
+
+
+def gathered(tensor: Any) -> Tensor:
+    """If it is sharded, every rank must call this."""
+    whole: Tensor = tensor.detach().full_tensor() if is_sharded(tensor) else tensor
+    return whole
+
+
+def sharded_like(whole: Tensor, like: Any) -> Tensor:
+    """Every rank has `whole`, and keeps its share. A scalar, such as Adam's step, stays whole."""
+    if not (is_sharded(like) and whole.dim()):
+        return whole
+    from torch.distributed.tensor import distribute_tensor
+
+    return distribute_tensor(whole, like.device_mesh, like.placements, src_data_rank=None)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from deepspeech_app.errors import StoreUnavailableError, UserError
+from deepspeech_app.tensors import gathered
 
 log = logging.getLogger(__name__)
 
@@ -22,11 +23,12 @@ def snapshot(live: Any, spare: Any = None) -> Any:
     """A deep copy on the CPU. It reuses the matching tensors of `spare`, an earlier snapshot.
 
     Filling memory that is already mapped is several times faster than allocating new memory.
+    Sharded tensors are gathered one by one, which needs every rank.
     """
     if isinstance(live, Tensor):
         fits = isinstance(spare, Tensor) and (spare.shape, spare.dtype) == (live.shape, live.dtype)
         target = spare if fits else _empty_like(live)
-        return target.copy_(live.detach())
+        return target.copy_(gathered(live).detach())
     if isinstance(live, dict):
         spares = spare if isinstance(spare, dict) else {}
         return {snapshot(key): snapshot(value, spares.get(key)) for key, value in live.items()}

@@ -9,7 +9,7 @@ from deepspeech_app.config.fields import Section, flatten, iter_settings
 from deepspeech_app.config.model import Features, PretrainedConfig, SpectConfig
 from deepspeech_app.config.optim import DEFAULT_ANNEAL, AnnealConfig
 from deepspeech_app.config.text import Punctuation, TextConfig, Tokens
-from deepspeech_app.config.train import Monitor, OptLevel, Precision, TrainConfig
+from deepspeech_app.config.train import Monitor, OptLevel, Precision, Sharding, TrainConfig
 from deepspeech_app.errors import SettingError
 
 # On the command line, the first key of a pair leaves the second without effect.
@@ -126,6 +126,8 @@ def _refuse_contradictions(config: TrainConfig, typed: frozenset[str]) -> None:
         raise SettingError("data.text.letters needs data.text.punctuation=remove.")
     if not origin and text.vocabulary_size != TextConfig.vocabulary_size and text.tokens != "bpe":
         raise SettingError("data.text.vocabulary_size needs data.text.tokens=bpe.")
+    if training.sharding is Sharding.fsdp and config.visualization.log_params:
+        raise SettingError("visualization.log_params needs whole weights: drop training.sharding.")
     if training.min_delta and not training.patience and config.schedule.kind != "plateau":
         raise SettingError("training.min_delta needs training.patience or schedule=plateau.")
 

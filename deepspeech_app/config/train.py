@@ -107,6 +107,12 @@ class TrainingConfig(Section):
     dist_timeout_seconds: float = setting(
         600.0, "Longest wait for another rank.", Role.FREE, above=0
     )
+    sharding: Sharding = setting(
+        Sharding.none, "fsdp splits a trained encoder between the ranks.", Role.FREE
+    )
+    activation_checkpointing: bool = setting(
+        False, "Run a trained encoder's layers twice, to save memory.", Role.FREE
+    )
     ordered_sum: bool = setting(True, "Same gradient bits on any number of ranks.", Role.FREE)
 
     def check(self) -> None:

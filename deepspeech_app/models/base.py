@@ -14,6 +14,7 @@ from deepspeech_app.audio.samples import Samples
 from deepspeech_app.config.model import ModelConfig, SpectConfig
 from deepspeech_app.ctc.alignment import LogProbs
 from deepspeech_app.models.features import Count, Masks, feature_frames
+from deepspeech_app.tensors import sharded_like
 
 OutputFrames = Callable[[NDArray[np.int64]], NDArray[np.int64]]  # from numbers of samples
 
@@ -83,7 +84,8 @@ class AcousticModel(nn.Module, ABC):
         return {name: t for name, t in self.state_dict().items() if not name.startswith(prefix)}
 
     def load_changing_state(self, weights: dict[str, Tensor]) -> None:
-        self.load_state_dict(self.constant_state() | weights)
+        own, weights = self.state_dict(), self.constant_state() | weights
+        self.load_state_dict({name: sharded_like(x, own.get(name)) for name, x in weights.items()})
 
     def constant_state(self) -> dict[str, Tensor]:
         name = self.constant_module()

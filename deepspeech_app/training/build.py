@@ -34,6 +34,7 @@ from deepspeech_app.training.optimizers import build_optimizer, build_scaler
 from deepspeech_app.training.outages import DataWaiter
 from deepspeech_app.training.preparation import auto_batch_seconds, auto_epochs, auto_workers
 from deepspeech_app.training.schedules import learning_rate
+from deepspeech_app.training.sharding import save_memory, shard_encoder
 from deepspeech_app.training.state import Run, TrainingState
 from deepspeech_app.training.weights import freeze, initialise, load_part
 
@@ -167,7 +168,11 @@ def _build_state(
             load_part(model, data.alphabet, part, contents)
     freeze(model, training.freeze)
     model.start_training()
-    average = model.clone().requires_grad_(False).to(device) if training.ema_decay else None
+    average = model.clone().requires_grad_(False) if training.ema_decay else None
+    save_memory(model, training, ranks)
+    if average:
+        shard_encoder(average, training, ranks)
+        average.to(device)
     optimizer = build_optimizer(config.optim, model.to(device))
     scaler = build_scaler(device, training.precision is Precision.fp16, config.apex.fixed_scale)
     state = TrainingState(model, optimizer, scaler, average, callbacks)

@@ -2,11 +2,13 @@
 
 Floating-point addition depends on its order, and training magnifies the last bit. One rank adds
 micro-batches 0, 1, 2, ... in turn, so several ranks must add them in that same order.
+Sharded gradients are left to FSDP.
 """
 
 import torch
 from torch import Tensor, distributed, nn
 
+from deepspeech_app.tensors import is_sharded
 from deepspeech_app.training.launch.ranks import Ranks, peer_errors
 
 
@@ -14,8 +16,8 @@ class GradientSum:
     """For one step. In each round, every rank runs the backward pass of at most one micro-batch."""
 
     def __init__(self, model: nn.Module, ranks: Ranks, ordered: bool) -> None:
-        self._parameters = [p for p in model.parameters() if p.requires_grad]
-        self._ranks, self._ordered = ranks, ordered
+        self._parameters = [p for p in model.parameters() if p.requires_grad and not is_sharded(p)]
+        self._ranks, self._ordered = ranks if self._parameters else Ranks(ranks.device), ordered
         self._total: Tensor | None = None  # this rank's slice of the sum
 
     def end_round(self) -> None:

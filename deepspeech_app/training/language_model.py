@@ -37,8 +37,7 @@ def add_language_model(run: Run) -> None:
     texts = [data.alphabet.normalise(data.train.text(n)) for n in range(len(data.train.durations))]
     is_spelled = data.alphabet.config.tokens in (Tokens.character, Tokens.bpe)
     arpa = "".join(estimate(texts, is_spelled and is_unspaced(texts)))
-    model = run.state.model.clone().eval()
-    model.load_changing_state(final.state_dict)
+    model = run.model_with(final.state_dict).eval()
     seconds = model.frame_samples / model.spect.sample_rate
     decoder = build_decoder(data.alphabet, seconds, LmConfig(), {"arpa": arpa, "weights": {}})
     recogniser = Recogniser(model, decoder, 0, TASKS["speech"], run.training.precision)

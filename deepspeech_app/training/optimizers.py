@@ -8,6 +8,7 @@ from torch.amp.grad_scaler import GradScaler
 
 from deepspeech_app.config.optim import AdamConfig, MuonConfig, OptimConfig, SgdConfig
 from deepspeech_app.models.base import AcousticModel
+from deepspeech_app.tensors import is_sharded, local_part, sharded_like
 
 _QUINTIC, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
 _ADAM_UPDATE_RMS = 0.2  # so that one learning rate suits both
@@ -66,6 +67,7 @@ def build_optimizer(config: OptimConfig, model: AcousticModel) -> torch.optim.Op
         case AdamConfig(betas=[first, second], eps=eps):
             return torch.optim.AdamW(groups, rate, (first, second), eps, decay, fused=fused)
         case SgdConfig(momentum=momentum):
+            fused &= not any(map(is_sharded, model.parameters()))  # DTensor has no rule for it
             return torch.optim.SGD(
                 groups, rate, momentum, weight_decay=decay, nesterov=momentum > 0, fused=fused
             )
@@ -80,7 +82,8 @@ def add_gradient_noise(model: nn.Module, deviation: float, step: int) -> None:
     """The variance falls as step^-0.55, after Neelakantan et al. (2015)."""
     for parameter in model.parameters():
         if parameter.grad is not None:
-            parameter.grad.add_(torch.randn_like(parameter), alpha=deviation * (step + 1) ** -0.275)
+            noise = sharded_like(torch.randn(parameter.shape, device=parameter.device), parameter)
+            parameter.grad.add_(noise, alpha=deviation * (step + 1) ** -0.275)
 
 
 def update_moving_average(
@@ -88,9 +91,8 @@ def update_moving_average(
 ) -> None:
     """It covers buffers too. The decay is lower at first, to forget the initial weights quickly."""
     weight = 1 - min(decay, (step + 1) / (step + 10))
-    pairs = list(
-        zip(average.changing_state().values(), model.changing_state().values(), strict=True)
-    )
+    states = (map(local_part, each.changing_state().values()) for each in (average, model))
+    pairs = list(zip(*states, strict=True))
     floats = [pair for pair in pairs if pair[0].is_floating_point()]
     torch._foreach_lerp_([old for old, _ in floats], [new for _, new in floats], weight)
     for old, new in pairs:

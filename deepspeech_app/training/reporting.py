@@ -13,7 +13,7 @@ import torch
 
 from deepspeech_app.checkpoint.run_folder import CURVES, METRICS, RESULT, SKIPPED, RunFolder
 from deepspeech_app.config.fields import flatten
-from deepspeech_app.config.train import TrainConfig
+from deepspeech_app.config.train import Sharding, TrainConfig
 from deepspeech_app.data.dataset import Dataset
 from deepspeech_app.data.screening import first_few
 from deepspeech_app.tracking.history import MetricsFile, Tracker
@@ -50,6 +50,8 @@ def log_start(
         "Device": f"{run.ranks.size} x {run.ranks.device.type}, {run.training.precision}, "
         f"threads: {torch.get_num_threads()}",
     }
+    if run.training.sharding is Sharding.fsdp:
+        lines["Device"] += ", sharded" if run.is_sharded else ", not sharded, since it is one rank"
     if frozen := sum(p.numel() for p in run.state.model.parameters() if not p.requires_grad):
         lines["Model"] += f", {frozen / size:.0%} frozen"
     if start:

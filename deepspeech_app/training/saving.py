@@ -1,4 +1,6 @@
-"""When a run is saved, and what a save writes. Only rank 0 saves, and it needs no collective."""
+"""When a run is saved, and what a save writes. Only rank 0 saves, and it needs no collective
+unless the model is sharded.
+"""
 
 import logging
 import time
@@ -68,7 +70,10 @@ class Checkpoints:
         every, interval = config.checkpoint_per_iteration, config.checkpoint_seconds
         by_steps = every and step % every == 0
         by_time = interval and time.monotonic() - self._saved_at >= interval
-        if step > self._saved_step and (by_steps or by_time):
+        is_due = bool(step > self._saved_step and (by_steps or by_time))
+        if self._run.is_sharded:  # by rank 0's clock
+            is_due = self._run.ranks.any(is_due and self._run.ranks.is_main)
+        if is_due:
             self._save()
 
     def save_after_validation(self) -> None:
@@ -105,6 +110,8 @@ class Checkpoints:
 
     def _save(self, result: dict[str, Any] | None = None) -> None:
         if self._folder is None:
+            if self._run.is_sharded:
+                self._run.state.send_shards()
             return
         if not self._folder.is_remote:
             self._writer.wait()  # on a disk, no requested checkpoint is dropped

@@ -7,17 +7,19 @@ from typing import Any
 
 import torch
 from torch.amp.grad_scaler import GradScaler
+from torch.utils._pytree import tree_leaves
 
 from deepspeech_app.callback import Callback
-from deepspeech_app.checkpoint.contents import Contents
+from deepspeech_app.checkpoint.contents import Contents, describe_model, restore_model
 from deepspeech_app.checkpoint.writer import snapshot
 from deepspeech_app.config.optim import OptimConfig
-from deepspeech_app.config.train import TrainingConfig
+from deepspeech_app.config.train import Sharding, TrainingConfig
 from deepspeech_app.data.dataset import TrainingData
 from deepspeech_app.data.loader import Loader
 from deepspeech_app.data.plan import Position
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.tasks.task import Objective
+from deepspeech_app.tensors import gathered, sharded_like
 from deepspeech_app.tracking.history import Tracker
 from deepspeech_app.training.launch.ranks import Ranks
 from deepspeech_app.training.schedules import validations_without_improvement
@@ -93,8 +95,16 @@ class TrainingState:
 
     def snapshot(self, spare: Contents | None = None) -> Contents:
         """A copy of all that changes. `spare` is an earlier copy, to be overwritten."""
+        return {**snapshot(self._live(), spare), "results": self.results.to_plain()}
+
+    def send_shards(self) -> None:
+        """What the other ranks do while rank 0 takes a snapshot."""
+        for leaf in tree_leaves(self._live()):
+            gathered(leaf)
+
+    def _live(self) -> Contents:
         states = self.optimizer.state
-        live = {
+        return {
             "state_dict": self.model.changing_state(),
             "optimizer": {n: states[p] for n, p in self.model.named_parameters() if p in states},
             "scaler": self.scaler.state_dict(),
@@ -102,17 +112,19 @@ class TrainingState:
             "callbacks": {name: each.state_dict() for name, each in self.callbacks.items()},
             "position": asdict(self.position),
         }
-        return {**snapshot(live, spare), "results": self.results.to_plain()}
 
     def restore(self, contents: Contents) -> None:
         """Restore the parts that `contents` has. The optimizer keeps the config's settings."""
-        self.model.load_state_dict(contents["state_dict"])
+        self.model.load_changing_state(contents["state_dict"])
         self.position = Position(**contents["position"])
         if "optimizer" in contents:
             ordered = [p for group in self.optimizer.param_groups for p in group["params"]]
             index = {parameter: number for number, parameter in enumerate(ordered)}
             named = dict(self.model.named_parameters())
-            states = {index[named[name]]: each for name, each in contents["optimizer"].items()}
+            states = {
+                index[named[name]]: {key: sharded_like(x, named[name]) for key, x in each.items()}
+                for name, each in contents["optimizer"].items()
+            }
             self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": states})
         if contents.get("scaler"):  # empty if it was saved on a machine that needed none
             self.scaler.load_state_dict(contents["scaler"])
@@ -145,6 +157,19 @@ class Run:
     @property
     def data(self) -> TrainingData:
         return self.loader.data
+
+    @property
+    def is_sharded(self) -> bool:
+        return self.training.sharding is Sharding.fsdp and self.ranks.size > 1
+
+    def model_with(self, weights: dict[str, torch.Tensor]) -> AcousticModel:
+        """An unsharded copy of the model, with this `changing_state`."""
+        if self.is_sharded:  # FSDP's modules cannot be copied
+            described = describe_model(self.state.model, self.data.alphabet, "", 0)
+            return restore_model(described | {"state_dict": dict(weights)}).to(self.ranks.device)
+        model = self.state.model.clone()
+        model.load_changing_state(weights)
+        return model
 
     @property
     def is_finished(self) -> bool:

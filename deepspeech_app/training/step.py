@@ -14,6 +14,7 @@ from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.models.batch_norm import BatchStatistics
 from deepspeech_app.models.device import autocast, seed_generators
 from deepspeech_app.tracking.history import StepReport
+from deepspeech_app.training import sharding
 from deepspeech_app.training.gradient_sum import GradientSum
 from deepspeech_app.training.launch import signals
 from deepspeech_app.training.optimizers import add_gradient_noise, update_moving_average
@@ -42,9 +43,7 @@ def train_step(run: Run, step: Step) -> tuple[StepReport, int]:
     loss_scale = state.scaler.scale(torch.ones((), device=run.ranks.device))
     batch_norm = BatchStatistics(state.model)
     step_stats, received = _all_reduce_stats(run, _accumulate_gradients(run, step, batch_norm))
-    state.scaler.unscale_(state.optimizer)
-    gradients = [p.grad for p in state.model.parameters() if p.grad is not None]
-    norm = get_total_norm(gradients, optim.norm_type)
+    gradients, norm = _unscale_and_measure(run)
     scalars = [*step_stats[:, :terms].sum(0), step_stats.abs().max(), norm, loss_scale, received]
     *losses, largest, grad_norm, scale, signal = torch.stack(scalars).tolist()  # waits for the GPU
 
@@ -73,6 +72,16 @@ def train_step(run: Run, step: Step) -> tuple[StepReport, int]:
         progress=progress(run.training, step.position, step.steps_in_epoch, 1),
     )
     return report, int(signal)
+
+
+def _unscale_and_measure(run: Run) -> tuple[list[Tensor], Tensor]:
+    """The gradients, without the loss scale, and their norm."""
+    state, norm_type = run.state, run.optim.norm_type
+    if run.is_sharded:
+        return sharding.unscale_and_measure(state.model, state.scaler, run.ranks, norm_type)
+    state.scaler.unscale_(state.optimizer)
+    gradients = [p.grad for p in state.model.parameters() if p.grad is not None]
+    return gradients, get_total_norm(gradients, norm_type)
 
 
 def _update_weights(run: Run, rate: float) -> None:
@@ -106,6 +115,8 @@ def _accumulate_gradients(run: Run, step: Step, batch_norm: BatchStatistics) -> 
             terms = terms / step.utterances
             run.state.scaler.scale(terms.sum()).backward()
             step_stats[number] = torch.cat([terms.detach(), *batch_norm.take()])
+        elif run.is_sharded:
+            sharding.join_without_batch(model)
         gradients.end_round()
     gradients.finish()
     return step_stats

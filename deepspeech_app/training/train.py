@@ -19,14 +19,14 @@ from deepspeech_app.config.fields import flatten, to_plain
 from deepspeech_app.config.identity import run_names
 from deepspeech_app.config.resolve import Request
 from deepspeech_app.config.train import TrainConfig
-from deepspeech_app.errors import DivergedError, StoreError, UserError
+from deepspeech_app.errors import DataOutageError, DivergedError, StoreError, UserError
 from deepspeech_app.models.processor import tune_cpu
 from deepspeech_app.storage import files, store
 from deepspeech_app.training import reporting
 from deepspeech_app.training.advice import CommandLine
 from deepspeech_app.training.build import build_run
 from deepspeech_app.training.launch import environment, signals, starting_point
-from deepspeech_app.training.launch.ranks import join_ranks
+from deepspeech_app.training.launch.ranks import join_ranks, peer_errors
 from deepspeech_app.training.loop import fit
 from deepspeech_app.training.preparation import fill_cache, log_time_estimate
 from deepspeech_app.training.saving import Checkpoints
@@ -73,8 +73,10 @@ def train(
             reporting.log_start(run, config, folder, start)
         _note_environment(run, is_saved)
         del start  # frees a whole checkpoint
-        if folder and request.config.training.epochs == "auto" and not run.state.position.step:
+        is_sized = request.config.training.epochs == "auto" and not run.state.position.step
+        if folder and is_sized and not run.is_sharded:  # rank 0 cannot run a sharded model alone
             log_time_estimate(run)
+        stack.enter_context(peer_errors(among_other_work=True))  # FSDP's collectives
 
         stack.enter_context(signals.deferred())
         info = checkpoint_info(run, config, sorted(recipes))
@@ -107,7 +109,7 @@ def _configure_storage(config: TrainConfig) -> None:
 
 
 def _note_environment(run: Run, is_resumed: bool) -> None:
-    results, now = run.state.results, environment.describe_environment(run.ranks)
+    results, now = run.state.results, environment.describe_environment(run.ranks, run.is_sharded)
     if run.is_finished:
         return
     change = environment.describe_change(results.environment, now, run.state.position.step + 1)
@@ -164,8 +166,9 @@ def _fit_and_save(run: Run, folder: RunFolder | None, checkpoints: Checkpoints) 
             raise  # only this rank knows
     except StoreError:
         raise
-    except UserError:  # after a lost peer or lost audio, the steps so far are still good
-        if run.state.position.step:
+    except UserError as error:  # after a lost peer or lost audio, the steps so far are still good
+        has_all_shards = not run.is_sharded or isinstance(error, DataOutageError)
+        if run.state.position.step and has_all_shards:
             checkpoints.finish(None)
             if folder:
                 log.info("Saved at step %d.", run.state.position.step)

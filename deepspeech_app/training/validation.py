@@ -29,6 +29,8 @@ def validate(run: Run) -> ValidationReport:
     """If a signal arrives meanwhile, this raises Preempted and changes nothing."""
     state, results, keep = run.state, run.state.results, run.training.keep_best
     model = state.moving_average or state.model
+    if run.is_sharded:  # so that ranks need not run their batches in lockstep
+        model = run.model_with(snapshot(model.changing_state()))
     report, score = _evaluate(run, model)
     results.scores.append(score)
     results.validated_step, results.language_model = state.position.step, None
@@ -47,8 +49,8 @@ def validate_average(run: Run) -> ValidationReport | None:
     is_tried = results.average and results.average.position == asdict(run.state.position)
     if len(results.best) < 2 or is_tried:
         return None
-    model, weights = run.state.model.clone(), [best.state_dict for best in results.best]
-    model.load_changing_state(
+    weights = [best.state_dict for best in results.best]
+    model = run.model_with(
         {name: torch.stack([w[name] for w in weights]).double().mean(0) for name in weights[0]}
     )
     report, score = _evaluate(run, model)

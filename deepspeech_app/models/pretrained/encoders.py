@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from deepspeech_app.config.model import SpectConfig, Window
 from deepspeech_app.errors import UserError
@@ -30,6 +31,7 @@ class Encoder(nn.Module, ABC):
     depth_key: str  # in the published config
     frame_samples: int
     layers: Any
+    recomputes_activations = False
     published_output: tuple[Tensor, Tensor]  # a CTC model's weight and bias, if it was just loaded
 
     def __init__(self, published: dict[str, Any], outputs: list[int]) -> None:
@@ -58,6 +60,11 @@ class Encoder(nn.Module, ABC):
         """[batch, samples] to [batch, frames, width]."""
         states = enumerate(self.hidden_states(waveforms, lengths, keep), 1)
         return torch.cat([x for number, x in states if number in self.outputs], dim=2)
+
+    def _run(self, layer: nn.Module, *inputs: Tensor | None) -> Any:
+        if self.recomputes_activations and torch.is_grad_enabled():
+            return checkpoint(layer, *inputs, use_reentrant=False)
+        return layer(*inputs)
 
     @torch.no_grad()
     def forward_frozen(self, waveforms: Tensor, lengths: Tensor, bf16: bool) -> Tensor:
@@ -116,7 +123,7 @@ class WhisperEncoder(Encoder):
         bias = _attention_bias(real[:, None] & (time[:, None] // limit == time // limit))
         x = x * keep + self.get_buffer("positions")[time % limit]
         for layer in self.layers:
-            x = layer(x, bias)
+            x = self._run(layer, x, bias)
             yield self.norm(x) if layer is self.layers[-1] else x
 
 
@@ -163,9 +170,9 @@ class Wav2Vec2Encoder(Encoder):
         x, position_bias = self.dropout(self.first_norm(x + self._positions(x))), None
         for layer in self.layers:
             if self.settings.model_type == "wavlm":
-                x, position_bias = layer(x, padding.real, position_bias)
+                x, position_bias = self._run(layer, x, padding.real, position_bias)
             else:
-                x = layer(x, _attention_bias(padding.real[:, None]))
+                x = self._run(layer, x, _attention_bias(padding.real[:, None]))
             yield self.last_norm(x) if layer is self.layers[-1] else x
 
     def _positions(self, x: Tensor) -> Tensor:

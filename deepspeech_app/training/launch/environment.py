@@ -24,13 +24,14 @@ def choose_threads(typed: int | None, stored: Environment) -> None:
         torch.set_num_threads(typed or kept or default)
 
 
-def describe_environment(ranks: Ranks) -> Environment:
+def describe_environment(ranks: Ranks, is_sharded: bool = False) -> Environment:
     """Where the ranks differ, a value lists all of theirs."""
     own = {"processor": describe_cpu()}
     if ranks.device.type == "cpu":
         own |= {"device": "cpu", "threads": str(torch.get_num_threads())}
     else:
         own["device"] = torch.cuda.get_device_name() if ranks.device.type == "cuda" else "other"
+    own["sharding"] = f"{ranks.size} ranks" if is_sharded else "none"
     for name in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
             own[name] = metadata.version(name)

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,13 +21,15 @@ Value = TypeVar("Value")
 
 
 @contextmanager
-def peer_errors() -> Iterator[None]:
+def peer_errors(among_other_work: bool = False) -> Iterator[None]:
     """Wrap a collective, which raises a bare RuntimeError when a peer dies or times out."""
     try:
         yield
     except torch.OutOfMemoryError:
         raise
     except RuntimeError as error:
+        if among_other_work and not re.search("gloo|NCCL", str(error)):
+            raise
         reason = str(error).splitlines()[0].rpartition("] ")[2].partition(". ")[0]
         raise PeerLostError(
             f"Lost contact with another rank ({reason}). Repeat the command to resume."
