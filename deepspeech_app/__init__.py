@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
+from deepspeech_app.api import evaluate, train
 from deepspeech_app.callback import Callback
 from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.config.fields import flatten, from_flat
@@ -13,7 +14,7 @@ from deepspeech_app.errors import UserError, nearest
 if TYPE_CHECKING:
     from deepspeech_app.inference.recogniser import Recogniser
 
-__all__ = ["Callback", "UserError", "load"]
+__all__ = ["Callback", "UserError", "evaluate", "load", "train"]
 
 
 def load(path: str | os.PathLike[str], device: str | None = None, **lm: Any) -> Recogniser:

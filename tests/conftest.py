@@ -18,6 +18,7 @@ os.environ.setdefault("GPUS_TO_TEST_ON", os.environ.get("CUDA_VISIBLE_DEVICES", 
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))  # keeps downloads
+os.environ["WANDB_MODE"] = "offline"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["XDG_CACHE_HOME"] = (_cache := tempfile.TemporaryDirectory()).name
 

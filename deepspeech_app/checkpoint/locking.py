@@ -16,6 +16,7 @@ from deepspeech_app.storage.store import Store, get_bytes, put_bytes
 log = logging.getLogger(__name__)
 
 OWNER_NAME = ".owner"
+_LOCK_NAME = ".lock"
 
 
 @contextmanager
@@ -23,7 +24,7 @@ def lock_folder(folder: Path, wait_seconds: float) -> Iterator[None]:
     """Refuse a second launch. The system releases the lock when the process ends for any reason."""
     folder.mkdir(parents=True, exist_ok=True)
     give_up = time.monotonic() + wait_seconds
-    with (folder / ".lock").open("a") as file:
+    with (folder / _LOCK_NAME).open("a") as file:
         while not _try_lock(file.fileno(), folder):
             if time.monotonic() >= give_up:
                 raise StoreError(f"Another process is already training in {folder}.")
@@ -31,6 +32,16 @@ def lock_folder(folder: Path, wait_seconds: float) -> Iterator[None]:
         for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
             leftover.unlink()
         yield
+
+
+def is_locked(folder: Path) -> bool:
+    """By another process. It takes the lock for an instant, which a launch waits out."""
+    with (folder / _LOCK_NAME).open("r+") as file:
+        try:
+            try_lock(file.fileno())
+        except (BlockingIOError, PermissionError):
+            return True
+    return False
 
 
 def _try_lock(descriptor: int, folder: Path) -> bool:

@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import shutil
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -102,6 +103,7 @@ RESULT = "result.json"
 CURVES = "curves.png"
 SKIPPED = "skipped.txt"
 _COMMAND = ".command"
+_TRACKING_ID = ".tracking_id"
 
 
 @dataclass
@@ -147,6 +149,14 @@ class RunFolder:
             self.check_ownership = take_ownership(self.store)
         for marker in self.markers:
             put_bytes(self.store, marker, self.name.encode())
+
+    def tracking_id(self) -> str:
+        """Made once. Checkpoints hold it too, but a launch may be killed before its first."""
+        try:
+            return get_bytes(self.store, _TRACKING_ID).decode()
+        except FileNotFoundError:
+            self.put_file(_TRACKING_ID, (made := uuid.uuid4().hex).encode())
+            return made
 
     def guarded(self, guard: Callable[[], None]) -> "RunFolder":
         """The same folder, whose writes also depend on `guard`."""

@@ -1,15 +1,17 @@
 """Listing the runs below a folder, without opening their checkpoints."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
 
+from deepspeech_app.checkpoint.activity import Activity, read_activity
 from deepspeech_app.checkpoint.run_folder import CONFIG, METRICS, RESULT
 from deepspeech_app.config.fields import Role, Settings, flatten_plain, iter_settings
 from deepspeech_app.config.train import Monitor, TrainConfig
 from deepspeech_app.storage.store import Store, folders_with, get_bytes, open_store
+from deepspeech_app.tracking.history import Record, read_records
 
 _NO_EFFECT = {key for key, _, role in iter_settings(TrainConfig()) if role is Role.FREE}
 
@@ -22,6 +24,8 @@ class RunSummary:
     monitor: Monitor | None = None
     score: float | None = None
     settings: Settings | None = None
+    cer: float | None = None  # of the model that has the score
+    activity: Activity = field(default_factory=Activity)
 
 
 def list_runs(address: str) -> list[RunSummary]:
@@ -43,18 +47,25 @@ def _summarise(name: str, store: Store) -> RunSummary:
         monitor, files = Monitor(settings["training.monitor"]), store.list()
         if RESULT in files:
             result = json.loads(get_bytes(store, RESULT))
-            score = None if result["status"] == "diverged" else result[f"best_{monitor}"]
-            return RunSummary(name, result["status"], result["steps"], monitor, score, settings)
-        # The last line may be incomplete.
-        lines = get_bytes(store, METRICS).split(b"\n")[:-1] if METRICS in files else []
-        events = [json.loads(line) for line in lines]
-        scores = [event[monitor] for event in events if event["event"] == "validation"]
-        valid = [score for score in scores if score is not None]
-        score = min(valid, key=lambda score: monitor.sign * score, default=None)
-        steps = events[-1]["step"] if events else 0
-        return RunSummary(name, "unfinished", steps, monitor, score, settings)
+            status, steps = result["status"], result["steps"]
+            best = {
+                key.removeprefix("best_"): result[key] for key in result if status != "diverged"
+            }
+        else:
+            events = read_records(get_bytes(store, METRICS) if METRICS in files else b"")
+            status, steps = "unfinished", events[-1]["step"] if events else 0
+            best = _best_validation(events, monitor)
+        score, cer = best.get(monitor), best.get("cer")
+        return RunSummary(name, status, steps, monitor, score, settings, cer, read_activity(store))
     except (OSError, ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError):
         return RunSummary(name, "unreadable")
+
+
+def _best_validation(events: list[Record], monitor: Monitor) -> Record:
+    valid = [each for each in events if each["event"] == "validation" and each[monitor] is not None]
+    return min(
+        valid, key=lambda each: (monitor.sign * each[monitor], each.get("cer", 0)), default={}
+    )
 
 
 def differing_keys(runs: list[RunSummary]) -> list[str]:

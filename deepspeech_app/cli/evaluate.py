@@ -1,83 +1,14 @@
 """The `evaluate` command."""
 
 import json
-import logging
-from collections.abc import Iterator
-from itertools import chain
-from pathlib import Path
-from typing import Any
 
-from deepspeech_app.checkpoint.loading import model_files
 from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import EvaluateConfig, ReportFormat
-from deepspeech_app.ctc.alignment import text_confidence
-from deepspeech_app.ctc.metrics import count_errors
-from deepspeech_app.errors import SettingError
-from deepspeech_app.evaluation.analysis import Analysis
-from deepspeech_app.evaluation.report import write_report
-from deepspeech_app.evaluation.rows import ScoredRow, write_rows
-from deepspeech_app.evaluation.saved_output import saving_output
-from deepspeech_app.inference.batching import recognising
-from deepspeech_app.inference.recogniser import Recogniser, open_recogniser
-from deepspeech_app.storage.outputs import refuse_losing_work, refuse_overwriting
-from deepspeech_app.tasks.task import Recording
-
-log = logging.getLogger(__name__)
+from deepspeech_app.evaluation.scoring import score_model
 
 
 def run(config: EvaluateConfig, job: Job) -> float:
-    recogniser = open_recogniser(config.model, config.lm)
-    task = recogniser.task
-    if (config.report or config.rows) and not task.is_speech:
-        key = "report" if config.report else "rows"
-        raise SettingError(f"{key} aligns words, so it is for speech models only.")
-    recordings = list(recogniser.test_recordings(config.test_manifest))
-    _check_outputs(config, recordings)
-    rows = list(_scored_rows(recogniser, recordings, config))
-    scores: dict[str, Any]
-    if task.is_speech:
-        analysis = Analysis()
-        for row in rows:
-            analysis.add(row.recording.reference, row.hypothesis)
-        scores = analysis.scores()
-    else:
-        scores = task.score((row.recording.reference, row.hypothesis) for row in rows)
-        scores["utterances"] = len(rows)
-    if config.rows:
-        write_rows(Path(config.rows), rows)
-    if config.report:
-        title = f"{config.model.model_path} on {config.test_manifest}"
-        write_report(Path(config.report), title, scores, rows, recogniser.sample_rate)
+    task, scores, _ = score_model(config, ranks_rows=bool(config.rows or config.report))
     as_json = config.format is ReportFormat.json
     print(json.dumps(scores) if as_json else task.score_format.format(**scores))
     return float(scores[task.main_score])
-
-
-def _check_outputs(config: EvaluateConfig, recordings: list[Recording]) -> None:
-    outputs = {"report": config.report, "rows": config.rows, "save_output": config.save_output}
-    named = [config.test_manifest, *config.lm.files, *model_files(config.model.model_path)]
-    refuse_overwriting(outputs, chain(named, (each.name for each in recordings)))
-    refuse_losing_work("rows", config.rows)
-
-
-def _scored_rows(
-    recogniser: Recogniser, recordings: list[Recording], config: EvaluateConfig
-) -> Iterator[ScoredRow]:
-    alphabet, ranks = recogniser.decoder.alphabet, bool(config.rows or config.report)
-    options = config.batch_size, config.num_workers, ranks or bool(config.save_output)
-    with (
-        saving_output(config.save_output) as save,
-        recognising(recogniser, recordings, *options) as results,
-    ):
-        for each in results:
-            assert not isinstance(each.transcript, Exception)
-            reference, hypothesis, confidence = each.recording.reference, each.transcript.text, 0.0
-            if config.verbose:
-                log.info("%s\n  Ref: %s\n  Hyp: %s", each.recording.name, reference, hypothesis)
-            if each.log_probs is not None and config.save_output:
-                save(each.log_probs, reference)
-            if each.log_probs is not None and ranks:
-                labels = alphabet.encode(reference)
-                confidence = text_confidence(each.log_probs, labels, alphabet.blank)
-            errors = count_errors(reference, hypothesis)
-            yield ScoredRow(each.recording, hypothesis, errors, confidence)

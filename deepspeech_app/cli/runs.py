@@ -5,12 +5,13 @@ import json
 import sys
 from typing import Any
 
+from deepspeech_app.checkpoint.activity import Activity
 from deepspeech_app.checkpoint.run_listing import differing_keys, list_runs
 from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import RunsConfig, TableFormat
 from deepspeech_app.errors import UserError
 from deepspeech_app.storage.outputs import spreadsheet_cell
-from deepspeech_app.tracking.terminal import printable
+from deepspeech_app.tracking.terminal import format_duration, printable
 
 
 def run(config: RunsConfig, job: Job) -> None:
@@ -20,9 +21,10 @@ def run(config: RunsConfig, job: Job) -> None:
     keys = differing_keys(found)
     rows = []
     for each in found:
-        row = {"run": each.name, "status": each.status, "steps": each.steps}
+        row: dict[str, Any] = {"run": each.name, "status": each.status, "steps": each.steps}
         settings = {key.removesuffix(".kind"): (each.settings or {}).get(key) for key in keys}
-        rows.append(row | {"monitor": each.monitor, "best": each.score} | settings)
+        row |= {"monitor": each.monitor, "best": each.score, "cer": each.cer}
+        rows.append(row | _activity(each.activity, config.format) | settings)
     if config.format is TableFormat.json:
         print(json.dumps(rows, indent=2, ensure_ascii=False))
     elif config.format is TableFormat.csv:
@@ -33,6 +35,13 @@ def run(config: RunsConfig, job: Job) -> None:
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         for cells in table:
             print("  ".join(map(str.ljust, cells, widths)).rstrip())
+
+
+def _activity(activity: Activity, form: TableFormat) -> dict[str, Any]:
+    if form is not TableFormat.text:
+        return {"seconds": activity.seconds, "running": activity.is_running}
+    time = {"time": activity.seconds and format_duration(activity.seconds)}
+    return time | {"status": "running"} if activity.is_running else time
 
 
 def _text_cell(value: Any) -> str:

@@ -5,8 +5,9 @@ import os
 import shlex
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import InstantiationException
@@ -14,8 +15,13 @@ from hydra.utils import instantiate
 
 from deepspeech_app.callback import Callback
 from deepspeech_app.cli.parsing.hydra_app import Job, training_request
+from deepspeech_app.config.resolve import Request
 from deepspeech_app.config.train import Monitor, TrainConfig
 from deepspeech_app.errors import DivergedError, SettingError
+from deepspeech_app.training.launch.signals import Preempted
+
+if TYPE_CHECKING:
+    from deepspeech_app.training.train import Outcome
 
 log = logging.getLogger(__name__)
 
@@ -24,16 +30,13 @@ FAILED_SCORE = 1e6  # worse than any real score, but finite, because sweepers re
 
 def run(config: TrainConfig, job: Job) -> float:
     """Returns the best validation score, for sweepers."""
-    request = training_request(config, job.overrides)
-    callbacks = _instantiate_callbacks(config.callbacks)
-
-    # Imported late, so that a bad setting is refused without waiting for torch.
-    from deepspeech_app.training.advice import CommandLine
-    from deepspeech_app.training.train import train
-
+    request = training_request(config, job.overrides, job.config_name)
     sources = HydraConfig.get().runtime.config_sources
     flags = [f"--config-dir={each.path}" for each in sources if each.provider == "command-line"]
-    result = train(request, callbacks, job.in_sweep, CommandLine(_program(), job.overrides, flags))
+    outcome = launch(request, job.overrides, flags, job.in_sweep)
+    if outcome.signal:
+        raise Preempted(outcome.signal)
+    result = outcome.result
     score = result[f"best_{result['monitor']}"]
     if result["status"] == "diverged":
         if not job.in_sweep:
@@ -41,6 +44,19 @@ def run(config: TrainConfig, job: Job) -> float:
         log.warning("%s", result["reason"])
     has_failed = result["status"] == "diverged" or score is None
     return Monitor(result["monitor"]).sign * FAILED_SCORE if has_failed else float(score)
+
+
+def launch(
+    request: Request, overrides: list[str], flags: Sequence[str] = (), in_sweep: bool = False
+) -> "Outcome":
+    """`overrides` and `flags` are for the commands that a finished run suggests."""
+    callbacks = _instantiate_callbacks(request.config.callbacks)
+
+    # Imported late, so that a bad setting is refused without waiting for torch.
+    from deepspeech_app.training.advice import CommandLine
+    from deepspeech_app.training.train import train
+
+    return train(request, callbacks, in_sweep, CommandLine(_program(), overrides, [*flags]))
 
 
 def _instantiate_callbacks(entries: dict[str, Any]) -> dict[str, Callback]:

@@ -115,6 +115,10 @@ class TrainingConfig(Section):
     )
     ordered_sum: bool = setting(True, "Same gradient bits on any number of ranks.", Role.FREE)
 
+    @property
+    def wanted_device(self) -> Device:
+        return Device.cpu if self.no_cuda else self.device
+
     def check(self) -> None:
         if self.no_cuda and self.device not in (Device.auto, Device.cpu):
             self.refuse("device", "training.no_cuda=true asks for the CPU. Give one of them")
@@ -150,12 +154,14 @@ class VisualizationConfig(Section):
     role: ClassVar[Role] = Role.FREE
 
     log_every: int = setting(10, "Steps between lines in metrics.jsonl.", at_least=1)
-    id: str | None = setting(None, "The run's name in TensorBoard and Visdom.")
+    id: str | None = setting(None, "The run's name on dashboards.")
     tensorboard: bool = setting(False, "Write TensorBoard's event files.")
     log_dir: str | None = setting(None, "Event folder. Default: <run>/tensorboard.", local=True)
     log_params: bool = setting(False, "Add histograms of weights and gradients.")
     visdom: bool = setting(False, "Plot live on a Visdom server.")
     visdom_server: str = setting("http://localhost:8097", "The Visdom server.")
+    mlflow: bool = setting(False, "Track the run in MLflow, at MLFLOW_TRACKING_URI.")
+    wandb: bool = setting(False, "Track the run in Weights & Biases, in WANDB_PROJECT.")
     profile_steps: list[int] = setting([], "Profile the steps [first,last].", at_least=1)
 
     def check(self) -> None:

@@ -120,7 +120,7 @@ class Loader:
             if dataset.fetch:
                 items = stack.enter_context(closing(fetch_ahead(dataset.fetch, items, rows_of)))
                 # With no worker, a hung request would keep a signal waiting.
-                workers = Workers(max(1, workers.count))
+                workers = Workers(max(1, workers.threads))
             loaded = stack.enter_context(closing(attempts(load, items, workers, where)))
             yield from map(self.settle, loaded)
 

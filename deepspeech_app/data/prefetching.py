@@ -58,7 +58,7 @@ def attempt(load: Load[Item, Result], item: Item) -> Attempt[Result]:
 
 
 class Workers(NamedTuple):
-    count: int = 1
+    threads: int = 1
     in_bursts: bool = False  # they take turns with training, instead of working beside it
 
 
@@ -66,7 +66,7 @@ def attempts(
     load: Load[Item, Result], items: Iterable[Item], workers: Workers, where: Callable[[Item], str]
 ) -> Generator[Attempt[Result], None, None]:
     """Load `items` in order. With workers, no call blocks for longer than a poll."""
-    if not workers.count:
+    if not workers.threads:
         yield from (attempt(load, item) for item in items)
         return
 
@@ -77,9 +77,9 @@ def attempts(
         done = future.result()
         return Attempt(done.value, done.faults, lambda: poll(item, pool.submit(done.again)))
 
-    pool = ThreadPoolExecutor(workers.count, thread_name_prefix="loader")
+    pool = ThreadPoolExecutor(workers.threads, thread_name_prefix="loader")
     submit = _submit_in_bursts if workers.in_bursts else _submit_ahead
-    with closing(submit(pool, partial(attempt, load), items, 2 * workers.count)) as futures:
+    with closing(submit(pool, partial(attempt, load), items, 2 * workers.threads)) as futures:
         yield from (poll(item, future) for item, future in futures)
 
 

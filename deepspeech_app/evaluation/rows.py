@@ -28,7 +28,7 @@ def most_suspect_first(rows: Iterable[ScoredRow]) -> list[ScoredRow]:
 
 def write_rows(path: Path, rows: Iterable[ScoredRow]) -> None:
     """Either form is a manifest too, so it can be corrected and trained on."""
-    entries = [_entry(row, path.parent) for row in most_suspect_first(rows)]
+    entries = row_entries(rows, path.parent)
     used = [key for key in entries[0] if any(entry[key] is not None for entry in entries)]
     if path.suffix.lower() == ".jsonl":
         filled = ({k: v for k, v in entry.items() if v is not None} for entry in entries)
@@ -39,6 +39,11 @@ def write_rows(path: Path, rows: Iterable[ScoredRow]) -> None:
     writer = csv.writer(table)
     writer.writerows([used, *([spreadsheet_cell(e[key]) for key in used] for e in entries)])
     write_editable(path, table.getvalue())
+
+
+def row_entries(rows: Iterable[ScoredRow], folder: Path) -> list[dict[str, Any]]:
+    """The most suspect first, with paths for a manifest in `folder`."""
+    return [_entry(row, folder) for row in most_suspect_first(rows)]
 
 
 def _entry(row: ScoredRow, folder: Path) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def choose_device(
         if not torch.backends.mps.is_available():
             raise SettingError(f"{key}=mps, but torch {torch.__version__} finds no Apple GPU here.")
         return torch.device("mps", 0)
-    if not (problem := _why_no_cuda(local_rank)):
+    if not (problem := why_no_cuda(local_rank)):
         return torch.device("cuda", torch.cuda.current_device())
     if wanted is Device.cuda:
         raise SettingError(f"{key} asks for CUDA, but {problem}.")
@@ -43,7 +43,7 @@ def choose_device(
     return torch.device(other.type, index)
 
 
-def _why_no_cuda(local_rank: int) -> str | None:
+def why_no_cuda(local_rank: int = 0) -> str | None:
     """If there is no reason, this rank's GPU has become the current one."""
     name = f"torch {torch.__version__}"
     if not torch.backends.cuda.is_built():

@@ -14,7 +14,7 @@ _Body = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _runtime: Any = ctypes.CDLL(torch._C.__file__)  # its symbols include those of its libraries
 
 
-def run_side_by_side(jobs: Sequence[Callable[[], None]]) -> None:
+def run_side_by_side(jobs: Sequence[Callable[[], object]]) -> None:
     """The jobs must release the GIL. Without GNU's OpenMP interface, they run in turn."""
     if min(len(jobs), torch.get_num_threads()) == 1 or not hasattr(_runtime, "GOMP_parallel"):
         for job in jobs:

@@ -65,6 +65,11 @@ def to_line(record: Record) -> str:
     return json.dumps(_finite(record)) + "\n"
 
 
+def read_records(metrics_file: bytes) -> list[Record]:
+    """A line that is still being written is left out."""
+    return [json.loads(line) for line in metrics_file.split(b"\n")[:-1]]
+
+
 def _finite(value: Any) -> Any:
     """JSON has no NaN or infinity, so those become null."""
     if isinstance(value, dict):
@@ -134,6 +139,15 @@ def scalars(record: Record) -> dict[str, float]:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def hyperparameters(settings: dict[str, Any]) -> dict[str, int | float | str]:
+    """The settings that dashboards show, in the types that all of them take."""
+    return {
+        key: value if isinstance(value, int | float | str) else json.dumps(value)
+        for key, value in settings.items()
+        if not key.startswith(("checkpointing.", "visualization."))
+    }
+
+
 class MetricsFile(Tracker):
     def __init__(self, path: Path, history: list[str]) -> None:
         """`history` is the run's live list of lines."""
@@ -149,6 +163,9 @@ class MetricsFile(Tracker):
         self._write_new_lines()
 
     def validation(self, report: ValidationReport) -> None:
+        self._write_new_lines()
+
+    def finish(self) -> None:
         self._write_new_lines()
 
     def _write_new_lines(self) -> None:

@@ -6,14 +6,11 @@ import time
 from collections import deque
 from statistics import fmean
 
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
-
 from deepspeech_app.tracking.history import StepReport, Tracker, ValidationReport
-from deepspeech_app.tracking.terminal import console, format_duration
+from deepspeech_app.tracking.terminal import LOG_LINE_SECONDS, Bar, format_duration
 
 log = logging.getLogger(__name__)
 
-_LOG_LINE_SECONDS = 30  # between progress lines, where there is no terminal for a bar
 _LABELS = {
     "loss": "val loss {:.2f}",
     "wer": "WER {:.2f}%",
@@ -30,19 +27,7 @@ class ProgressDisplay(Tracker):
         self._recent: deque[StepReport] = deque(maxlen=50)
         self._first: tuple[float, float] | None = None  # time and progress, after the first step
         self._last_line = time.monotonic()
-        self._bar = Progress(
-            BarColumn(bar_width=16),
-            TaskProgressColumn(),
-            TextColumn("{task.description}", markup=False),
-            console=console,
-            transient=True,
-            auto_refresh=False,
-            disable=not console.is_terminal,
-        )
-        self._task = self._bar.add_task("", total=1)
-        self._last_drawn = 0.0
-        if console.is_terminal:
-            self._bar.start()
+        self._bar = Bar()
 
     def step(self, report: StepReport) -> None:
         now = time.monotonic()
@@ -52,13 +37,9 @@ class ProgressDisplay(Tracker):
         elif report.loss_scale == 1 or not math.isfinite(report.loss):
             # Under loss scaling, an overflow in the gradients alone is routine.
             log.warning("Step %d was skipped: its loss or gradient is not finite.", report.step)
-        if console.is_terminal and now - self._last_drawn > 0.25:
-            self._last_drawn = now
-            status = self._status(report)
-            self._bar.update(
-                self._task, completed=report.progress, description=status, refresh=True
-            )
-        elif not console.is_terminal and now - self._last_line > _LOG_LINE_SECONDS:
+        if self._bar.is_due:
+            self._bar.draw(report.progress, self._status(report))
+        elif not self._bar.is_shown and now - self._last_line > LOG_LINE_SECONDS:
             self._last_line = now
             log.info("%.0f%%  %s", 100 * report.progress, self._status(report))
 
@@ -91,8 +72,7 @@ class ProgressDisplay(Tracker):
             log.info('    "%s" -> "%s"', *map(_shortened, (sample.reference, sample.hypothesis)))
 
     def close(self) -> None:
-        if console.is_terminal:
-            self._bar.stop()
+        self._bar.close()
 
 
 def _shortened(text: str, limit: int = 60) -> str:

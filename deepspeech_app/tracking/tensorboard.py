@@ -16,7 +16,14 @@ from deepspeech_app.errors import AudioError
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.models.features import Spectrogram
 from deepspeech_app.storage.local import write_text
-from deepspeech_app.tracking.history import Sample, StepReport, Tracker, ValidationReport, scalars
+from deepspeech_app.tracking.history import (
+    Sample,
+    StepReport,
+    Tracker,
+    ValidationReport,
+    hyperparameters,
+    scalars,
+)
 
 
 class TensorBoard(Tracker):
@@ -86,13 +93,9 @@ class TensorBoard(Tracker):
 
     def _add_hyperparameters(self) -> None:
         """The settings, with the latest validation scores."""
-        settings = {
-            key: value if isinstance(value, int | float | str) else json.dumps(value)
-            for key, value in self._settings.items()
-            if not key.startswith(("checkpointing.", "visualization."))
-        }
+        settings = hyperparameters(self._settings)
         last = next((line for line in reversed(self._history) if '"validation"' in line), "{}")
-        names, record = ("loss", settings["training.monitor"]), json.loads(last)
+        names, record = ("loss", str(settings["training.monitor"])), json.loads(last)
         scores = {
             f"hparams/{n}": float("nan" if record.get(n) is None else record[n]) for n in names
         }

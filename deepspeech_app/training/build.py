@@ -191,7 +191,7 @@ def _reusable_parts(start: StartingPoint, config: TrainConfig, data: TrainingDat
         del contents["optimizer"]
         log.warning("Other weights are frozen than before, so the optimizer starts afresh.")
     if "results" in contents:
-        contents["results"] = contents["results"] | {"skipped_in_a_row": 0}
+        contents["results"] = contents["results"] | {"skipped_in_a_row": 0, "tracking_id": None}
         monitored = stored["training.monitor"], stored["training.monitor_set"]
         is_same_score = monitored == (config.training.monitor, config.training.monitor_set)
         if not is_same_score or digest(contents["data"]) != digest(data.fingerprints):

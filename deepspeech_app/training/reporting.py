@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,9 @@ from deepspeech_app.config.fields import flatten
 from deepspeech_app.config.train import Sharding, TrainConfig
 from deepspeech_app.data.dataset import Dataset
 from deepspeech_app.data.screening import first_few
-from deepspeech_app.tracking.history import MetricsFile, Tracker
+from deepspeech_app.tracking.dashboards.base import TrackedRun
+from deepspeech_app.tracking.dashboards.tracker import DashboardTracker
+from deepspeech_app.tracking.history import MetricsFile, Tracker, hyperparameters
 from deepspeech_app.tracking.plots import CurvesPlot
 from deepspeech_app.tracking.profiler import StepProfiler
 from deepspeech_app.tracking.progress import ProgressDisplay, describe_scores
@@ -168,6 +171,13 @@ def open_trackers(
         yield TensorBoard(log_dir, run_id, history, next_step, settings, model, sets)
     if config.visdom:
         yield VisdomPlots(config.visdom_server, "-".join(parts) or name, history)
+    for kind in compress(("mlflow", "wandb"), (config.mlflow, config.wandb)):
+        results, local = run.state.results, folder.local.resolve()
+        results.tracking_id = results.tracking_id or folder.tracking_id()
+        title = "-".join(parts) or folder.store.address.rstrip("/").rpartition("/")[2]
+        places = str(local), str(local / METRICS)
+        tracked = TrackedRun(results.tracking_id, title, *places, hyperparameters(settings))
+        yield DashboardTracker(kind, tracked, lambda: run.has_diverged)
     if config.profile_steps:
         first, last = config.profile_steps
         yield StepProfiler(range(first, last + 1), step, folder.put_file)

@@ -59,7 +59,7 @@ def join_without_batch(model: AcousticModel) -> None:
     samples = 2 * model.frame_samples
     silence = torch.zeros(1, samples, device=model.device)
     outputs = model.encode(silence, torch.tensor([samples]))
-    outputs.backward(torch.zeros_like(outputs))  # type: ignore[no-untyped-call]
+    outputs.backward(torch.zeros_like(outputs))
 
 
 def unscale_and_measure(

@@ -56,6 +56,7 @@ class Results:
     skipped_in_a_row: int = 0
     archived_lines: int = 0  # of `history`; they are a sample of those in the archives
     environment: dict[str, str] = field(default_factory=dict)  # of the last launch that trained
+    tracking_id: str | None = None  # its name for MLflow and Weights & Biases
     notes: list[str] = field(default_factory=list)  # all that may have changed the result
 
     @property

@@ -2,8 +2,10 @@
 
 import logging
 import os
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -12,6 +14,7 @@ import torch
 import yaml
 
 from deepspeech_app.callback import Callback
+from deepspeech_app.checkpoint.activity import Heartbeat
 from deepspeech_app.checkpoint.contents import Contents, describe_model
 from deepspeech_app.checkpoint.run_folder import CONFIG, RESULT, SKIPPED, RunFolder, open_run_folder
 from deepspeech_app.config.data import DataConfig
@@ -37,10 +40,25 @@ log = logging.getLogger(__name__)
 _READ_DEADLINE_SECONDS = 2
 
 
+@dataclass(frozen=True)
+class Outcome:
+    address: str  # of the run's folder
+    result: dict[str, Any]  # the contents of result.json
+    metrics: dict[str, float]  # of the best model
+    history: list[str]
+    signal: int = 0  # that stopped it
+
+    @classmethod
+    def of(cls, run: Run, address: str, result: dict[str, Any], signal: int = 0) -> "Outcome":
+        best = run.state.results.final_model
+        return cls(address, result, best.metrics if best else {}, run.state.results.history, signal)
+
+
 def train(
     request: Request, callbacks: dict[str, Callback], in_sweep: bool, command: CommandLine
-) -> dict[str, Any]:
-    """Train or resume, and return the contents of result.json. Raises Preempted on a signal."""
+) -> Outcome:
+    """Train or resume. A signal during start-up, with nothing to save, raises Preempted."""
+    started = time.monotonic()
     tune_cpu(None)
     environment.choose_threads(request.config.training.threads, {})
     _configure_storage(request.config)
@@ -58,6 +76,7 @@ def train(
             return starting_point.find_starting_point(folder, request)
 
         start = ranks.from_main(open_folder)
+        address = ranks.from_main(lambda: folder.store.address if folder else "")
         config = starting_point.launch_config(request, start)
         ranks.stop_if_signalled()
         stack.enter_context(_explain_out_of_memory(config.data))
@@ -71,6 +90,8 @@ def train(
         if folder:
             _prepare_folder(run, config, folder, is_saved)
             reporting.log_start(run, config, folder, start)
+            if not run.is_finished:
+                stack.enter_context(closing(Heartbeat(folder, started)))
         _note_environment(run, is_saved)
         del start  # frees a whole checkpoint
         is_sized = request.config.training.epochs == "auto" and not run.state.position.step
@@ -88,7 +109,10 @@ def train(
             if folder:
                 trackers = reporting.open_trackers(config, run, folder, in_sweep)
                 run.trackers = [open_ones.enter_context(closing(tracker)) for tracker in trackers]
-            result = _fit_and_save(run, folder, checkpoints)
+            try:
+                result = _fit_and_save(run, folder, checkpoints)
+            except signals.Preempted as stop:
+                return Outcome.of(run, address, reporting.result_of(run, "preempted"), stop.number)
             for tracker in run.trackers:
                 tracker.finish()
         if result["status"] == "finished":
@@ -96,7 +120,7 @@ def train(
                 callback.on_end(run.state)
             if folder:
                 reporting.log_end(run, config, folder, command)
-        return result
+        return Outcome.of(run, address, result)
 
 
 def _configure_storage(config: TrainConfig) -> None:

@@ -98,7 +98,9 @@ def test_every_key_of_train_is_read(tiny, cloud, own_corpus):
     assert unread_keys(COMMANDS["train"].schema) == {"apex.opt_level", "visualization.log_params"}
 
 
-@pytest.mark.parametrize("name", [name for name in COMMANDS if name != "train"])
+@pytest.mark.parametrize(
+    "name", [name for name in COMMANDS if COMMANDS[name].config_name != "train"]
+)
 def test_every_key_of_a_command_is_read(name, uninterrupted, corpus):
     barely_trained = "training.max_steps=1", "optim.learning_rate=1e-6", "model=unidirectional"
     model = f"model.model_path={uninterrupted(*barely_trained)}"

@@ -4,15 +4,18 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
 import pytest
 import yaml
 
+from deepspeech_app.checkpoint.activity import read_activity
+from deepspeech_app.storage.store import open_store, put_bytes
 from tests.support import faults, runs
 from tests.support.loopback import free_port, wait_until
-from tests.support.processes import ROOT, run
+from tests.support.processes import ROOT, Process, run
 from tests.support.proxy import BUCKET
 
 SHORT = ["training.max_steps=6", "checkpointing.checkpoint_per_iteration=1"]
@@ -134,3 +137,43 @@ def test_the_table_puts_the_highest_accuracy_first_and_disarms_every_formula():
         Path("run", name, "result.json").write_text(json.dumps(result))
     rows = csv.DictReader(run("runs", "folder=run", "format=csv").out.splitlines())
     assert [row["run"] for row in rows] == ["'-b", "'+a", "'@c"]
+
+
+@pytest.mark.parametrize("store", ["disk", "bucket"])
+def test_the_table_shows_cer_time_and_which_runs_are_going(tiny, request, store):
+    command, folder = [*tiny, "checkpointing.save_folder=run/a"], "run"
+    if store == "bucket":
+        cloud = request.getfixturevalue("cloud")
+        command += [*cloud.arguments(), f"checkpointing.gcs_save_folder={cloud.folder}/a"]
+        folder = cloud.address
+    pause = partial(faults.wait_for_file_at, faults.STEP, 15, Path("go").absolute())
+    job = Process(*command, hooks=[pause, partial(faults.slow_steps, 0.1)])
+    wait_until(lambda: Path("go.reached").exists() and table(folder)[0]["cer"])
+    assert " running " in run("runs", f"folder={folder}").out
+    job.send(signal.SIGTERM)
+    Path("go").touch()
+    job.wait(143)
+    [stopped] = table(folder)
+    assert (stopped["status"], stopped["running"]) == ("preempted", False)
+    assert stopped["seconds"] > 1.5
+    run(*command)
+    [finished] = table(folder)
+    assert finished["seconds"] > stopped["seconds"]
+    assert finished["cer"] in [row["cer"] for row in runs.events("run/a", "validation")]
+
+
+def test_a_killed_run_is_not_going(tiny):
+    run(
+        *tiny,
+        "checkpointing.save_folder=run/a",
+        hooks=[partial(faults.signal_at, faults.STEP, 5)],
+        code=-9,
+    )
+    assert not table()[0]["running"]
+
+
+@pytest.mark.parametrize(("age", "is_running"), [(60, True), (300, False)])
+def test_a_run_in_a_bucket_is_not_going_once_it_has_been_silent(cloud, age, is_running):
+    beat = {"seconds": 7, "time": time.time() - age, "running": True}
+    put_bytes(store := open_store(cloud.address), ".activity", json.dumps(beat).encode())
+    assert read_activity(store) == (7, is_running)

@@ -20,8 +20,17 @@ class Command:
     """Its code is `run` in the module of the same name, which is imported only when used."""
 
     name: str
-    schema: type[Section]  # its docstring is the command's summary
+    schema: type[Section]
     example: str
+    own_summary: str | None = None  # by default, the schema's docstring
+
+    @property
+    def summary(self) -> str:
+        return self.own_summary or str(self.schema.__doc__)
+
+    @property
+    def config_name(self) -> str:
+        return "train" if self.schema is TrainConfig else self.name
 
     @property
     def module(self) -> str:
@@ -47,6 +56,12 @@ _ALL = [
     Command("serve", commands.ServeConfig, _MODEL),
     Command("export", commands.ExportConfig, f"{_MODEL} output=an4.onnx"),
     Command("runs", commands.RunsConfig, "folder=runs format=csv"),
+    Command(
+        "doctor",
+        TrainConfig,
+        "+experiment=few_hours",
+        "Try training on this machine, and report how it went.",
+    ),
 ]
 COMMANDS = {command.name: command for command in _ALL}
 
@@ -101,15 +116,13 @@ def presets() -> dict[str, list[str]]:
 
 
 def program_help() -> str:
-    rows = [f"  {command.name:<12}{command.schema.__doc__}" for command in COMMANDS.values()]
+    rows = [f"  {command.name:<12}{command.summary}" for command in COMMANDS.values()]
     usage = "Usage: deepspeech-app COMMAND [key=value ...]"
     return "\n".join([usage, "", *rows, "", "COMMAND --help explains each key."])
 
 
 def command_help(command: Command) -> str:
-    lines = [
-        f"{command.schema.__doc__}\n\nExample: deepspeech-app {command.name} {command.example}"
-    ]
+    lines = [f"{command.summary}\n\nExample: deepspeech-app {command.name} {command.example}"]
     if command.groups:
         lines += ["", "Choices (the first is the default):"]
         lines += [f"  {name}={'|'.join(options)}" for name, options in command.groups.items()]

@@ -43,6 +43,7 @@ MAX_SLURM_TIMEOUTS = 1000  # six weeks, at the launcher's default limit of an ho
 class Job:
     overrides: list[str]
     in_sweep: bool
+    config_name: str
 
 
 class _JobError(BaseException):
@@ -52,11 +53,12 @@ class _JobError(BaseException):
 def register(command: Command) -> None:
     store = ConfigStore.instance()
     open_groups: dict[str, Any] = dict.fromkeys(command.groups, MISSING)
+    config_name = command.config_name
     store.store(
-        f"{command.name}_schema", command.schema(**open_groups) if open_groups else command.schema
+        f"{config_name}_schema", command.schema(**open_groups) if open_groups else command.schema
     )
-    if not (CONF / f"{command.name}.yaml").exists():
-        store.store(command.name, {"defaults": [f"{command.name}_schema", "quiet", "_self_"]})
+    if not (CONF / f"{config_name}.yaml").exists():
+        store.store(config_name, {"defaults": [f"{config_name}_schema", "quiet", "_self_"]})
     for group, options in command.groups.items():
         for name, option in options.items():
             store.store(name, option, group=group)
@@ -80,7 +82,9 @@ def to_dataclass(command: Command, config: DictConfig) -> Any:
     return OmegaConf.to_object(config)
 
 
-def training_request(config: TrainConfig, overrides: list[str]) -> Request:
+def training_request(
+    config: TrainConfig, overrides: list[str], config_name: str = "train"
+) -> Request:
     """Work out which keys were typed and which came from recipes. Hydra must be initialised."""
     keys, typed = flatten(config), set()
     for name, value in by_key(overrides).items():
@@ -89,7 +93,6 @@ def training_request(config: TrainConfig, overrides: list[str]) -> Request:
         typed |= {key for key in keys if key.startswith(f"{name}.") and _is_in(key, value)}
     loader, recipes = GlobalHydra.instance().config_loader(), {}
     files = [source for source in loader.get_sources() if source.scheme() == "file"]
-    config_name = HydraConfig.get().job.config_name if HydraConfig.initialized() else "train"
     for entry in loader.compute_defaults_list(config_name, overrides, RunMode.RUN).defaults:
         path = entry.config_path
         for source in [source for source in files if source.is_config(path)][:1]:
@@ -113,10 +116,28 @@ def _is_in(key: str, mapping: str) -> bool:
 
 def compose_request(overrides: list[str]) -> Request:
     """`train`'s settings for these overrides, without running it."""
-    register(COMMANDS["train"])
-    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        config = to_dataclass(COMMANDS["train"], hydra.compose("train", overrides))
-        return training_request(config, overrides)
+    with _composed(COMMANDS["train"], overrides) as (config, quoted):
+        return training_request(config, quoted)
+
+
+def compose_settings(command: str, overrides: list[str]) -> Any:
+    with _composed(COMMANDS[command], overrides) as (config, _):
+        return config
+
+
+@contextmanager
+def _composed(command: Command, overrides: list[str]) -> Iterator[tuple[Any, list[str]]]:
+    """The caller may be a Hydra app too, so its instance is set aside meanwhile."""
+    register(command)
+    quoted, theirs = quote_text(command, overrides), GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+            yield to_dataclass(command, hydra.compose(command.config_name, quoted)), quoted
+    except (HydraException, OmegaConfBaseException) as error:
+        raise explain(command, error, by_key(overrides)) from None
+    finally:
+        GlobalHydra.instance().hydra = theirs
 
 
 def _refuse_unknown_keys(command: Command, node: DictConfig, cls: Any, prefix: str) -> None:
@@ -152,7 +173,7 @@ def run_with_hydra(command: Command, arguments: list[str]) -> None:
             sys.argv.insert(last + 1, f"hydra.sweep.dir='{scratch}'")
         try:
             with _lazy_help_allowed():
-                hydra.main(str(CONF), name, version_base="1.3")(job)()
+                hydra.main(str(CONF), command.config_name, version_base="1.3")(job)()
         except (HydraException, OmegaConfBaseException) as error:
             raise explain(command, error, by_key(arguments)) from error
         except _JobError as wrapped:
@@ -177,7 +198,8 @@ def _lazy_help_allowed() -> Iterator[None]:
 
 def _run_job(name: str, config: DictConfig) -> Any:
     command, hydra_config = COMMANDS[name], HydraConfig.get()
-    job = Job(list(hydra_config.overrides.task), hydra_config.mode is RunMode.MULTIRUN)
+    in_sweep = hydra_config.mode is RunMode.MULTIRUN
+    job = Job(list(hydra_config.overrides.task), in_sweep, str(hydra_config.job.config_name))
     configure_logging(level=main_rank_level())
     if job.in_sweep:
         log.info("\nJob %d: %s", hydra_config.job.num + 1, " ".join(hydra_config.overrides.task))

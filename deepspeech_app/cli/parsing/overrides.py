@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -20,6 +20,30 @@ _PAIR = re.compile(rf"(\s*{_QUOTED}\s*|[^,:]+):(\s*{_QUOTED}\s*|[^,]*)(?:,|$)")
 
 def by_key(arguments: Iterable[str]) -> dict[str, str]:
     return {match[1]: match[2] for match in map(_OVERRIDE.fullmatch, arguments) if match}
+
+
+def as_overrides(settings: Mapping[str, Any]) -> list[str]:
+    """Python's values, as they would be typed."""
+    if not isinstance(settings, Mapping):
+        raise SettingError('The settings must be a dict, as in {"training.epochs": 3}.')
+    overrides = []
+    for key, value in settings.items():
+        if key.endswith("replace") and isinstance(value, Mapping):
+            value = list(value.items())  # the grammar cannot quote a key
+        is_text = isinstance(value, str | os.PathLike)
+        overrides.append(f"{key}={os.fspath(value) if is_text else _typed(value)}")
+    return overrides
+
+
+def _typed(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return f"{{{','.join(f'{key}:{_typed(item)}' for key, item in value.items())}}}"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_typed, value))}]"
+    if isinstance(value, str | os.PathLike):
+        text = os.fspath(value)
+        return QuotedString(text, Quote.double if "'" in text else Quote.single).with_quotes()
+    return "null" if value is None else str(value).lower()
 
 
 def is_sweep(arguments: list[str]) -> bool:

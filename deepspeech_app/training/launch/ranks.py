@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed
 
-from deepspeech_app.config.train import Backend, Device, TrainingConfig
+from deepspeech_app.config.train import Backend, TrainingConfig
 from deepspeech_app.errors import PeerLostError, SettingError, UserError
 from deepspeech_app.models.device import choose_device
 from deepspeech_app.training.launch import signals
@@ -90,9 +90,7 @@ class Ranks:
 
 def join_ranks(config: TrainingConfig) -> Ranks:
     """The group lasts as long as the process, so that every job of a sweep can use it."""
-    device = choose_device(
-        Device.cpu if config.no_cuda else config.device, int(os.environ.get("LOCAL_RANK", "0"))
-    )
+    device = choose_device(config.wanted_device, int(os.environ.get("LOCAL_RANK", "0")))
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         return Ranks(device)
     if not distributed.is_initialized():

@@ -11,7 +11,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from types import FrameType
 
@@ -104,9 +104,29 @@ def deferred() -> Iterator[None]:
     """Signals do not exit the process inside this block. The caller polls `received()`."""
     _listener.deferring = True
     try:
-        yield
+        with nullcontext() if _listener.watching else _borrowed():
+            yield
     finally:
         _listener.deferring = False
+
+
+@contextmanager
+def _borrowed() -> Iterator[None]:
+    """For a program that called us, and gets its own handlers back. Nothing exits the process."""
+
+    def record_or_interrupt(number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGINT and _listener.received:
+            raise KeyboardInterrupt
+        _record(number, frame)
+
+    can_listen = threading.current_thread() is threading.main_thread()
+    theirs = {number: signal.signal(number, record_or_interrupt) for number in SIGNALS * can_listen}
+    try:
+        yield
+    finally:
+        for number, handler in theirs.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        _listener.received = 0
 
 
 def only_record() -> None:

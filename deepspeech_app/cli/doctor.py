@@ -1,0 +1,56 @@
+"""The `doctor` command."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from deepspeech_app.cli.parsing.hydra_app import Job, training_request
+from deepspeech_app.config.train import Precision, TrainConfig
+from deepspeech_app.diagnosis import checks
+from deepspeech_app.errors import SettingError, UserError
+from deepspeech_app.models.device import choose_device
+from deepspeech_app.tracking.terminal import printable
+
+
+def run(config: TrainConfig, job: Job) -> None:
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise SettingError("doctor tries one device. Run it without torchrun.")
+    request = training_request(config, job.overrides, job.config_name)
+    _show("System", checks.describe_system())
+    _show("Versions", checks.describe_versions())
+    _show("CPU", checks.describe_processor())
+    _show("Settings", " ".join(job.overrides) or "the defaults")
+    device = choose_device(config.training.wanted_device)
+    _show("Device", checks.describe_device(device))
+    with tempfile.TemporaryDirectory() as scratch:
+        trials = checks.Trials(request, device, Path(scratch))
+        passed = {
+            trials.precision.name: _report(
+                trials.precision, partial(trials.speed, trials.precision)
+            )
+        }
+        for other in (Precision.fp32, Precision.bf16, Precision.fp16):
+            if other is not trials.precision:
+                _report(other, partial(trials.speed, other), "not usable")
+        passed["Resume"] = _report("Resume", trials.resume)
+    passed["Store"] = _report("Store", partial(checks.try_store, config.checkpointing))
+    if failed := [name for name in passed if not passed[name]]:
+        raise UserError(f"These checks failed: {', '.join(failed)}.")
+    _show("Verdict", f"this machine can train, in {trials.precision}")
+
+
+def _report(name: str, check: Callable[[], str], on_failure: str = "FAILED") -> bool:
+    try:
+        _show(name, f"ok: {check()}")
+    except (UserError, OSError) as error:
+        _show(name, f"{on_failure}: {error}")
+        return False
+    return True
+
+
+def _show(name: str, text: str) -> None:
+    """The home folder often holds the user's name, which a bug report should not."""
+    text = text.replace(f"{Path.home()}{os.sep}", f"~{os.sep}").replace("\n", "\n" + 10 * " ")
+    print(f"{name:<10}{printable(text)}", flush=True)

@@ -1,0 +1,1 @@
+"""Trying this machine for real, for the `doctor` command."""

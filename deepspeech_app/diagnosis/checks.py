@@ -1,0 +1,136 @@
+"""Each check gives one line of the report, or raises UserError."""
+
+import platform
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+
+import torch
+
+from deepspeech_app.checkpoint.loading import load_checkpoint
+from deepspeech_app.checkpoint.run_folder import RUNS
+from deepspeech_app.config.checkpointing import CheckpointingConfig
+from deepspeech_app.config.resolve import Request
+from deepspeech_app.config.train import Precision
+from deepspeech_app.diagnosis.trials import Measurement, TrialError, run_trial, trial_config
+from deepspeech_app.errors import StoreError
+from deepspeech_app.models.device import choose_precision, why_no_cuda
+from deepspeech_app.models.processor import describe_cpu, usable_cores
+from deepspeech_app.storage.store import get_bytes, open_store, put_bytes
+
+_LIBRARIES = (
+    "deepspeech-app",
+    "torch",
+    "numpy",
+    "numba",
+    "hydra-core",
+    "soundfile",
+    "av",
+    "transformers",
+)
+_TRIAL_SECONDS = 900  # the first may download an encoder
+_SPARE_SECONDS = 8
+_STORE_SECONDS = 10
+
+
+def describe_system() -> str:
+    return f"{platform.platform()}, Python {platform.python_version()}"
+
+
+def describe_versions() -> str:
+    found = []
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            found.append(f"{name} {metadata.version(name)}")
+    return ", ".join(found)
+
+
+def describe_processor() -> str:
+    return f"{describe_cpu()}, cores: {usable_cores()}, threads: {torch.get_num_threads()}"
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type != "cuda":
+        problem = why_no_cuda()
+        return device.type + (f". No CUDA: {problem.partition('. Install')[0]}" if problem else "")
+    gpu = torch.cuda.get_device_properties(device)
+    return (
+        f"{gpu.name}, {gpu.total_memory / 1e9:.0f} GB, capability {gpu.major}.{gpu.minor}, "
+        f"1 of {torch.cuda.device_count()}; CUDA {torch.version.cuda}, "
+        f"cuDNN {torch.backends.cudnn.version()}"
+    )
+
+
+@dataclass
+class Trials:
+    request: Request
+    device: torch.device
+    scratch: Path
+    _measured: dict[Precision, Measurement] = field(default_factory=dict)
+    _limit_for_others: float = 60  # a CPU that emulates a type can take minutes for a step
+
+    @property
+    def precision(self) -> Precision:
+        """The one that training would use."""
+        return choose_precision(self.request.config.training.precision, self.device)
+
+    def _run(self, name: str, precision: Precision, last_step: int | None = None) -> Measurement:
+        config = trial_config(self.request.config, self.device, precision, self.scratch / name)
+        started = time.monotonic()
+        limit = _TRIAL_SECONDS if precision is self.precision else self._limit_for_others
+        found = run_trial(Request(config), limit, last_step)
+        if name == self.precision:
+            self._limit_for_others = time.monotonic() - started + _SPARE_SECONDS
+        return found
+
+    def speed(self, precision: Precision) -> str:
+        found = self._run(precision, precision)
+        if all(step.skipped for step in found.steps):
+            raise TrialError(f"none of {len(found.steps)} steps had a finite loss and gradient")
+        self._measured[precision] = found
+        batch = sum(step.audio_seconds for step in found.steps) / len(found.steps)
+        memory = f", {found.peak_bytes / 1e9:.2f} GB at the peak" * bool(found.peak_bytes)
+        model = f" ({found.model})" * (precision is self.precision)
+        steps = f"{len(found.steps)} steps of {batch:.0f} s{model}"
+        return f"{found.speed:.0f} audio s/s{memory}, in {steps}"
+
+    def resume(self) -> str:
+        if not (whole := self._measured.get(self.precision)):
+            raise TrialError(f"it was not tried, since {self.precision} failed")
+        last = len(whole.steps)
+        first = len(self._run("stopped", self.precision, (last + 1) // 2).steps)
+        self._run("stopped", self.precision, last)
+        ends = [
+            load_checkpoint(str(self.scratch / n), newest=True) for n in ("stopped", self.precision)
+        ]
+        try:
+            parts = (
+                {key: each[key] for key in ("state_dict", "optimizer", "scaler")} for each in ends
+            )
+            torch.testing.assert_close(*parts, rtol=0, atol=0)
+        except AssertionError as error:
+            raise TrialError(f"the resumed run differs. {' '.join(str(error).split())}") from None
+        return f"stopped by SIGTERM at step {first}, and bit-identical at step {last}"
+
+
+def try_store(config: CheckpointingConfig) -> str:
+    """Write, read, list and delete a hidden file where the run would be saved."""
+    if bucket := config.bucket:
+        address = f"{bucket.address}/{bucket.folder or RUNS}"
+        deadline = min(bucket.options["deadline"], _STORE_SECONDS)
+        store = open_store(address, **bucket.options | {"deadline": deadline})
+    else:
+        folder = Path(address := config.save_folder or RUNS).expanduser().absolute()
+        store = open_store(str(next(each for each in (folder, *folder.parents) if each.exists())))
+    name = f".doctor_{uuid.uuid4().hex}"
+    put_bytes(store, name, name.encode())
+    try:
+        store.list()
+        if get_bytes(store, name) != name.encode():
+            raise StoreError(f"{address} gave back other bytes than were written.")
+    finally:
+        store.delete(name)
+    return f"{address} allows writing, reading, listing and deleting"

@@ -1,0 +1,137 @@
+"""Short runs, each in a new process: its memory is its own, and a crash is a finding."""
+
+import logging
+import multiprocessing
+import signal
+import sys
+from dataclasses import dataclass, field, replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import torch
+
+from deepspeech_app.callback import Callback
+from deepspeech_app.config.checkpointing import FileCheckpointingConfig
+from deepspeech_app.config.model import PretrainedConfig
+from deepspeech_app.config.resolve import Request
+from deepspeech_app.config.train import ApexConfig, Precision, TrainConfig, VisualizationConfig
+from deepspeech_app.errors import UserError
+from deepspeech_app.tracking.history import StepReport
+from deepspeech_app.training.advice import CommandLine
+from deepspeech_app.training.launch import signals
+from deepspeech_app.training.state import TrainingState
+from deepspeech_app.training.train import train
+
+MAX_STEPS, _MIN_STEPS = 12, 3
+_ENOUGH_SECONDS = 4  # of steps
+_MAX_CLIPS = {"cpu": 48, "encoder on a cpu": 8, "accelerator": 512}
+
+
+class TrialError(UserError):
+    """A trial failed, crashed or took too long."""
+
+
+@dataclass
+class Measurement(Callback):
+    """Stops the run with a real signal: after `last_step`, or else once it has seen enough."""
+
+    last_step: int | None = None
+    steps: list[StepReport] = field(default_factory=list)
+    model: str = ""
+    peak_bytes: int = 0
+
+    def on_start(self, state: TrainingState) -> None:
+        self.model = state.model.describe()
+
+    def on_step(self, state: TrainingState, report: StepReport) -> None:
+        self.steps.append(report)
+        self.peak_bytes = _peak_bytes(state.model.device)
+        seconds = sum(each.seconds for each in self.steps[1:])
+        has_enough = report.step + 1 >= _MIN_STEPS and seconds > _ENOUGH_SECONDS
+        # One more step follows the signal.
+        if report.step + 1 >= (self.last_step or MAX_STEPS) or (has_enough and not self.last_step):
+            signal.raise_signal(signal.SIGTERM)
+
+    @property
+    def speed(self) -> float:
+        """Audio seconds a second, without the first step, which warms up."""
+        timed = self.steps[1:]
+        return sum(each.audio_seconds for each in timed) / sum(each.seconds for each in timed)
+
+
+def _peak_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_reserved(device)
+    if sys.platform == "win32":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1024 if sys.platform == "linux" else 1
+    )
+
+
+def trial_config(
+    config: TrainConfig, device: torch.device, precision: Precision, folder: Path
+) -> TrainConfig:
+    """The user's network and data, on a few clips. It writes only in and beside `folder`."""
+    model, kind = config.model, "cpu" if device.type == "cpu" else "accelerator"
+    if isinstance(model, PretrainedConfig):
+        model = replace(model, cache_dir=str(folder.parent / "cache"))
+        kind = kind.replace("cpu", "encoder on a cpu")
+    training = replace(
+        config.training,
+        precision=precision,
+        epochs=2 * MAX_STEPS,
+        max_steps=2 * MAX_STEPS,
+        validate_each_epoch=False,
+        validate_every=0,
+        deterministic=True,
+        finetune=bool(config.checkpointing.continue_from),
+    )
+    return replace(
+        config,
+        model=model,
+        training=training,
+        data=replace(config.data, max_clips=_MAX_CLIPS[kind], sortagrad=False),
+        checkpointing=FileCheckpointingConfig(
+            str(folder), checkpoint_seconds=0, continue_from=config.checkpointing.continue_from
+        ),
+        visualization=VisualizationConfig(),
+        apex=ApexConfig(),
+        callbacks={},
+    )
+
+
+def run_trial(request: Request, seconds: float, last_step: int | None = None) -> Measurement:
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe(duplex=False)
+    process = context.Process(target=_work, args=(request, last_step, theirs))
+    process.start()
+    theirs.close()
+    try:
+        if not ours.poll(seconds):
+            raise TrialError(f"it took over {seconds:.0f} s")
+        found: Measurement | str = ours.recv()
+    except EOFError:
+        process.join()
+        raise TrialError(f"its process ended with code {process.exitcode}") from None
+    finally:
+        process.kill()
+        process.join()
+    if isinstance(found, str):
+        raise TrialError(found)
+    return found
+
+
+def _work(request: Request, last_step: int | None, replies: Connection) -> None:
+    signals.listen()
+    logging.getLogger("deepspeech_app").setLevel(logging.ERROR)
+    measurement = Measurement(last_step)
+    try:
+        outcome = train(request, {"doctor": measurement}, False, CommandLine())
+        replies.send(outcome.result.get("reason", measurement))
+    except UserError as error:
+        replies.send(str(error))
+    except Exception as error:  # a bug report needs it, and the other trials go on
+        replies.send(f"{type(error).__name__}: {error}")

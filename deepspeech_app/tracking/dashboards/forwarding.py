@@ -1,0 +1,79 @@
+"""The process that sends metrics.jsonl to a dashboard.
+
+Its input is two lines of JSON: the run, and later the launch's status. Its output is a line of
+JSON for each problem.
+"""
+
+import importlib
+import json
+import os
+import sys
+import textwrap
+import threading
+from concurrent.futures import Future, wait
+from pathlib import Path
+from typing import IO
+
+from deepspeech_app.storage.locks import wait_for_lock
+from deepspeech_app.tracking.dashboards.base import Dashboard, Rows, TrackedRun
+from deepspeech_app.tracking.history import scalars
+
+_POLL_SECONDS, _RETRY_SECONDS = 2, 10
+_ORPHAN_SECONDS = 20  # to finish in, once the trainer has been killed
+
+
+def read_rows(path: Path, first_step: int) -> Rows:
+    rows: Rows = {}
+    for line in reversed(path.read_bytes().split(b"\n")[:-1]):  # the last may be incomplete
+        record = json.loads(line)
+        if record["step"] < first_step:
+            break
+        rows.setdefault(record["step"], {}).update(scalars(record))
+    return dict(reversed(rows.items()))
+
+
+def forward(kind: str, run: TrackedRun, ending: Future[str], problems: IO[str]) -> None:
+    connect = importlib.import_module(f"{__package__}.to_{kind}").connect
+    dashboard: Dashboard | None = None
+    next_step, failures = 0, 0
+    while True:
+        status = ending.result() if ending.done() else None
+        try:
+            dashboard = dashboard or connect(run)
+            rows = read_rows(Path(run.metrics_path), next_step)
+            if rows and status in (None, "stopped"):
+                rows.popitem()  # a validation may yet join the last step's row
+            dashboard.send(rows)
+            next_step, failures = max(rows, default=next_step - 1) + 1, 0
+            if status:
+                dashboard.end(status)
+        except Exception as error:  # the clients raise many kinds
+            failures += 1
+            if failures > 1 or status:  # the jobs of a sweep may collide as they first connect
+                print(json.dumps(textwrap.shorten(str(error), 200)), file=problems, flush=True)
+        if status:
+            return
+        wait([ending], _RETRY_SECONDS if failures > 1 else _POLL_SECONDS)
+
+
+def _await_status(ending: Future[str]) -> None:
+    line = sys.stdin.readline()
+    ending.set_result(json.loads(line) if line else "stopped")
+    if not line:
+        threading.Event().wait(_ORPHAN_SECONDS)
+        os._exit(1)
+
+
+def main(kind: str) -> None:
+    problems = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # the clients print too
+    run, ending = TrackedRun(**json.loads(sys.stdin.readline())), Future[str]()
+    threading.Thread(target=_await_status, args=[ending], daemon=True).start()
+    with Path(run.folder, f".{kind}_lock").open("a") as lock:
+        wait_for_lock(lock.fileno())  # a killed launch's process may still be sending
+        forward(kind, run, ending, problems)
+    os._exit(0)  # a client that has failed would wait for its server again
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

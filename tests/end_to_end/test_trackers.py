@@ -1,0 +1,120 @@
+"""MLflow on a local store, and Weights & Biases offline."""
+
+import json
+import shutil
+import signal
+import socket
+import sqlite3
+import struct
+import time
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import pytest
+from wandb.proto.wandb_internal_pb2 import Record
+
+from tests.support import faults, runs
+from tests.support.loopback import free_port, wait_until
+from tests.support.processes import Process, run
+
+BOTH = ["visualization.mlflow=true", "visualization.wandb=true"]
+
+
+@pytest.fixture(autouse=True)
+def _own_stores(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path))
+
+
+def query(sql):
+    try:
+        with closing(sqlite3.connect("file:mlflow.db?mode=ro", uri=True)) as database:
+            return database.execute(sql).fetchall()
+    except sqlite3.OperationalError:  # it is still being made
+        return []
+
+
+def mlflow_curve(key):
+    return query(f"SELECT step, value FROM metrics WHERE key = '{key}' ORDER BY step")
+
+
+def wandb_records(path):
+    """The file is a LevelDB log: blocks of 32 kB, whose fragments have 7-byte headers."""
+    data, at, record = path.read_bytes(), 7, b""
+    while at + 7 <= len(data):
+        _, size, kind = struct.unpack_from("<IHB", data, at)
+        record += data[at + 7 : at + 7 + size]
+        at += 7 + size
+        at += -at % 32768 if -at % 32768 < 7 else 0
+        if kind in (1, 4):  # whole, or the last fragment
+            yield Record.FromString(record)
+            record = b""
+
+
+def wandb_curve(key):
+    files = sorted(Path("run/wandb").glob("offline-run-*/*.wandb"))
+    rows = [
+        {item.key or "/".join(item.nested_key): json.loads(item.value_json) for item in items}
+        for path in files
+        for items in (record.history.item for record in wandb_records(path))
+    ]
+    assert len({path.name for path in files}) == 1  # the name holds the run's id
+    return [(row["_step"], row[key]) for row in rows if key in row]
+
+
+def assert_whole(curve, folder):
+    for key, kind, name in (
+        ("train/loss", "step", "loss"),
+        ("validation/cer", "validation", "cer"),
+    ):
+        assert curve(key) == [(row["step"], row[name]) for row in runs.events(folder, kind)]
+
+
+def test_a_killed_run_continues_the_same_tracked_runs_with_no_repeated_point(tiny, uninterrupted):
+    pause = partial(faults.wait_for_file_at, faults.STEP, 17, Path("never").absolute())
+    first = Process(*tiny, *BOTH, hooks=[pause])
+    wait_until(lambda: len(mlflow_curve("train/loss")) == 15)  # past the checkpoint at step 10
+    wait_until(lambda: [p for p in Path("run").glob(".wandb_next_step*") if p.read_text() == "16"])
+    first.send(signal.SIGKILL)
+    first.wait(-9)
+    said = run(*tiny, *BOTH).err
+    assert "Resuming  step 10," in said
+    assert "is not getting" not in said
+    runs.assert_same_run("run", uninterrupted())
+    assert_whole(mlflow_curve, "run")
+    assert_whole(wandb_curve, "run")
+
+    Path("elsewhere").mkdir()  # another machine, which has only the checkpoint
+    shutil.copy(runs.checkpoints("run")[-1], "elsewhere")
+    run(*tiny, BOTH[0], "checkpointing.save_folder=elsewhere", "training.epochs=4")
+    assert_whole(mlflow_curve, "elsewhere")
+    assert query("SELECT name, status FROM runs") == [("run", "FINISHED")]
+    for table, epochs in (("params", "3"), ("tags", "4")):
+        assert query(f"SELECT value FROM {table} WHERE key = 'training.epochs'") == [(epochs,)]
+
+
+def test_a_dead_server_costs_one_warning_each(tiny, uninterrupted):
+    closed = f"http://127.0.0.1:{free_port()}"
+    dead = {"MLFLOW_TRACKING_URI": closed, "WANDB_BASE_URL": closed, "WANDB_MODE": "online"}
+    said = run(*tiny, *BOTH, env=dead | {"WANDB_API_KEY": 40 * "0", "WANDB_INIT_TIMEOUT": "1"}).err
+    assert said.count("MLflow is not getting") == said.count("Biases is not getting") == 1
+    runs.assert_same_run("run", uninterrupted())
+
+
+def test_a_frozen_server_does_not_hold_up_a_stop(tiny):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = {"MLFLOW_TRACKING_URI": f"http://127.0.0.1:{silent.getsockname()[1]}"}
+        silent.settimeout(120)
+        pause = partial(faults.wait_for_file_at, faults.STEP, 3, Path("go").absolute())
+        job = Process(
+            *tiny, BOTH[0], env=address | {"MLFLOW_HTTP_REQUEST_TIMEOUT": "999"}, hooks=[pause]
+        )
+        with silent.accept()[0]:
+            wait_until(Path("go.reached").exists)
+            job.send(signal.SIGTERM)
+            time.sleep(0.1)
+            Path("go").touch()
+            job.wait(143, seconds=50)
+    assert runs.result("run")["status"] == "preempted"
