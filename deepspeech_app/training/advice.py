@@ -12,6 +12,7 @@ from deepspeech_app.training.state import Run
 
 _SCRATCH_HOURS = 50  # with less speech than this, a pretrained encoder is far better
 _PRETRAINED_HOURS = 1  # with less than this, no setting helps as much as more speech
+_NEGLIGIBLE_LOSS = 0.1  # in nats for each clip
 _NEW_RUN = tuple(f"checkpointing.{kind}save_folder" for kind in ("", "gcs_", "s3_", "oss_"))
 
 
@@ -67,7 +68,7 @@ def next_steps(run: Run, config: TrainConfig, command: CommandLine) -> Iterator[
     # The error falls at the end of any decaying schedule, so the loss has to agree.
     has_lower_loss = lowest < 0.99 * min(losses[: 2 * len(losses) // 3])
     is_improving = has_lower_loss and min(errors) < min(0.95 * earlier, earlier - 0.5)
-    if losses[-1] > 1.15 * lowest:
+    if losses[-1] > 1.15 * lowest + _NEGLIGIBLE_LOSS:
         dropout = min(0.5, round(getattr(config.model, "dropout", 0.5) + 0.1, 2))
         if dropout > getattr(config.model, "dropout", 0.5):
             yield (

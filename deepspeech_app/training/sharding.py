@@ -3,6 +3,7 @@
 The layers above the encoder are small. They stay whole, so Muon sees whole matrices.
 """
 
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -39,18 +40,30 @@ def shard_encoder(model: AcousticModel, config: TrainingConfig, ranks: Ranks) ->
     """Each layer moves to the device as it is sharded, so the whole encoder is never there."""
     if config.sharding is not Sharding.fsdp or ranks.size == 1:
         return
-    from torch.distributed.device_mesh import DeviceMesh  # slow to import
-    from torch.distributed.fsdp import fully_shard
-
     assert isinstance(model, Pretrained)
-    assert distributed.group.WORLD is not None
-    mesh = DeviceMesh.from_group(distributed.group.WORLD, ranks.device.type)
-    for module in (*model.encoder.layers, model.encoder):
-        fully_shard(module, mesh=mesh)
+    _fully_shard([*model.encoder.layers, model.encoder], ranks)
     # FSDP would move the lengths to the GPU with the other arguments, so it sees them as a list.
     add_hook = model.encoder.register_forward_pre_hook
     add_hook(lambda _, args: (args[0], args[1].tolist(), *args[2:]), prepend=True)
     add_hook(lambda _, args: (args[0], torch.tensor(args[1]), *args[2:]))
+
+
+def _fully_shard(modules: list[nn.Module], ranks: Ranks) -> None:
+    from torch.distributed.device_mesh import DeviceMesh  # slow to import
+    from torch.distributed.fsdp import fully_shard
+
+    assert distributed.group.WORLD is not None
+    mesh = DeviceMesh.from_group(distributed.group.WORLD, ranks.device.type)
+    for module in modules:
+        fully_shard(module, mesh=mesh)
+
+
+@cache
+def _fsdp_divisor(ranks: Ranks) -> int:
+    """FSDP averages gradients over the ranks, but torch 2.7's gloo sums them. So try it out."""
+    _fully_shard([probe := nn.Linear(1, ranks.size, bias=False)], ranks)
+    probe(torch.ones(1, device=ranks.device)).sum().backward()
+    return round(ranks.size / local_part(probe.weight.grad).item())
 
 
 def join_without_batch(model: AcousticModel) -> None:
@@ -69,7 +82,7 @@ def unscale_and_measure(
     gradients = [p.grad for p in model.parameters() if p.grad is not None]
     whole = [each for each in gradients if not is_sharded(each)]
     shards = [part for each in gradients if is_sharded(each) and (part := local_part(each)).numel()]
-    torch._foreach_mul_(shards, ranks.size)  # FSDP averages over the ranks, and a step is a sum
+    torch._foreach_mul_(shards, _fsdp_divisor(ranks))  # a step is a sum
     norms = torch.zeros(ranks.size, device=ranks.device)
     norms[ranks.rank] = get_total_norm(shards, norm_type)
     # With everyone's norms among its gradients, each rank's scaler finds any rank's overflow.
