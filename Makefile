@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install train test lint
+.PHONY: install train test test-versions lint
 
 install: .venv/installed
 
@@ -11,6 +11,9 @@ train: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses 2
+
+test-versions: .venv/installed-dev
+	scripts/test_versions.sh
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -27,5 +30,5 @@ lint: .venv/installed-dev
 .venv/installed-dev: .venv/installed
 	$(INSTALL) 'setuptools<81' wheel
 	$(INSTALL) --no-build-isolation visdom
-	$(INSTALL) --editable '.[dev,basecall,export,g2p,lm,parquet,pretrained,s3,serve,sweeps,text]'
+	$(INSTALL) --editable '.[dev,basecall,export,g2p,lm,mlflow,parquet,pretrained,s3,serve,sweeps,text,wandb]'
 	touch $@

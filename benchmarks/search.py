@@ -36,6 +36,7 @@ from tests.support.reference_search import KenLmWords, ReferenceSearch
 Search = Callable[[list[LogProbs]], list[str]]
 
 PRESENT, ABSENT, MIN_LETTERS = 100, 900, 5
+LISTS = 3  # since 100 words are a small sample
 
 
 def saved(path: str, every: int = 1) -> tuple[list[LogProbs], list[str]]:
@@ -123,27 +124,29 @@ def hotwords(options: argparse.Namespace) -> None:
         found = [w for w in sorted(words) if counts[w] < 2 and len(w) >= MIN_LETTERS]
         return rng.choice(found, count, replace=False).tolist()
 
-    listed = {*rare(spoken, PRESENT), *rare(set(counts) - spoken, ABSENT)}
-    totals = Counter(word in listed for text in texts for word in text.split())
+    lists = [{*rare(spoken, PRESENT), *rare(set(counts) - spoken, ABSENT)} for _ in range(LISTS)]
+    totals = Counter(word in listed for listed in lists for word in " ".join(texts).split())
     beam = replace(own.greedy(), config=replace(own.greedy().config, decoder_type=DecoderType.beam))
     for (name, decoder), weight in itertools.product(
         {"With the language model": own, "Without": beam}.items(),
         [None, *(options.weights or [own.config.hotword_weight])],
     ):
-        if weight is not None:
-            config = replace(decoder.config, hotword_weight=weight)
-            decoder = replace(decoder, config=config).with_hotwords(sorted(listed))
-        pairs = zip(texts, ours(decoder)(frames), strict=True)
-        columns = (column for ref, hyp in pairs for column in align(ref.split(), hyp.split()))
-        errors = Counter((ref or hyp) in listed for ref, hyp in columns if ref != hyp)
+        counted, plain = [], ours(decoder)(frames) if weight is None else None
+        decoder = replace(decoder, config=replace(decoder.config, hotword_weight=weight or 0))
+        for listed in lists:
+            found = plain or ours(decoder.with_hotwords(sorted(listed)))(frames)
+            pairs = zip(texts, found, strict=True)
+            columns = (column for ref, hyp in pairs for column in align(ref.split(), hyp.split()))
+            counted.append(Counter((ref or hyp) in listed for ref, hyp in columns if ref != hyp))
+        others = sum(errors[False] for errors in counted) / totals[False]
         print(
-            f"{name}, weight {weight}: {errors[True]} errors on {totals[True]} listed words; "
-            f"WER {100 * errors[False] / totals[False]:.2f}% on the others",
+            f"{name}, weight {weight}: {[errors[True] for errors in counted]} errors on "
+            f"{totals[True]} listed words in all; WER {others:.2%} on the others",
             flush=True,
         )
 
 
-def write_random_model(path: Path, words: int = 200_000, bigrams: int = 2_000_000) -> None:
+def write_random_model(path: Path, words: int = 200_000, bigrams: int = 2_350_000) -> None:
     rng = np.random.default_rng(0)
     letters = rng.integers(97, 123, (words, 9), np.uint8)
     names = sorted({bytes(row[: 4 + number % 6]).decode() for number, row in enumerate(letters)})

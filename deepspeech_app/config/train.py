@@ -185,7 +185,7 @@ class TrainConfig(ReadsText):
     visualization: VisualizationConfig = field(default_factory=VisualizationConfig)
     apex: ApexConfig = field(default_factory=ApexConfig)
     callbacks: dict[str, Any] = setting(
-        {}, "+callbacks.NAME={_target_:a.Class,priority:0,ARGUMENT:1}"
+        {}, "Add one with +callbacks.NAME={_target_:a.Class,priority:0,ARGUMENT:1}."
     )
 
     def check(self) -> None:

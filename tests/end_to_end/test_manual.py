@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from deepspeech_app.cli.parsing.commands import COMMANDS, all_keys
+from scripts import make_reference
 from tests.end_to_end.test_basecall import simulate
 from tests.support import runs, tones
 from tests.support.encoders import save_encoder
@@ -49,6 +50,7 @@ def users_files(corpus, uninterrupted):
     for target in ("data/mine", "data/an4"):
         run("prepare", "corpus=manifest", "source=recordings/list.csv", f"target={target}")
     simulate("data/chunks", 40)
+    simulate("data/test_chunks", 5)
     Path("read.npy").write_bytes(Path("data/chunks/chunks.npy").read_bytes())
 
 
@@ -57,7 +59,7 @@ def users_files(corpus, uninterrupted):
     "page", [page for page in PAGES if any(commands(page))], ids=lambda p: p.name
 )
 def test_a_pages_commands_and_code_work(page, uninterrupted, cloud, request):
-    if page.name == "inference.md":
+    if page.name in ("inference.md", "language-models.md", "export.md", "server.md", "python.md"):
         shutil.copytree(uninterrupted(), "runs/mine")
         shutil.copytree(uninterrupted("model=unidirectional"), "runs/live")
     hooks = []
@@ -100,5 +102,14 @@ def test_every_key_in_the_manual_exists():
 
 def test_every_link_in_the_manual_leads_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page, target)
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / (name or page.name)
+            assert target.exists(), (page, name)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+                assert anchor in anchors, (page, name, anchor)
+
+
+def test_the_reference_is_up_to_date():
+    assert make_reference.PAGE.read_text() == make_reference.reference()

@@ -11,6 +11,7 @@ import requests
 from websockets.sync.client import connect
 
 import deepspeech_app
+from deepspeech_app import api
 from deepspeech_app.cli.parsing.commands import COMMANDS, all_keys
 from deepspeech_app.corpora import DEMO
 from deepspeech_app.data.plan import BatchBudget, plan
@@ -97,9 +98,11 @@ def python_names(model):
     recogniser = deepspeech_app.load(model)
     transcript = recogniser.transcribe(CLIP)
     owners = {
-        "load Callback UserError": deepspeech_app,
+        "load train evaluate Callback UserError": deepspeech_app,
         "on_start on_step on_validation on_end state_dict load_state_dict": deepspeech_app.Callback,
         "transcribe log_probs stream labels sample_rate": recogniser,
+        "status folder metrics result history": api.Run("", "", {}, {}, []),
+        "wer cer rows": api.Scores(0, 0, {}, []),
         "feed finish": recogniser.stream(),
         "text words characters score alternatives": transcript,
         "text start end confidence": transcript.words[0],

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import Enum
 from itertools import groupby
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from deepspeech_app.config import commands
 from deepspeech_app.config.fields import GROUPS, REQUIRED, Section
@@ -38,8 +38,12 @@ class Command:
 
     @property
     def groups(self) -> dict[str, dict[str, type[Section]]]:
+        """The default option comes first."""
         names = ("optim", "model", "schedule", "checkpointing")
-        return {name: GROUPS[name] for name in names if self.schema is TrainConfig}
+        defaults = {
+            name: getattr(TrainConfig(), name) for name in names if self.schema is TrainConfig
+        }
+        return {name: {one.kind: type(one)} | GROUPS[name] for name, one in defaults.items()}
 
 
 _MODEL = "model.model_path=runs/an4"
@@ -128,19 +132,38 @@ def command_help(command: Command) -> str:
         lines += [f"  {name}={'|'.join(options)}" for name, options in command.groups.items()]
         lines += ["", "Presets:"]
         lines += [f"  +{name}={'|'.join(files)}" for name, files in presets().items()]
-    variants: dict[str, list[Key]] = {}
-    for key in all_keys(command):
-        variants.setdefault(key.name, []).append(key)
-    for _, names in groupby(variants, key=lambda name: name.rpartition(".")[0]):
+    for _, keys in groupby(key_help(command), lambda key: key.section):
         lines.append("")
-        for name in names:
-            options = command.groups.get(name.partition(".")[0], {})
-            lines += _explain(variants[name], is_shared=len(variants[name]) >= len(options))
+        for key in keys:
+            lines.append(
+                f"  {key.name}{' (required)' if key.default is None else f'={key.default}'}"
+            )
+            lines += (textwrap.indent(textwrap.fill(each, 94), " " * 6) for each in key.paragraphs)
     lines += ["", "Hydra's flags work too: -m sweeps, --cfg job prints the config, --hydra-help."]
     return "\n".join(lines)
 
 
-def _explain(variants: list[Key], is_shared: bool) -> list[str]:
+class KeyHelp(NamedTuple):
+    name: str
+    default: str | None  # as it would be typed; None if the key is required
+    paragraphs: tuple[str, ...]
+
+    @property
+    def section(self) -> str:
+        return self.name.rpartition(".")[0]
+
+
+def key_help(command: Command) -> Iterator[KeyHelp]:
+    """A key that several options have is explained once."""
+    variants: dict[str, list[Key]] = {}
+    for key in all_keys(command):
+        variants.setdefault(key.name, []).append(key)
+    for name, keys in variants.items():
+        options = command.groups.get(name.partition(".")[0], {})
+        yield _explain(keys, is_shared=len(keys) >= len(options))
+
+
+def _explain(variants: list[Key], is_shared: bool) -> KeyHelp:
     first = variants[0]
     text = first.help
     if first.choices:
@@ -150,11 +173,11 @@ def _explain(variants: list[Key], is_shared: bool) -> list[str]:
     others: dict[str, list[str]] = {}
     for key in variants[1:]:
         if (key.default, key.help) != (first.default, first.help):
-            sentence = f"default {_typed(key)}." + f" {key.help}" * (key.help != first.help)
+            sentence = f"default {_typed(key)}. " * (key.default != first.default)
+            sentence = (sentence + key.help * (key.help != first.help)).strip()
             others.setdefault(sentence, []).append(str(key.option))
-    paragraphs = [text, *(f"With {', '.join(options)}: {it}" for it, options in others.items())]
-    heading = f"  {first.name}{' (required)' if first.default == REQUIRED else f'={_typed(first)}'}"
-    return [heading, *(textwrap.indent(textwrap.fill(each, 94), " " * 6) for each in paragraphs)]
+    paragraphs = text, *(f"With {', '.join(options)}: {it}" for it, options in others.items())
+    return KeyHelp(first.name, None if first.default == REQUIRED else _typed(first), paragraphs)
 
 
 def _typed(key: Key) -> str:
