@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install train test test-versions lint
+.PHONY: install train test test-slow test-versions lint
 
 install: .venv/installed
 
@@ -10,7 +10,10 @@ train: .venv/installed
 	$(BIN)/python train.py optim=adam model=bidirectional
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses 2
+	$(BIN)/python -m pytest --numprocesses 2 -m "not slow"
+
+test-slow: .venv/installed-dev
+	$(BIN)/python -m pytest --numprocesses 2 -m slow
 
 test-versions: .venv/installed-dev
 	scripts/test_versions.sh

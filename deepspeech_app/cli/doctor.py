@@ -10,8 +10,8 @@ from deepspeech_app.cli.parsing.hydra_app import Job, training_request
 from deepspeech_app.config.train import Precision, TrainConfig
 from deepspeech_app.diagnosis import checks
 from deepspeech_app.errors import SettingError, UserError
-from deepspeech_app.models.device import choose_device
 from deepspeech_app.tracking.terminal import printable
+from deepspeech_app.training.launch import signals
 
 
 def run(config: TrainConfig, job: Job) -> None:
@@ -22,9 +22,9 @@ def run(config: TrainConfig, job: Job) -> None:
     _show("Versions", checks.describe_versions())
     _show("CPU", checks.describe_processor())
     _show("Settings", " ".join(job.overrides) or "the defaults")
-    device = choose_device(config.training.wanted_device)
-    _show("Device", checks.describe_device(device))
-    with tempfile.TemporaryDirectory() as scratch:
+    device, description = checks.find_device(config.training.wanted_device)
+    _show("Device", description)
+    with signals.deferred(), tempfile.TemporaryDirectory() as scratch:
         trials = checks.Trials(request, device, Path(scratch))
         passed = {
             trials.precision.name: _report(
@@ -52,5 +52,7 @@ def _report(name: str, check: Callable[[], str], on_failure: str = "FAILED") -> 
 
 def _show(name: str, text: str) -> None:
     """The home folder often holds the user's name, which a bug report should not."""
+    if signals.received():  # it has ended the trial too, so this would be no finding
+        raise signals.Preempted(signals.received())
     text = text.replace(f"{Path.home()}{os.sep}", f"~{os.sep}").replace("\n", "\n" + 10 * " ")
     print(f"{name:<10}{printable(text)}", flush=True)

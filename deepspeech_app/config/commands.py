@@ -163,7 +163,9 @@ class TimedOutputConfig(Section):
     """What `transcribe` and `align` share."""
 
     output: str | None = setting(
-        None, "Write to this file, not stdout. Its suffix is the default format.", local=True
+        None,
+        "Write to this file, not stdout. Its suffix chooses the format; .jsonl is a manifest.",
+        local=True,
     )
     output_dir: str | None = setting(
         None, "Write each recording's eaf, textgrid, srt or vtt file here.", local=True
@@ -233,7 +235,7 @@ class AlignConfig(TimedOutputConfig, ReadsText):
     text_path: str | None = setting(
         None, "Its text, or a folder of texts. Default: beside each recording."
     )
-    text_suffix: str = setting(".txt", "How the text of a.wav is named, after its a.")
+    text_suffix: str = setting(".txt", "Suffix of the text files: a.wav uses a.txt.")
     manifest: str | None = setting(None, "Or a manifest, whose rows are aligned with their text.")
     format: AlignFormat | None = setting(None, "Default: jsonl, which is a manifest.")
     max_duration: float = setting(

@@ -84,7 +84,7 @@ class DataConfig(Section):
         600.0, "How long to wait for data that was readable before.", Role.FREE, at_least=0
     )
     skip_unreadable: bool = setting(
-        False, "Go on without it instead, which changes the model.", Role.FREE
+        False, "Skip unreadable files without waiting. This changes the model.", Role.FREE
     )
     cache_dir: str | None = setting(
         None, "For data in buckets. Default: ~/.cache/deepspeech_app/data.", Role.FREE, local=True

@@ -144,7 +144,7 @@ def _check_pretrained(model: PretrainedConfig, config: TrainConfig, typed: froze
     unused = {
         "freeze_encoder": ["encoder_rate_scale"]
         if model.freeze_encoder
-        else ["variants", "allow_bf16", "cache_dir", "cache_gb"],
+        else ["variants", "cache_dir", "cache_gb"],
         "keep_output_layer": ["hidden_size", "hidden_layers", "dropout", "pitch", "time_stretch"]
         * model.keep_output_layer,
     }

@@ -113,7 +113,9 @@ class TrainingConfig(Section):
     activation_checkpointing: bool = setting(
         False, "Run a trained encoder's layers twice, to save memory.", Role.FREE
     )
-    ordered_sum: bool = setting(True, "Same gradient bits on any number of ranks.", Role.FREE)
+    ordered_sum: bool = setting(
+        True, "Sum gradients in a fixed order, which is the same on any number of ranks.", Role.FREE
+    )
 
     @property
     def wanted_device(self) -> Device:

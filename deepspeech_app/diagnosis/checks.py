@@ -1,8 +1,10 @@
 """Each check gives one line of the report, or raises UserError."""
 
+import multiprocessing
 import platform
 import time
 import uuid
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import metadata
@@ -14,10 +16,10 @@ from deepspeech_app.checkpoint.loading import load_checkpoint
 from deepspeech_app.checkpoint.run_folder import RUNS
 from deepspeech_app.config.checkpointing import CheckpointingConfig
 from deepspeech_app.config.resolve import Request
-from deepspeech_app.config.train import Precision
+from deepspeech_app.config.train import Device, Precision
 from deepspeech_app.diagnosis.trials import Measurement, TrialError, run_trial, trial_config
 from deepspeech_app.errors import StoreError
-from deepspeech_app.models.device import choose_precision, why_no_cuda
+from deepspeech_app.models.device import choose_device, choose_precision, why_no_cuda
 from deepspeech_app.models.processor import describe_cpu, usable_cores
 from deepspeech_app.storage.store import get_bytes, open_store, put_bytes
 
@@ -52,7 +54,19 @@ def describe_processor() -> str:
     return f"{describe_cpu()}, cores: {usable_cores()}, threads: {torch.get_num_threads()}"
 
 
-def describe_device(device: torch.device) -> str:
+def find_device(wanted: Device) -> tuple[torch.device, str]:
+    """This process must not start CUDA: a GPU may admit only one, and that is the trial's."""
+    if not torch.cuda.is_available():
+        return _find_device(wanted)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_find_device, wanted).result()
+
+
+def _find_device(wanted: Device) -> tuple[torch.device, str]:
+    return (device := choose_device(wanted)), _describe_device(device)
+
+
+def _describe_device(device: torch.device) -> str:
     if device.type != "cuda":
         problem = why_no_cuda()
         return device.type + (f". No CUDA: {problem.partition('. Install')[0]}" if problem else "")

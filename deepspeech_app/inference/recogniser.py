@@ -145,8 +145,9 @@ class Recogniser:
         """Whole clips, as one batch."""
         device, started = self.model.device, time.monotonic()
         lengths = torch.tensor([len(signal) for signal in signals])
+        waveforms = to_device(pad_signals(signals, device), self.model.waveform_device)
         with autocast(device, self.precision):
-            logits, lengths = self.model(to_device(pad_signals(signals, device), device), lengths)
+            logits, lengths = self.model(waveforms, lengths)
         rows = log_probabilities(logits).cpu().numpy()
         if time.monotonic() - started > _SLOW_SECONDS:
             release_freed_memory()

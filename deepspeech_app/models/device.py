@@ -19,9 +19,9 @@ _PYTORCH_BUILDS = "Install a build that suits it, from https://pytorch.org/get-s
 
 
 def choose_device(
-    wanted: Device = Device.auto, local_rank: int = 0, key: str = "training.device"
+    wanted: Device = Device.auto, local_rank: int | None = None, key: str = "training.device"
 ) -> torch.device:
-    """This rank's device. `key` is the setting that a message names."""
+    """This rank's device, or with no rank the current one. Messages name the setting `key`."""
     if wanted is Device.cpu:
         return torch.device("cpu")
     if wanted is Device.mps:
@@ -39,11 +39,12 @@ def choose_device(
     other = torch.accelerator.current_accelerator(check_available=True)
     if other is None or other.type in ("cuda", "mps"):
         return torch.device("cpu")
-    torch.accelerator.set_device_index(index := local_rank % torch.accelerator.device_count())
-    return torch.device(other.type, index)
+    if local_rank is not None:
+        torch.accelerator.set_device_index(local_rank % torch.accelerator.device_count())
+    return torch.device(other.type, torch.accelerator.current_device_index())
 
 
-def why_no_cuda(local_rank: int = 0) -> str | None:
+def why_no_cuda(local_rank: int | None = None) -> str | None:
     """If there is no reason, this rank's GPU has become the current one."""
     name = f"torch {torch.__version__}"
     if not torch.backends.cuda.is_built():
@@ -52,8 +53,11 @@ def why_no_cuda(local_rank: int = 0) -> str | None:
         if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
             return f"{name} finds no GPU with CUDA_VISIBLE_DEVICES={visible!r}"
         return f"{name} finds no GPU with a driver for CUDA {torch.version.cuda}. {_PYTORCH_BUILDS}"
+    # Repeatable kernels need this, and torch reads it only once.
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     try:
-        torch.cuda.set_device(local_rank % torch.cuda.device_count())
+        if local_rank is not None:
+            torch.cuda.set_device(local_rank % torch.cuda.device_count())
         torch.ones(1, device="cuda").item()  # fails on a GPU for which the build has no kernels
     except RuntimeError as error:
         return f"{name} cannot run on the GPU ({str(error).splitlines()[0]})"
@@ -108,6 +112,4 @@ def set_deterministic(device: torch.device, wanted: bool) -> None:
     torch.backends.cudnn.deterministic = wanted
     torch.backends.cudnn.benchmark = False  # it would search again for every batch's shape
     if device.type != "cpu":
-        if wanted:
-            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(wanted)

@@ -16,7 +16,7 @@ def frozen_linear(layer: nn.Linear, dtype: torch.dtype) -> Callable[[Tensor], Te
     """It holds a copy of the weights, and has no gradient."""
     weight = layer.weight.detach().to(dtype)
     bias = None if layer.bias is None else layer.bias.detach().to(dtype)
-    if not (weight.is_cpu and torch.backends.mkldnn.is_available()):
+    if not (weight.is_cpu and _has_onednn(dtype)):
         return lambda x: functional.linear(x, weight, bias)
     onednn = torch.ops.mkldnn
     packed = onednn._reorder_linear_weight(weight, _TYPICAL_FRAMES)
@@ -29,6 +29,12 @@ def frozen_linear(layer: nn.Linear, dtype: torch.dtype) -> Callable[[Tensor], Te
         return y
 
     return forward
+
+
+def _has_onednn(dtype: torch.dtype) -> bool:
+    if not torch.backends.mkldnn.is_available():
+        return False
+    return dtype is torch.float32 or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 def freeze_linear_layers(model: nn.Module, dtype: torch.dtype) -> None:

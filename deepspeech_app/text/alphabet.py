@@ -12,7 +12,7 @@ from deepspeech_app.text.g2p import pronounce
 from deepspeech_app.text.rules import normalise_text
 
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han.
-UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]")
 
 
 def case_of(words: Iterable[str]) -> Case:

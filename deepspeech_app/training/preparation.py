@@ -51,22 +51,24 @@ def auto_epochs(config: TrainConfig, durations: Seconds, device: torch.device) -
     return int(np.clip(round(hours[_kind(device)] * 3600 / durations.sum()), *limits))
 
 
-def auto_batch_seconds(durations: Seconds, device: torch.device, model: AcousticModel) -> float:
+def auto_batch_seconds(
+    durations: Seconds, device: torch.device, model: AcousticModel, shards: int = 1
+) -> float:
     """A few hundred steps per epoch, with at least three typical clips in a batch, if they fit."""
     seconds = max(durations.sum() / _STEPS_PER_EPOCH, 3.3 * float(np.median(durations)))
     seconds = np.clip(seconds, *_BATCH_SECONDS[_kind(device)])
     if device.type == "cuda":
         memory = torch.cuda.get_device_properties(device).total_memory
-        seconds = min(seconds, seconds_that_fit(model, memory))
+        seconds = min(seconds, _seconds_that_fit(model, memory, shards))
     return float(round(seconds))
 
 
-def seconds_that_fit(model: AcousticModel, memory: float) -> float:
+def _seconds_that_fit(model: AcousticModel, memory: float, shards: int) -> float:
     """A cautious estimate, from the model's size and a GPU's bytes of memory."""
     total = sum(p.numel() for p in model.parameters())
     trained = sum(p.numel() for p in model.parameters() if p.requires_grad)
-    # CUDA's context; the weights and a 16-bit copy; the gradients and the optimizer's moments.
-    free = memory - 1e9 - 6 * total - 14 * trained
+    # CUDA's context; a 16-bit copy; the weights, their gradients and the optimizer's moments.
+    free = memory - 1e9 - 2 * total - (4 * total + 14 * trained) / shards
     return max(free / (10e6 + 0.5 * trained), _MIN_BATCH_SECONDS)  # activations, for each second
 
 

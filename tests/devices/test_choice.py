@@ -49,7 +49,8 @@ def test_a_gpu_without_kernels_in_this_build_is_not_used(monkeypatch, nvidia_smi
     stand_ins = {"is_available": lambda: True, "device_count": lambda: 1, "set_device": no_kernel}
     for name, function in stand_ins.items():
         monkeypatch.setattr(torch.cuda, name, function)
-    assert choose_device() == CPU
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    assert choose_device(local_rank=0) == CPU
     assert "cannot run on the GPU (CUDA error: no kernel image is available)." in caplog.text
 
 
@@ -110,14 +111,16 @@ def keep_to_one_core():
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 
 
-@pytest.mark.parametrize(("millions", "gigabytes", "seconds"), [(1, 16, 240), (300, 16, 56)])
-def test_a_batch_fits_the_gpus_memory(monkeypatch, millions, gigabytes, seconds):
+@pytest.mark.parametrize(
+    ("millions", "shards", "seconds"), [(1, 1, 240), (300, 1, 56), (1000, 1, 4), (1000, 4, 17)]
+)
+def test_a_batch_fits_the_gpus_memory(monkeypatch, millions, shards, seconds):
     class Properties:
-        total_memory = gigabytes * 1e9
+        total_memory = 16e9
 
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: Properties)
     model = torch.nn.Linear(millions * 1000, 1000, bias=False, device="meta")
-    assert preparation.auto_batch_seconds(np.full(30_000, 12.0), CUDA, model) == seconds
+    assert preparation.auto_batch_seconds(np.full(30_000, 12.0), CUDA, model, shards) == seconds
 
 
 def test_a_run_needs_none_of_the_signals_that_windows_lacks(tiny):

@@ -63,7 +63,7 @@ def test_a_stopped_run_ends_bit_identical(command, precision):
 
 @each_model()
 def test_a_gpus_model_gives_the_same_scores_on_a_cpu(command, corpus):
-    run(*command, CUDA)
+    run(*command, CUDA, "training.build_lm=true")
     words = "evaluate", "model.model_path=run", f"test_manifest={corpus}/val.jsonl", "format=json"
     gpu, cpu = (json.loads(run(*words, f"model.cuda={on}").out)["cer"] for on in (True, False))
     assert gpu == pytest.approx(cpu, abs=3)

@@ -17,6 +17,7 @@ from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.tasks import TASKS
 from deepspeech_app.tensors import padded_length
 from deepspeech_app.training import build, step
+from deepspeech_app.training.language_model import add_language_model
 from deepspeech_app.training.launch.ranks import Ranks
 from deepspeech_app.training.validation import validate
 from tests.support.encoders import save_encoder
@@ -65,6 +66,8 @@ def on_meta(corpus, monkeypatch):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_step_stays_on_the_device_and_waits_for_it_once(on_meta, name):
+    if name in ("wav2vec2", "wavlm") and torch.__version__ < "2.8":
+        pytest.skip("this torch has no meta kernel for the gradient of weight normalisation")
     run = on_meta(name)
     planned = first_step(run)
     with LikeCuda() as device:
@@ -77,13 +80,17 @@ def test_a_step_stays_on_the_device_and_waits_for_it_once(on_meta, name):
 
 
 @pytest.mark.parametrize("name", ["streaming", "whisper", "wav2vec2", "frozen"])
+@pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
 def test_validation_saving_and_inference_stay_on_the_device(on_meta, name):
     run = on_meta(name)
     with LikeCuda():
         assert validate(run).metrics["wer"] > 0
         assert all(x.is_cpu for x in run.state.snapshot()["state_dict"].values())
+        run.training.build_lm = True
+        add_language_model(run)
+        assert run.state.results.language_model
     model = run.state.model.eval()
-    model.uses_cache = False
+    model.uses_cache = False  # as once it is loaded from its file
     decoder = build_decoder(run.data.alphabet, 0.02, LmConfig())
     recogniser, signal = Recogniser(model, decoder, 4, TASKS["speech"]), np.zeros(9001, "f")
     with LikeCuda() as device:

@@ -273,6 +273,7 @@ def test_a_misspelled_keyword_of_load_gets_the_right_name():
         deepspeech_app.load("model.pth", lm_pth="lm.arpa")
 
 
+@pytest.mark.slow
 def test_real_speech_is_aligned_by_a_published_model(real_data, hub_model):
     listing = sorted((real_data / "librispeech").rglob("*.trans.txt"))[0]
     lines = [line.split(" ", 1) for line in listing.read_text().splitlines()]

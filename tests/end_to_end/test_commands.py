@@ -96,6 +96,7 @@ def test_prepare_holds_out_whole_an4_speakers(real_data):
     assert "Skipped" not in run("train", "+experiment=an4", "training.max_steps=1").err
 
 
+@pytest.mark.slow
 def test_the_wheel_trains_outside_the_checkout_with_its_recipes():
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", ".", ROOT]
     subprocess.run(build, check=True, capture_output=True)

@@ -160,6 +160,7 @@ def test_the_profiler_covers_its_steps(tiny):
     assert sum(event["name"].startswith("Optimizer.step") for event in trace) == 2
 
 
+@pytest.mark.slow
 def test_the_overfit_preset_learns_its_batch():
     small = ["model.hidden_layers=1", "data.max_clips=2", "optim.learning_rate=0.01"]
     run("train", "+debug=overfit", *small, "checkpointing.save_folder=run")

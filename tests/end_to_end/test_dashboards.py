@@ -129,6 +129,7 @@ def plotting(url):
     return ["visualization.visdom=true", f"visualization.visdom_server={url}"]
 
 
+@pytest.mark.slow
 def test_visdom_shows_one_curve_after_a_kill(tiny, visdom):
     command = [*tiny, *plotting(visdom.url), "visualization.id=mine"]
     run(*command, hooks=[partial(faults.slow_steps, 0.15), *KILL["hooks"]], code=-9)
@@ -147,6 +148,7 @@ def test_visdom_shows_one_curve_after_a_kill(tiny, visdom):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.slow
 def test_a_dead_or_frozen_visdom_costs_one_warning(tiny, visdom, number):
     visdom.send_signal(number)
     done = run(*tiny, *plotting(visdom.url), hooks=[partial(faults.slow_steps, 0.1)])

@@ -4,6 +4,8 @@ import re
 from functools import partial
 from pathlib import Path
 
+import pytest
+
 from deepspeech_app.config.checkpointing import FileCheckpointingConfig
 from deepspeech_app.diagnosis.checks import try_store
 from deepspeech_app.storage.store import open_store
@@ -19,6 +21,7 @@ def fork_trials():
     multiprocessing.get_context = lambda _: forking
 
 
+@pytest.mark.slow
 def test_it_reports_each_check_and_leaves_nothing_behind(tiny, cloud, corpus):
     done = run("doctor", *tiny[1:], *cloud.arguments(), env={"HOME": str(corpus)})
     lines = dict(line.split(maxsplit=1) for line in done.out.splitlines())

@@ -58,6 +58,7 @@ def users_files(corpus, uninterrupted):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if any(commands(page))], ids=lambda p: p.name
 )
+@pytest.mark.slow
 def test_a_pages_commands_and_code_work(page, uninterrupted, cloud, request):
     if page.name in ("inference.md", "language-models.md", "export.md", "server.md", "python.md"):
         shutil.copytree(uninterrupted(), "runs/mine")

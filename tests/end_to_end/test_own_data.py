@@ -49,6 +49,7 @@ def test_each_real_layout_is_prepared_checked_and_trained_on(
     check_and_step()
 
 
+@pytest.mark.slow
 def test_the_librispeech_recipe_takes_a_step(real_data):
     run(
         "prepare",

@@ -54,6 +54,7 @@ def pretrained(tiny, monkeypatch, tmp_path):
     return command
 
 
+@pytest.mark.slow
 def test_a_frozen_encoder_runs_once_per_variant_and_the_cache_changes_no_bit(pretrained):
     command = [*pretrained(), "model.variants=2", "training.ema_decay=0.9", "training.keep_best=2"]
     command.append("data.augmentation.join_prob=0")

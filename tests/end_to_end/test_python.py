@@ -141,6 +141,7 @@ def test_evaluate_gives_the_commands_scores_and_rows(uninterrupted, corpus):
     assert filled == runs.read_lines("rows.jsonl")
 
 
+@pytest.mark.slow
 def test_the_example_notebook_runs_and_shows_its_progress(monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(Path.cwd()))
     notebook = nbformat.read(ROOT / "examples/train_and_score.ipynb", as_version=4)

@@ -24,6 +24,7 @@ def stop_at(step):
     "settings",
     [(), ("optim=sgd", "model=unidirectional", "model.rnn_type=gru", "optim.learning_anneal=2")],
 )
+@pytest.mark.slow
 def test_a_run_killed_at_random_moments_ends_bit_identical(tiny, uninterrupted, settings):
     rng, kills = random.Random(0), 0
     saves = "checkpointing.checkpoint_per_iteration=2"

@@ -39,6 +39,7 @@ def column(folder, name):
     return [row[name] for row in runs.events(folder, "step")]
 
 
+@pytest.mark.slow
 def test_under_torchrun_a_stopped_run_ends_bit_identical(command):
     words = [*command(), FSDP, "training.ema_decay=0.9", "training.keep_best=2"]
     words += ["training.build_lm=true", "training.activation_checkpointing=true"]

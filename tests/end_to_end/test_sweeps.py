@@ -76,6 +76,7 @@ def search_result():
     return yaml.safe_load(Path("runs/.sweep/optimization_results.yaml").read_text())
 
 
+@pytest.mark.slow
 def test_a_repeated_optuna_search_gets_the_stored_scores(sweep):
     command = [*sweep, "+search=optuna", "hydra.sweeper.n_trials=3", "training.monitor=loss"]
     run(*command, hooks=[partial(faults.signal_at, faults.STEP, 9, 15)], code=143)
@@ -92,6 +93,7 @@ def test_a_trial_that_diverges_is_recorded_and_scores_badly(sweep):
     assert search_result()["best_value"] == 1e6
 
 
+@pytest.mark.slow
 def test_a_sweep_under_torchrun(sweep, uninterrupted):
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     command += ["--master-addr=127.0.0.1", f"--master-port={free_port()}", ROOT / "train.py"]
@@ -103,6 +105,7 @@ def test_a_sweep_under_torchrun(sweep, uninterrupted):
     runs.assert_same_run(f"run/{second}", reference)
 
 
+@pytest.mark.slow
 def test_joblib_jobs_all_save_on_sigterm_and_then_finish(sweep):
     command = [sys.executable, ROOT / "train.py", *sweep[1:], PAUSE, "training.seed=0,1,2"]
     command += ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
@@ -119,6 +122,7 @@ def test_joblib_jobs_all_save_on_sigterm_and_then_finish(sweep):
     assert list(states("training.seed").values()) == [("finished", 6)] * 3
 
 
+@pytest.mark.slow
 def test_a_submitit_job_saves_before_it_is_requeued(sweep):
     requeue = "+callbacks.requeue._target_=tests.support.callbacks.Requeue"
     local = "hydra/launcher=submitit_local"

@@ -72,6 +72,7 @@ def assert_whole(curve, folder):
         assert curve(key) == [(row["step"], row[name]) for row in runs.events(folder, kind)]
 
 
+@pytest.mark.slow
 def test_a_killed_run_continues_the_same_tracked_runs_with_no_repeated_point(tiny, uninterrupted):
     pause = partial(faults.wait_for_file_at, faults.STEP, 17, Path("never").absolute())
     first = Process(*tiny, *BOTH, hooks=[pause])
@@ -95,6 +96,7 @@ def test_a_killed_run_continues_the_same_tracked_runs_with_no_repeated_point(tin
         assert query(f"SELECT value FROM {table} WHERE key = 'training.epochs'") == [(epochs,)]
 
 
+@pytest.mark.slow
 def test_a_dead_server_costs_one_warning_each(tiny, uninterrupted):
     closed = f"http://127.0.0.1:{free_port()}"
     dead = {"MLFLOW_TRACKING_URI": closed, "WANDB_BASE_URL": closed, "WANDB_MODE": "online"}

@@ -18,6 +18,7 @@ from tests.support.processes import ROOT, run
 
 @pytest.mark.parametrize("optim", ["adam", "sgd"])
 @pytest.mark.parametrize("model", ["bidirectional", "unidirectional"])
+@pytest.mark.slow
 def test_each_optimizer_and_model_cuts_the_demos_loss_with_its_defaults(optim, model):
     # These make the loss of one step too noisy to compare.
     plain = [f"data.augmentation.{name}_prob=0" for name in ("pad", "join", "telephone")]
@@ -48,6 +49,7 @@ def test_a_run_leaves_its_files_and_says_how_to_use_the_model(tiny):
     run(*done.err.splitlines()[-1].partition("deepspeech-app ")[2].split())
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar(tiny):
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}

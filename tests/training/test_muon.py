@@ -14,6 +14,7 @@ def test_an_update_keeps_its_directions_and_evens_out_their_sizes(shape):
     assert 0.6 < core.diag().min() < core.diag().max() < 1.25
 
 
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="this torch has no Muon")
 def test_it_follows_torchs_muon_for_matrices_and_adamw_for_the_rest():
     torch.manual_seed(0)
     ours, theirs = ([nn.Parameter(torch.ones(s)) for s in [(24, 8), (24,)]] for _ in range(2))

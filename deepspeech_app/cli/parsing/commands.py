@@ -40,10 +40,9 @@ class Command:
     def groups(self) -> dict[str, dict[str, type[Section]]]:
         """The default option comes first."""
         names = ("optim", "model", "schedule", "checkpointing")
-        defaults = {
-            name: getattr(TrainConfig(), name) for name in names if self.schema is TrainConfig
-        }
-        return {name: {one.kind: type(one)} | GROUPS[name] for name, one in defaults.items()}
+        fields: Any = dataclasses.fields(TrainConfig) if self.schema is TrainConfig else ()
+        defaults = {field.name: field.default_factory for field in fields if field.name in names}
+        return {name: {cls.kind: cls} | GROUPS[name] for name, cls in defaults.items()}
 
 
 _MODEL = "model.model_path=runs/an4"

@@ -90,7 +90,8 @@ class Ranks:
 
 def join_ranks(config: TrainingConfig) -> Ranks:
     """The group lasts as long as the process, so that every job of a sweep can use it."""
-    device = choose_device(config.wanted_device, int(os.environ.get("LOCAL_RANK", "0")))
+    local_rank = os.environ.get("LOCAL_RANK")
+    device = choose_device(config.wanted_device, int(local_rank) if local_rank else None)
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         return Ranks(device)
     if not distributed.is_initialized():
