@@ -27,7 +27,8 @@ ROWS = 1_000_000
 
 def waiting_and_padding(manifest: str, noise: str) -> str:
     tune_cpu(None)
-    config = compose(f"data.train_manifest={manifest}", f"data.augmentation.noise_dir={noise}")
+    data = f"data.train_manifest={manifest}", f"data.augmentation.noise_dir={noise}"
+    config = compose(*data, "data.num_workers=1")  # auto may wait for data on purpose
     run, _ = build_run(config, None, join_ranks(config.training), {})
     waited = working = real = padded = audio = 0.0
     with closing(run.loader.steps(run.state.position)) as steps:

@@ -30,7 +30,7 @@ def stop_half_way(name, command, target):
     run("train", *command.split(), f"checkpointing.save_folder={name}")
     stop = partial(faults.signal_at, faults.STEP, runs.result(name)["steps"] // 2, signal.SIGTERM)
     run("train", *command.split(), "checkpointing.save_n_recent_models=1", hooks=[stop], code=143)
-    shutil.copytree("runs", target / name, ignore=shutil.ignore_patterns(".*", "*.png"))
+    shutil.copytree("runs", target / name, ignore=shutil.ignore_patterns(".lock", "*.png"))
     shutil.rmtree("runs")
     return {"command": command, "trajectory": observe.trajectory(name)}
 

@@ -24,7 +24,8 @@ OLD_DEFAULTS = {
         "model.dropout=0.2",
         "model.normalization=utterance",
         *(f"data.augmentation.{name}_prob=0" for name in ("pad", "join", "telephone")),
-    ]
+    ],
+    "version_2": [],
 }
 
 
@@ -81,7 +82,8 @@ def test_a_new_run_has_the_recorded_losses(version, name):
     typed = {word.partition("=")[0] for word in recorded["command"].split()}
     typed |= {"model.normalization"} if name == "streaming" else set()  # its default is the same
     before = [word for word in OLD_DEFAULTS[version] if word.partition("=")[0] not in typed]
-    before += ["optim.learning_rate=0.003"] if name == "everything" else []  # Muon's was lower
+    if (version, name) == ("version_1", "everything"):
+        before.append("optim.learning_rate=0.003")  # Muon's was lower
     run("train", *before, *recorded["command"].split(), "checkpointing.save_folder=run")
     assert_close(observe.trajectory("run"), recorded["trajectory"])
 
