@@ -6,6 +6,7 @@ cd "$(dirname "$0")/.."
 
 EXTRAS=dev,basecall,export,g2p,lm,mlflow,parquet,pretrained,s3,serve,sweeps,text,wandb
 QUICK=(
+  tests/audio
   tests/devices/test_placement.py
   tests/inference/test_export.py
   tests/end_to_end/test_python.py::test_it_gives_the_commands_folder_and_bits_and_leaves_nothing_behind

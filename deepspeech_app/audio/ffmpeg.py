@@ -37,6 +37,11 @@ _NOTICED_DELAY = 0.1  # seconds; an encoder's priming looks like a shorter delay
 
 Index = NDArray[np.int64]  # rows of byte position, timestamp and sample; last, 0, rate and length
 
+# Before version 19, PyAV refuses a file whose tags are not UTF-8, unless it is told not to.
+_LENIENT_TAGS: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+)
+
 
 class NoAudioStreamError(ValueError):
     """A container holds only video or subtitles."""
@@ -101,7 +106,7 @@ class FfmpegAudio:
         options = self.options | {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
         file: Any = _Tail(self.file, start)
         name = container or self.container
-        with av.open(file, "r", name, options, metadata_errors="ignore") as opened:
+        with av.open(file, "r", name, options, **_LENIENT_TAGS) as opened:
             if not opened.streams.audio or opened.streams.audio[0].codec_context is None:
                 raise NoAudioStreamError
             yield opened, opened.streams.audio[0]

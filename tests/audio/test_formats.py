@@ -95,3 +95,17 @@ def test_a_source_picks_one_channel():
     np.testing.assert_array_equal(read_audio(AudioSource("a.wav", channel=1), 48_000), TONE / 2)
     with pytest.raises(AudioError, match=r"a\.wav has no channel 2"):
         read_audio(AudioSource("a.wav", channel=2), 48_000)
+
+
+def test_a_tag_that_is_not_utf_8_does_not_matter():
+    soundfile.write("plain.wav", np.random.default_rng(0).normal(0, 0.1, 16_000), 16_000)
+    with av.open("plain.wav") as source, av.open("tagged.mka", "w", "matroska") as target:
+        target.metadata["title"] = "caf#"
+        stream = target.add_stream_from_template(source.streams.audio[0])
+        for packet in source.demux():
+            if packet.size:
+                packet.stream = stream
+                target.mux(packet)
+    Path("tagged.mka").write_bytes(Path("tagged.mka").read_bytes().replace(b"caf#", b"caf\xe9"))
+    tagged, plain = (read_audio(AudioSource(name), 16_000) for name in ("tagged.mka", "plain.wav"))
+    np.testing.assert_array_equal(tagged, plain)
