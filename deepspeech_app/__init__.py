@@ -28,4 +28,7 @@ def load(path: str | os.PathLike[str], device: str | None = None, **lm: Any) -> 
     defaults = flatten(LmConfig())
     for name in lm.keys() - defaults.keys():
         raise UserError(f"load has no keyword {name}. Did you mean {nearest(name, defaults)}?")
+    for name, value in lm.items():
+        if isinstance(value, str) and isinstance(defaults[name], int | float):
+            raise UserError(f"{name}={value!r} is not possible: it must be a number.")
     return load_recogniser(os.fspath(path), device, from_flat(LmConfig, defaults | lm))

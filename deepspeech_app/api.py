@@ -23,6 +23,10 @@ class Run:
     result: dict[str, Any] = field(repr=False)  # as in result.json
     history: list[dict[str, Any]] = field(repr=False)  # as in metrics.jsonl
 
+    def __fspath__(self) -> str:
+        """So that a run can stand for its folder."""
+        return os.fspath(self.folder)
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -67,7 +71,7 @@ def evaluate(model: Address, manifest: Address, settings: Settings | None = None
 
 @contextmanager
 def _as_a_command(encoding: str | None) -> Iterator[None]:
-    """Messages are shown as by the command, unless the caller has set up our logger."""
+    """Messages are shown as by the command, unless the caller has given our logger a handler."""
     from deepspeech_app.errors import count_hidden_warnings
     from deepspeech_app.text.encoding import use_code_page
     from deepspeech_app.tracking.terminal import configure_logging, main_rank_level
@@ -75,7 +79,8 @@ def _as_a_command(encoding: str | None) -> Iterator[None]:
     logger = logging.getLogger("deepspeech_app")
     handlers, propagates, level = logger.handlers, logger.propagate, logger.level
     if not handlers:
-        configure_logging(level=level or main_rank_level())
+        configure_logging()
+    logger.setLevel(level or main_rank_level())
     use_code_page(encoding)
     try:
         yield

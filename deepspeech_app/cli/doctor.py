@@ -9,6 +9,7 @@ from pathlib import Path
 from deepspeech_app.cli.parsing.hydra_app import Job, training_request
 from deepspeech_app.config.train import Precision, TrainConfig
 from deepspeech_app.diagnosis import checks
+from deepspeech_app.diagnosis.trials import StartError
 from deepspeech_app.errors import SettingError, UserError
 from deepspeech_app.tracking.terminal import printable
 from deepspeech_app.training.launch import signals
@@ -26,24 +27,32 @@ def run(config: TrainConfig, job: Job) -> None:
     _show("Device", description)
     with signals.deferred(), tempfile.TemporaryDirectory() as scratch:
         trials = checks.Trials(request, device, Path(scratch))
-        passed = {
-            trials.precision.name: _report(
-                trials.precision, partial(trials.speed, trials.precision)
-            )
-        }
-        for other in (Precision.fp32, Precision.bf16, Precision.fp16):
-            if other is not trials.precision:
-                _report(other, partial(trials.speed, other), "not usable")
-        passed["Resume"] = _report("Resume", trials.resume)
+        try:
+            passed = _try_training(trials)
+        except StartError as error:
+            _show("Start", f"FAILED: {error}")
+            passed = {"Start": False}
     passed["Store"] = _report("Store", partial(checks.try_store, config.checkpointing))
     if failed := [name for name in passed if not passed[name]]:
         raise UserError(f"These checks failed: {', '.join(failed)}.")
     _show("Verdict", f"this machine can train, in {trials.precision}")
 
 
+def _try_training(trials: checks.Trials) -> dict[str, bool]:
+    """The checks that training depends on, and whether each passed."""
+    used = trials.precision
+    passed = {used.name: _report(used, partial(trials.speed, used))}
+    for other in (Precision.fp32, Precision.bf16, Precision.fp16):
+        if other is not used:
+            _report(other, partial(trials.speed, other), "not usable")
+    return passed | {"Resume": _report("Resume", trials.resume)}
+
+
 def _report(name: str, check: Callable[[], str], on_failure: str = "FAILED") -> bool:
     try:
         _show(name, f"ok: {check()}")
+    except StartError:
+        raise
     except (UserError, OSError) as error:
         _show(name, f"{on_failure}: {error}")
         return False

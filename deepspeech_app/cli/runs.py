@@ -21,7 +21,7 @@ def run(config: RunsConfig, job: Job) -> None:
     keys = differing_keys(found)
     rows = []
     for each in found:
-        row: dict[str, Any] = {"run": each.name, "status": each.status, "steps": each.steps}
+        row: dict[str, Any] = {"run": each.name or ".", "status": each.status, "steps": each.steps}
         settings = {key.removesuffix(".kind"): (each.settings or {}).get(key) for key in keys}
         row |= {"monitor": each.monitor, "best": each.score, "cer": each.cer}
         rows.append(row | _activity(each.activity, config.format) | settings)

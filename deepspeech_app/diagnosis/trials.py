@@ -31,6 +31,10 @@ class TrialError(UserError):
     """A trial failed, crashed or took too long."""
 
 
+class StartError(TrialError):
+    """It failed before its first step, so no other precision would do better."""
+
+
 @dataclass
 class Measurement(Callback):
     """Stops the run with a real signal: after `last_step`, or else once it has seen enough."""
@@ -112,15 +116,15 @@ def run_trial(request: Request, seconds: float, last_step: int | None = None) ->
     try:
         if not ours.poll(seconds):
             raise TrialError(f"it took over {seconds:.0f} s")
-        found: Measurement | str = ours.recv()
+        found: Measurement | TrialError = ours.recv()
     except EOFError:
         process.join()
         raise TrialError(f"its process ended with code {process.exitcode}") from None
     finally:
         process.kill()
         process.join()
-    if isinstance(found, str):
-        raise TrialError(found)
+    if isinstance(found, TrialError):
+        raise found
     return found
 
 
@@ -130,8 +134,9 @@ def _work(request: Request, last_step: int | None, replies: Connection) -> None:
     measurement = Measurement(last_step)
     try:
         outcome = train(request, {"doctor": measurement}, False, CommandLine())
-        replies.send(outcome.result.get("reason", measurement))
+        reason = outcome.result.get("reason")
+        replies.send(TrialError(reason) if reason else measurement)
     except UserError as error:
-        replies.send(str(error))
+        replies.send((TrialError if measurement.model else StartError)(str(error)))
     except Exception as error:  # a bug report needs it, and the other trials go on
-        replies.send(f"{type(error).__name__}: {error}")
+        replies.send(TrialError(f"{type(error).__name__}: {error}"))

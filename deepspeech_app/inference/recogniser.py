@@ -23,7 +23,7 @@ from deepspeech_app.config.train import Device, Precision
 from deepspeech_app.ctc.alignment import LogProbs
 from deepspeech_app.ctc.loss import log_probabilities
 from deepspeech_app.data.batch import pad_signals
-from deepspeech_app.errors import UserError
+from deepspeech_app.errors import SettingError, UserError
 from deepspeech_app.inference.decoder import Decoder, IncrementalDecoder, build_decoder
 from deepspeech_app.inference.long_audio import PauseSplitter, windowed
 from deepspeech_app.inference.transcript import Transcript
@@ -164,8 +164,8 @@ class Recogniser:
 def load_recogniser(
     address: str, device: str | None = None, lm: LmConfig | None = None, half: bool = False
 ) -> Recogniser:
-    contents = load_model_file(os.path.expanduser(address))
-    model = restore_model(contents).to(device or choose_device(key="device")).eval()
+    contents, where = load_model_file(os.path.expanduser(address)), _named_device(device)
+    model = restore_model(contents).to(where).eval()
     frame_seconds = model.frame_samples / model.spect.sample_rate
     alphabet, own_lm = stored_alphabet(contents), contents.get("language_model")
     decoder = build_decoder(alphabet, frame_seconds, lm or LmConfig(), own_lm)
@@ -173,6 +173,15 @@ def load_recogniser(
     if precision is Precision.bf16:
         freeze_linear_layers(model, torch.bfloat16)
     return Recogniser(model, decoder, contents["clip_seconds"], TASKS[contents["task"]], precision)
+
+
+def _named_device(name: str | None) -> torch.device:
+    if name in (None, *Device):
+        return choose_device(Device(name or "auto"), key="device")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:  # torch asserts that it was built for it
+        raise SettingError(f"device={name} cannot be used: {error}") from error
 
 
 def open_recogniser(config: LoadConfig, lm: LmConfig) -> Recogniser:

@@ -38,7 +38,7 @@ def next_steps(run: Run, config: TrainConfig, command: CommandLine) -> Iterator[
     if not final or len(losses) < 3:
         return
     hours, wer = run.data.train.durations.sum() / 3600, final.metrics.get("wer", 0)
-    amount = f"{hours:.1f} h" if hours >= 1 else f"{60 * hours:.0f} min"
+    amount = f"{hours:.1f} h" if hours >= 1 else f"{60 * hours:.2g} min"
     is_pretrained = isinstance(config.model, PretrainedConfig)
     if not is_pretrained and hours < _SCRATCH_HOURS and wer > 25 and config.data.train_manifests:
         network = (
@@ -101,4 +101,8 @@ def _manifests(config: TrainConfig) -> list[str]:
 def _typed(value: object) -> str:
     if isinstance(value, dict):
         return "{" + ",".join(f"{name}:{path!r}" for name, path in value.items()) + "}"
+    if isinstance(value, list) and all(
+        re.fullmatch(r"[\w./-]+\.\w+", path, re.ASCII) for path in value
+    ):
+        return f"[{','.join(value)}]"
     return str(value).replace("', '", "','")

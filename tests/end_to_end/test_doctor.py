@@ -54,6 +54,12 @@ def test_a_crash_is_a_finding(tiny):
     assert "Store     ok" in said
 
 
+def test_a_missing_manifest_is_not_blamed_on_a_precision():
+    said = run("doctor", "data.train_manifest=gone.csv", hooks=[fork_trials], code=1).out
+    assert "Start     FAILED: Cannot read the manifest gone.csv" in said
+    assert "fp32" not in said
+
+
 def test_trying_a_folder_that_does_not_exist_yet_makes_none():
     assert "allows writing" in try_store(FileCheckpointingConfig("a/b"))
     assert list(Path().iterdir()) == []

@@ -1,5 +1,6 @@
 """`deepspeech_app.train` and `evaluate`, in this process and in a notebook."""
 
+import io
 import json
 import logging
 import random
@@ -116,6 +117,22 @@ def test_it_works_in_a_thread_and_inside_another_hydra_app(settings):
 def test_bad_input_raises_and_does_not_exit(given, message):
     with pytest.raises(deepspeech_app.UserError, match=message):
         deepspeech_app.train(given)
+
+
+@pytest.mark.parametrize("given", [{"device": "cuda"}, {"device": "gpu"}, {"beam_width": "x"}])
+def test_load_explains_a_bad_keyword(uninterrupted, given):
+    with pytest.raises(deepspeech_app.UserError, match=next(iter(given))):
+        deepspeech_app.load(uninterrupted(), **given)
+
+
+def test_a_callers_handler_gets_the_progress_and_a_run_stands_for_its_folder(settings, monkeypatch):
+    messages, logger = io.StringIO(), logging.getLogger("deepspeech_app")
+    monkeypatch.setattr(logger, "handlers", [logging.StreamHandler(messages)])
+    done = deepspeech_app.train(settings | {"training.max_steps": 1})
+    assert "Finished." in messages.getvalue()
+    assert deepspeech_app.evaluate(done, settings["data.val_manifest"]).wer == done.metrics["wer"]
+    with pytest.raises(deepspeech_app.UserError, match="cannot be a Recogniser"):
+        deepspeech_app.evaluate(deepspeech_app.load(done), "val.jsonl")
 
 
 def test_awkward_values_arrive_as_they_were_given():

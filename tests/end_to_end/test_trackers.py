@@ -6,6 +6,8 @@ import signal
 import socket
 import sqlite3
 import struct
+import subprocess
+import sys
 import time
 from contextlib import closing
 from functools import partial
@@ -103,6 +105,17 @@ def test_a_dead_server_costs_one_warning_each(tiny, uninterrupted):
     said = run(*tiny, *BOTH, env=dead | {"WANDB_API_KEY": 40 * "0", "WANDB_INIT_TIMEOUT": "1"}).err
     assert said.count("MLflow is not getting") == said.count("Biases is not getting") == 1
     runs.assert_same_run("run", uninterrupted())
+
+
+@pytest.mark.slow
+def test_a_kill_while_mlflow_creates_its_store_leaves_no_broken_one(tiny):
+    connect = "from deepspeech_app.tracking.dashboards.to_mlflow import connect; connect(None)"
+    with subprocess.Popen([sys.executable, "-c", connect]) as process:
+        wait_until(lambda: any(path.stat().st_size > 50_000 for path in Path().rglob("*.db")))
+        process.kill()
+    assert not Path("mlflow.db").exists()
+    assert "is not getting" not in run(*tiny, BOTH[0]).err
+    assert_whole(mlflow_curve, "run")
 
 
 def test_a_frozen_server_does_not_hold_up_a_stop(tiny):

@@ -1,5 +1,6 @@
 """The command line's key=value arguments, before Hydra sees them."""
 
+import numbers
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -43,6 +44,8 @@ def _typed(value: Any) -> str:
     if isinstance(value, str | os.PathLike):
         text = os.fspath(value)
         return QuotedString(text, Quote.double if "'" in text else Quote.single).with_quotes()
+    if not (value is None or isinstance(value, numbers.Number)):
+        raise SettingError(f"A setting cannot be a {type(value).__name__}. Give a path or a value.")
     return "null" if value is None else str(value).lower()
 
 

@@ -2,9 +2,14 @@
 
 import os
 import re
+import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote, unquote
 
+import mlflow
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
@@ -45,10 +50,23 @@ class MlflowRun:
         self.client.set_terminated(self.id, _STATUSES[status])
 
 
+def _create_local_store() -> None:
+    """A kill while MLflow creates its tables would leave a file that can never be opened."""
+    scheme, _, name = mlflow.get_tracking_uri().partition(":///")
+    if scheme != "sqlite" or "?" in name or (path := Path(unquote(name)).absolute()).exists():
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".mlflow", dir=path.parent) as folder:
+        MlflowClient(f"sqlite:///{quote(folder)}/new.db").search_experiments()
+        with suppress(FileExistsError):  # another job was quicker
+            os.link(Path(folder, "new.db"), path)
+
+
 def connect(run: TrackedRun) -> MlflowRun:
     # The client's own retries take minutes, and could send a point twice.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
+    _create_local_store()
     client, name = MlflowClient(), os.environ.get("MLFLOW_EXPERIMENT_NAME", DEFAULT_PROJECT)
     if not (experiment := os.environ.get("MLFLOW_EXPERIMENT_ID")):
         known = client.get_experiment_by_name(name)
