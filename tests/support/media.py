@@ -36,6 +36,8 @@ def encode_video(path, samples, rate, sound_starts):
             picture = av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8), "rgb24")
             picture.pts = number
             file.mux(video.encode(picture))
-        frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
+        # Without it, the AAC encoder of PyAV 19 never returns from a tone after digital silence.
+        hiss = np.random.default_rng(0).normal(0, 1e-3, len(samples)).astype(np.float32)
+        frame = av.AudioFrame.from_ndarray((samples + hiss)[None], "flt", "mono")
         frame.sample_rate, frame.pts = rate, round(sound_starts * rate)
         file.mux([*video.encode(), *sound.encode(frame), *sound.encode()])
