@@ -45,12 +45,13 @@ def train(settings: Settings | None = None) -> Run:
     from deepspeech_app.cli.parsing.hydra_app import compose_request
     from deepspeech_app.cli.parsing.overrides import as_overrides
     from deepspeech_app.cli.train import launch
+    from deepspeech_app.storage.store import is_remote
 
     overrides = as_overrides(settings or {})
     request = compose_request(overrides)
     with _as_a_command(request.config.encoding), _as_a_new_process():
         outcome = launch(request, overrides)
-    folder = outcome.address if "://" in outcome.address else Path(outcome.address)
+    folder = outcome.address if is_remote(outcome.address) else Path(outcome.address)
     history = list(map(json.loads, outcome.history))
     return Run(outcome.result["status"], folder, outcome.metrics, outcome.result, history)
 

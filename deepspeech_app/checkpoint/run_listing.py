@@ -48,9 +48,8 @@ def _summarise(name: str, store: Store) -> RunSummary:
         if RESULT in files:
             result = json.loads(get_bytes(store, RESULT))
             status, steps = result["status"], result["steps"]
-            best = {
-                key.removeprefix("best_"): result[key] for key in result if status != "diverged"
-            }
+            scores = {} if status == "diverged" else result
+            best = {name: scores.get(f"best_{name}") for name in (monitor, "cer")}
         else:
             events = read_records(get_bytes(store, METRICS) if METRICS in files else b"")
             status, steps = "unfinished", events[-1]["step"] if events else 0

@@ -121,6 +121,10 @@ class TrainingConfig(Section):
     def wanted_device(self) -> Device:
         return Device.cpu if self.no_cuda else self.device
 
+    def shards(self, ranks: int) -> int:
+        """The number of parts that the encoder is split into."""
+        return ranks if self.sharding is Sharding.fsdp else 1
+
     def check(self) -> None:
         if self.no_cuda and self.device not in (Device.auto, Device.cpu):
             self.refuse("device", "training.no_cuda=true asks for the CPU. Give one of them")

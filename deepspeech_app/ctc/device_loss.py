@@ -7,8 +7,8 @@ Its gradient is not repeatable either, and other accelerators have no kernel.
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.utils.rnn import pad_sequence
 
+from deepspeech_app.ctc.states import batch_states
 from deepspeech_app.tensors import to_device
 
 _NEVER = -1e30  # a finite log(0), so that no sum or difference is NaN
@@ -18,10 +18,8 @@ def device_ctc_loss(
     log_probs: Tensor, lengths: Tensor, targets: Tensor, target_lengths: Tensor, blank: int
 ) -> Tensor:
     """As `ctc_loss`. All but `log_probs` are on the CPU."""
-    batch, frames, _ = log_probs.shape
-    labels = pad_sequence(targets.split(target_lengths.tolist()), True, blank).long()
-    states = torch.full([batch, 2 * labels.shape[1] + 1], blank)
-    states[:, 1::2] = labels
+    frames = log_probs.shape[1]
+    states = batch_states(targets, target_lengths, blank)
     is_last = torch.arange(states.shape[1]) == 2 * target_lengths[:, None]
     # One frame more than the longest clip, so that every path ends in its last blank.
     is_real = torch.arange(frames + 1) < lengths[:, None]

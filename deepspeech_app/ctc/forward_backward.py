@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from deepspeech_app.compiled import compiled
+from deepspeech_app.ctc.states import batch_states
 
 Table = NDArray[np.float64]
 
@@ -23,9 +23,7 @@ def scaled_ctc_loss(
 ) -> Tensor | None:
     """As `ctc_loss`, or None if the result would not be exact."""
     batch, frames, _ = log_probs.shape
-    labels = pad_sequence(targets.split(target_lengths.tolist()), True, blank).long()
-    states = torch.full([batch, 2 * labels.shape[1] + 1], blank)
-    states[:, 1::2] = labels
+    states = batch_states(targets, target_lengths, blank)
     index, last = states.expand(frames, -1, -1), 2 * target_lengths.numpy()
 
     # [1 + frames, batch, states]. After a clip's last frame, its paths stay in the last blank.

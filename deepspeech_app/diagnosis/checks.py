@@ -5,9 +5,7 @@ import platform
 import time
 import uuid
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field
-from importlib import metadata
 from pathlib import Path
 
 import torch
@@ -22,6 +20,7 @@ from deepspeech_app.errors import StoreError
 from deepspeech_app.models.device import choose_device, choose_precision, why_no_cuda
 from deepspeech_app.models.processor import describe_cpu, usable_cores
 from deepspeech_app.storage.store import get_bytes, open_store, put_bytes
+from deepspeech_app.training.launch.environment import installed_versions
 
 _LIBRARIES = (
     "deepspeech-app",
@@ -43,11 +42,7 @@ def describe_system() -> str:
 
 
 def describe_versions() -> str:
-    found = []
-    for name in _LIBRARIES:
-        with suppress(metadata.PackageNotFoundError):
-            found.append(f"{name} {metadata.version(name)}")
-    return ", ".join(found)
+    return ", ".join(map(" ".join, installed_versions(_LIBRARIES).items()))
 
 
 def describe_processor() -> str:

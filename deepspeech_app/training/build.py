@@ -9,7 +9,7 @@ from deepspeech_app.checkpoint.contents import Contents, stored_alphabet
 from deepspeech_app.checkpoint.loading import load_checkpoint
 from deepspeech_app.config.fields import flatten, from_flat
 from deepspeech_app.config.model import ModelConfig
-from deepspeech_app.config.train import PartConfig, Precision, Sharding, TrainConfig
+from deepspeech_app.config.train import PartConfig, Precision, TrainConfig
 from deepspeech_app.data.dataset import TrainingData
 from deepspeech_app.data.loader import Loader
 from deepspeech_app.data.prefetching import Fault, FaultKind, attempt
@@ -56,7 +56,7 @@ def build_run(
     count, durations = config.training.micro_batches or ranks.size, data.train.durations
     epochs, seconds = config.training.epochs, config.data.batch_seconds
     if seconds == "auto":
-        shards = ranks.size if config.training.sharding is Sharding.fsdp else 1
+        shards = config.training.shards(ranks.size)
         seconds = min(ranks.gather(auto_batch_seconds(durations, ranks.device, model, shards)))
         config = replace(config, data=replace(config.data, batch_seconds=seconds))
     training = replace(

@@ -38,7 +38,7 @@ def save_memory(model: AcousticModel, config: TrainingConfig, ranks: Ranks) -> N
 
 def shard_encoder(model: AcousticModel, config: TrainingConfig, ranks: Ranks) -> None:
     """Each layer moves to the device as it is sharded, so the whole encoder need not fit."""
-    if config.sharding is not Sharding.fsdp or ranks.size == 1:
+    if config.shards(ranks.size) == 1:
         return
     assert isinstance(model, Pretrained)
     _fully_shard([*model.encoder.layers, model.encoder], ranks)

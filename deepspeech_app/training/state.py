@@ -13,7 +13,7 @@ from deepspeech_app.callback import Callback
 from deepspeech_app.checkpoint.contents import Contents, describe_model, restore_model
 from deepspeech_app.checkpoint.writer import snapshot
 from deepspeech_app.config.optim import OptimConfig
-from deepspeech_app.config.train import Sharding, TrainingConfig
+from deepspeech_app.config.train import TrainingConfig
 from deepspeech_app.data.dataset import TrainingData
 from deepspeech_app.data.loader import Loader
 from deepspeech_app.data.plan import Position
@@ -161,7 +161,7 @@ class Run:
 
     @property
     def is_sharded(self) -> bool:
-        return self.training.sharding is Sharding.fsdp and self.ranks.size > 1
+        return self.training.shards(self.ranks.size) > 1
 
     def model_with(self, weights: dict[str, torch.Tensor]) -> AcousticModel:
         """An unsharded copy of the model, with this `changing_state`."""

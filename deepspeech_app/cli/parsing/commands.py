@@ -98,10 +98,11 @@ def all_keys(command: Command) -> list[Key]:
 
 
 def _keys(command: Command, cls: type[Section], prefix: str, option: str | None) -> Iterator[Key]:
+    groups = command.groups
     for field in dataclasses.fields(cls):
         name = prefix + field.name
-        if name in command.groups:
-            for kind, section in command.groups[name].items():
+        if name in groups:
+            for kind, section in groups[name].items():
                 yield from _keys(command, section, f"{name}.", f"{name}={kind}")
         elif isinstance(field.type, type) and issubclass(field.type, Section):
             yield from _keys(command, field.type, f"{name}.", option)

@@ -1,5 +1,6 @@
 """What a run's bits depend on beside its settings and its data: threads, libraries, processor."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -32,11 +33,17 @@ def describe_environment(ranks: Ranks, is_sharded: bool = False) -> Environment:
     else:
         own["device"] = torch.cuda.get_device_name() if ranks.device.type == "cuda" else "other"
     own["sharding"] = f"{ranks.size} ranks" if is_sharded else "none"
-    for name in _LIBRARIES:
-        with suppress(metadata.PackageNotFoundError):
-            own[name] = metadata.version(name)
+    own |= installed_versions(_LIBRARIES)
     everyone = ranks.gather(own)
     return {key: " and ".join(sorted({each.get(key, "") for each in everyone})) for key in own}
+
+
+def installed_versions(libraries: Iterable[str]) -> dict[str, str]:
+    found = {}
+    for name in libraries:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
 
 
 def describe_change(before: Environment, now: Environment, step: int) -> str | None:
