@@ -110,6 +110,9 @@ class ModelPathConfig(Section):
     prefix: ClassVar[str] = "model"
 
     model_path: str = setting(REQUIRED, "A checkpoint, a run folder, or its address in a bucket.")
+    language: str | None = setting(
+        None, "With hf://, the language of a model that has several, as in tur."
+    )
 
 
 @dataclass
