@@ -138,6 +138,13 @@ class GcsStore:
             except api_errors.NotFound:
                 raise self._not_found(name) from None
 
+    def stamp(self, name: str) -> str:
+        with self._translate_errors(f"read {name} from"):
+            found = self._describe(name)
+        if found is None:
+            raise self._not_found(name)
+        return f"{found.size}-{found.crc32c}-{found.md5_hash or ''}"  # a composite has no MD5
+
     def _not_found(self, name: str) -> FileNotFoundError:
         """Raises if the bucket itself is missing."""
         first = {"max_results": 1, "prefix": self._prefix + name}

@@ -80,6 +80,11 @@ class FileStore:
             file.seek(start)
             return file.read(size)
 
+    def stamp(self, name: str) -> str:
+        status = (self.folder / name).stat()
+        # An editor can put the modification time back, but not the change time.
+        return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+
     def list(self) -> builtins.list[str]:
         paths = self.folder.iterdir() if self.folder.exists() else []
         return sorted(p.name for p in paths if not p.name.startswith(".") and not p.is_dir())

@@ -143,6 +143,11 @@ class S3Store:
 
         return self._retry(f"read {name} from", download)
 
+    def stamp(self, name: str) -> str:
+        found = self._call(f"read {name} from", "head_object", Key=self._prefix + name)
+        tag = found["ETag"].strip('"')
+        return f"{found['ContentLength']}-{tag}"
+
     def list(self) -> builtins.list[str]:
         return [name for name in self._names(Delimiter="/") if name[0] != "."]
 

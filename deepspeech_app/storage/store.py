@@ -35,6 +35,12 @@ class Store(Protocol):
     def get_range(self, name: str, start: int, size: int) -> bytes:
         """Part of a file, shorter than `size` if the file ends first. Raises FileNotFoundError."""
 
+    def stamp(self, name: str) -> str:
+        """A text that changes whenever the file's content does, had without reading it.
+
+        Raises FileNotFoundError.
+        """
+
     def list(self) -> builtins.list[str]:
         """The sorted file names, without hidden files or subfolders."""
 

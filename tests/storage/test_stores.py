@@ -1,5 +1,6 @@
 import math
 import os
+import time
 from functools import partial
 
 import pytest
@@ -225,6 +226,37 @@ def test_a_byte_range_is_read_and_ends_with_the_file(root):
     assert store.get_range("a", 60_000, 100) == b""
     with pytest.raises(FileNotFoundError):
         store.get_range("b", 0, 1)
+
+
+def test_a_stamp_changes_with_the_content_alone(root):
+    store = open_store(root)
+    with pytest.raises(FileNotFoundError):
+        store.stamp("a")
+    put(store, "a")
+    before = store.stamp("a")
+    get(store, "a")
+    assert open_store(root).stamp("a") == before
+    put(store, "a", DATA[::-1], replace=True)
+    assert store.stamp("a") != before
+
+
+@in_every_cloud
+def test_a_stamp_takes_one_request_and_no_download(cloud, bucket):
+    put(bucket, "a")
+    cloud.requests.clear()
+    bucket.stamp("a")
+    assert cloud.requests == [f"get {cloud.folder}/a"]
+
+
+def test_a_stamp_sees_an_edit_that_keeps_the_size_and_the_date(tmp_path):
+    path = tmp_path / "a"
+    path.write_bytes(b"one")
+    written = path.stat()
+    before = open_store(str(tmp_path)).stamp("a")
+    time.sleep(0.02)  # the clock of a file system ticks coarsely
+    path.write_bytes(b"two")
+    os.utime(path, ns=(written.st_atime_ns, written.st_mtime_ns))
+    assert open_store(str(tmp_path)).stamp("a") != before
 
 
 def test_folders_with_a_file_are_found_at_any_depth(root):
