@@ -22,8 +22,7 @@ from deepspeech_app.data.manifests.files import path_in_manifest
 from deepspeech_app.errors import SettingError, UserError, warn_first_few
 from deepspeech_app.inference.annotation_files import TimedRow, eaf_text, textgrid_text
 from deepspeech_app.inference.segments import Segment
-from deepspeech_app.inference.subtitles import cue_file
-from deepspeech_app.inference.transcript import Span
+from deepspeech_app.inference.subtitles import aligned_subtitles
 from deepspeech_app.storage.local import write_text
 from deepspeech_app.storage.outputs import (
     Place,
@@ -124,8 +123,7 @@ class Output:
             return eaf_text(rows, name, target.parent if target else None)
         if self.form == "textgrid":
             return textgrid_text(rows, read_header(name).seconds + delay)
-        cues = [Span(" ".join(s.text.split()), s.start, s.end, s.confidence) for _, s in rows]
-        return cue_file(sorted(cues, key=lambda cue: cue.start), self.form == "vtt")
+        return aligned_subtitles((segment for _, segment in rows), self.form == "vtt")
 
 
 def _link_recording(name: str, grid: Path) -> None:

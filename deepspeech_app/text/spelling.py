@@ -6,26 +6,35 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from deepspeech_app.config.text import Tokens
-from deepspeech_app.text.alphabet import UNSPACED, Alphabet
+from deepspeech_app.text.alphabet import Alphabet
+from deepspeech_app.text.scripts import can_cut, is_written_without_spaces
 
 # Roughly how many labels it takes to say one digit.
 _PER_DIGIT = {Tokens.character: 4, Tokens.phoneme: 3, Tokens.bpe: 2, Tokens.word: 1}
 _SENTENCE_END = re.compile(r"[.!?\u2026\u061f\u06d4\u0964\u1362\u3002\uff01\uff1f]\W{0,3}$")
 _SPOKEN_SIGNS = "%‰&@§+=°"
+_OPENING = ("Ps", "Pi")  # the categories of brackets and quotation marks
 
 
 def word_ranges(text: str) -> Iterator[tuple[int, int]]:
-    """In a script without spaces, each character is a word, with its marks and punctuation."""
+    """The start and end of each word.
+
+    In a script without spaces, each letter is a word, with its marks, vowels and punctuation.
+    """
     for match in re.finditer(r"\S+", text):
-        start, is_whole = match.start(), False
-        has_letter = False
+        start = match.start()
+        previous = ""  # the last letter or digit
         for place, character in enumerate(match[0], start):
-            if character.isalnum():
-                stands_alone = bool(UNSPACED.match(character))
-                if has_letter and (is_whole or stands_alone):
-                    yield start, place
-                    start = place
-                has_letter, is_whole = True, stands_alone
+            if not character.isalnum():
+                continue
+            is_unspaced = any(map(is_written_without_spaces, previous + character))
+            if previous and is_unspaced and can_cut(text, place):
+                end = place
+                while unicodedata.category(text[end - 1]) in _OPENING:
+                    end -= 1
+                yield start, end
+                start = end
+            previous = character
         yield start, match.end()
 
 

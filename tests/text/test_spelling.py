@@ -43,8 +43,8 @@ def test_pieces_are_those_that_the_model_learned():
 
 
 def test_a_script_without_spaces_has_a_word_for_each_character():
-    text = "「你好」。OK吗 co-op น้ำ"
-    words = ["「你", "好」。", "OK", "吗", "co-op", "น้", "ำ"]
+    text = "「你好」。OK吗「好」 co-op น้ำเรา"
+    words = ["「你", "好」。", "OK", "吗", "「好」", "co-op", "น้ำ", "เรา"]
     assert [text[start:end] for start, end in word_ranges(text)] == words
 
 
