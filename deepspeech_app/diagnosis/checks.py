@@ -19,7 +19,7 @@ from deepspeech_app.diagnosis.trials import Measurement, TrialError, run_trial, 
 from deepspeech_app.errors import StoreError
 from deepspeech_app.models.device import choose_device, choose_precision, why_no_cuda
 from deepspeech_app.models.processor import describe_cpu, usable_cores
-from deepspeech_app.storage.store import get_bytes, open_store, put_bytes
+from deepspeech_app.storage.store import Store, get_bytes, open_store, put_bytes
 from deepspeech_app.training.launch.environment import installed_versions
 
 _LIBRARIES = (
@@ -101,8 +101,8 @@ class Trials:
             raise TrialError(f"none of {len(found.steps)} steps had a finite loss and gradient")
         self._measured[precision] = found
         batch = sum(step.audio_seconds for step in found.steps) / len(found.steps)
-        memory = f", {found.peak_bytes / 1e9:.2f} GB at the peak" * bool(found.peak_bytes)
-        model = f" ({found.model})" * (precision is self.precision)
+        memory = f", {found.peak_bytes / 1e9:.2f} GB at the peak" if found.peak_bytes else ""
+        model = f" ({found.model})" if precision is self.precision else ""
         steps = f"{len(found.steps)} steps of {batch:.0f} s{model}"
         return f"{found.speed:.0f} audio s/s{memory}, in {steps}"
 
@@ -126,7 +126,7 @@ class Trials:
 
 
 def try_store(config: CheckpointingConfig) -> str:
-    """Write, read, list and delete a hidden file where the run would be saved."""
+    """Create, replace, read, list and delete a hidden file where the run would be saved."""
     if bucket := config.bucket:
         address = f"{bucket.address}/{bucket.folder or RUNS}"
         deadline = min(bucket.options["deadline"], _STORE_SECONDS)
@@ -135,11 +135,21 @@ def try_store(config: CheckpointingConfig) -> str:
         folder = Path(address := config.save_folder or RUNS).expanduser().absolute()
         store = open_store(str(next(each for each in (folder, *folder.parents) if each.exists())))
     name = f".doctor_{uuid.uuid4().hex}"
-    put_bytes(store, name, name.encode())
+    store.put(name, lambda file: file.write(b"first"))
     try:
-        store.list()
-        if get_bytes(store, name) != name.encode():
-            raise StoreError(f"{address} gave back other bytes than were written.")
+        _replace_and_read(store, name)
     finally:
         store.delete(name)
-    return f"{address} allows writing, reading, listing and deleting"
+    found = f"{address} allows writing, reading, listing and deleting"
+    if store.has_preconditions:
+        return found
+    return f"{found}. It has no conditional replace, so start one launch at a time"
+
+
+def _replace_and_read(store: Store, name: str) -> None:
+    data = name.encode()
+    # With a guard, the write depends on the version that it replaces, as a run's writes do.
+    put_bytes(store, name, data, guard=lambda: None)
+    store.list()
+    if get_bytes(store, name) != data or store.get_range(name, 1, len(data)) != data[1:]:
+        raise StoreError(f"{store.address} gave back other bytes than were written.")

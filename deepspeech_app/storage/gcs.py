@@ -22,6 +22,10 @@ from deepspeech_app.storage import transfer
 from deepspeech_app.storage.local import Guard, Write
 
 _FIRST_REFRESHES = 3  # tried before any request has worked, when the credentials may be wrong
+_BAD_CREDENTIALS = (
+    "no working Google credentials. They are missing, or have expired. "
+    "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
+)
 _OUTAGES = (
     DataCorruption,  # raised for a download that is cut short
     api_errors.RetryError,
@@ -37,7 +41,10 @@ class _GuardedReader:
     """Runs the guard between an upload's chunks, so that a needless upload ends early."""
 
     def __init__(self, file: IO[bytes], guard: Guard) -> None:
-        self._file, self._guard, self.seek, self.tell = file, guard, file.seek, file.tell
+        self._file = file
+        self._guard = guard
+        self.seek = file.seek
+        self.tell = file.tell
 
     def read(self, size: int = -1) -> bytes:
         if self._guard and self.tell():
@@ -56,7 +63,8 @@ class GcsStore:
         self._request_options = {"timeout": timeout, "retry": retry.with_predicate(self._may_retry)}
         with self._translate_errors("reach"):
             self._bucket = storage.Client(project=None).bucket(bucket)
-        self._has_worked, self._failed_refreshes = False, 0
+        self._has_worked = False
+        self._failed_refreshes = 0
 
     def _may_retry(self, error: Exception) -> bool:
         """The client gives up at once when it cannot refresh its access token."""
@@ -67,12 +75,10 @@ class GcsStore:
 
     def put(self, name: str, write: Write, replace: bool = False, guard: Guard = None) -> None:
         with transfer.staged(name, write) as file, self._translate_errors(f"write {name} to"):
-            for _ in range(2 * transfer.ATTEMPTS):
-                if self._upload(name, file, replace, guard):
-                    return
-        raise StoreUnavailableError(f"{name} keeps arriving damaged in {self.address}.")
+            upload = partial(self._upload, name, file, replace, guard)
+            transfer.repeat_upload(f"{name} to {self.address}", upload)
 
-    def _upload(self, name: str, file: IO[bytes], replace: bool, guard: Guard) -> bool:
+    def _upload(self, name: str, file: IO[bytes], replace: bool, guard: Guard) -> transfer.Upload:
         generation = None if replace else 0
         if replace and guard:
             generation = found.generation if (found := self._describe(name)) else 0
@@ -94,17 +100,20 @@ class GcsStore:
             )
         except api_errors.PreconditionFailed:
             found = self._describe(name)
-            is_ours = bool(found and found.crc32c == checksum)  # and its reply was lost
-            if found and not (is_ours or replace):
+            if found and found.crc32c == checksum:  # our reply was lost
+                return transfer.Upload.STORED
+            if found and not replace:
                 raise FileExistsError(f"{self.address}/{name}") from None
-            return is_ours
+            return transfer.Upload.REFUSED
         except api_errors.GoogleAPICallError as error:
             if _needs_new_upload(error):
-                return False
+                return transfer.Upload.DAMAGED
             raise
-        if blob.crc32c != checksum and not replace:
+        if blob.crc32c == checksum:
+            return transfer.Upload.STORED
+        if not replace:
             self.delete(name)
-        return bool(blob.crc32c == checksum)
+        return transfer.Upload.DAMAGED
 
     def _describe(self, name: str) -> Any:
         return self._bucket.get_blob(self._prefix + name, **self._request_options)
@@ -190,25 +199,33 @@ class GcsStore:
             self._has_worked = True
         except _OUTAGES as error:
             cause = error.cause if isinstance(error, api_errors.RetryError) else error
+            if _is_refused_refresh(cause):
+                raise StoreError(f"{what}: {_BAD_CREDENTIALS}") from error
             reason = getattr(cause, "code", None) or type(cause).__name__
             raise StoreUnavailableError(
                 f"{what}: no successful reply before the deadline ({reason})."
             ) from error
         except auth_errors.GoogleAuthError as error:
             kind = StoreUnavailableError if error.retryable else StoreError
-            raise kind(
-                f"{what}: no working Google credentials. Run `gcloud auth application-default "
-                "login`, or set GOOGLE_APPLICATION_CREDENTIALS."
-            ) from error
+            raise kind(f"{what}: {_BAD_CREDENTIALS}") from error
+        except api_errors.Unauthorized as error:
+            raise StoreError(f"{what}: {_BAD_CREDENTIALS}") from error
         except api_errors.NotFound as error:
             raise StoreError(f"{what}: there is no such bucket.") from error
-        except (api_errors.Forbidden, api_errors.Unauthorized) as error:
+        except api_errors.Forbidden as error:
             raise StoreError(
                 f"{what}: permission denied ({error.code}: {_reason(error)}). "
                 + transfer.PERMISSIONS
             ) from error
         except api_errors.GoogleAPICallError as error:
             raise StoreError(f"{what}: {error}") from error
+
+
+def _is_refused_refresh(error: object) -> bool:
+    """Whether the token service answered, and would not renew the access token."""
+    if not isinstance(error, auth_errors.RefreshError):
+        return False
+    return not (error.retryable or isinstance(error.__cause__, auth_errors.TransportError))
 
 
 def _reason(error: api_errors.GoogleAPICallError) -> str:

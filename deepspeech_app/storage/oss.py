@@ -1,7 +1,7 @@
-"""A folder in Alibaba Cloud's OSS, as a store. It speaks S3's protocol, with three differences.
+"""A folder in Alibaba Cloud's OSS, as a store. It speaks S3's protocol, with four differences.
 
-Its addresses are virtual-hosted, it has its own header for a create-only write, and it has no
-other preconditions.
+Its addresses are virtual-hosted, it has its own header for a create-only write, it has no other
+preconditions, and by default it answers a range that passes the end with the whole object.
 """
 
 import os
@@ -13,7 +13,8 @@ from deepspeech_app.storage.s3 import S3Store
 
 
 class OssStore(S3Store):
-    scheme, has_preconditions = "oss", False
+    scheme = "oss"
+    has_preconditions = False
     credentials_advice = "Set OSS_ACCESS_KEY_ID and OSS_ACCESS_KEY_SECRET"
 
     def _connect(self, boto3: Any, config: Any, endpoint: str | None) -> Any:
@@ -34,6 +35,7 @@ class OssStore(S3Store):
             config=config.merge(boto3.session.Config(s3={"addressing_style": "virtual"})),
         )
         client.meta.events.register("before-sign.s3", _forbid_overwrite)
+        client.meta.events.register("before-sign.s3.GetObject", _ask_for_standard_ranges)
         return client
 
     def retention_warning(self) -> str | None:
@@ -46,3 +48,8 @@ def _forbid_overwrite(request: Any, **_: Any) -> None:
     if "If-None-Match" in request.headers:
         del request.headers["If-None-Match"]
         request.headers["x-oss-forbid-overwrite"] = "true"
+
+
+def _ask_for_standard_ranges(request: Any, **_: Any) -> None:
+    if "Range" in request.headers:
+        request.headers["x-oss-range-behavior"] = "standard"

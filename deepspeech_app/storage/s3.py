@@ -1,36 +1,40 @@
-"""A folder in Amazon S3, or in a service that speaks its protocol, as a store."""
+"""A folder in Amazon S3, or in a service that speaks its protocol, as a store.
+
+Such services differ, and only their replies tell them apart: in the preconditions that they have,
+in how an ETag is spelled in one, and in whether an ETag is an MD5.
+"""
 
 import base64
 import builtins
 import hashlib
-import random
 import re
 import shutil
-import time
-from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
-from itertools import count
-from typing import IO, Any, TypeVar, cast
+from typing import IO, Any, cast
 
-from deepspeech_app.errors import StoreError, StoreUnavailableError, require
+from deepspeech_app.errors import DamagedFileError, require
 from deepspeech_app.storage import transfer
 from deepspeech_app.storage.local import Guard, Write
-
-Result = TypeVar("Result")
+from deepspeech_app.storage.s3_client import (
+    ConflictError,
+    RetryingClient,
+    UnexplainedError,
+    UnsupportedError,
+)
 
 _MAX_CONNECTIONS = 16
-_RETRIED_CODES = {"RequestTimeout", "SlowDown", "IncompleteBody", "BadDigest", "ExpiredToken"}
-_CREDENTIAL_CODES = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken"}
-
-
-class _ConflictError(Exception):
-    """A precondition failed, another write raced with this one, or the upload was lost."""
+_BLOCK_BYTES = 1 << 20
 
 
 class S3Store:
-    scheme, has_preconditions = "s3", True
+    scheme = "s3"
     credentials_advice = "Run `aws configure`, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+    # What a service is taken to do, until one of its replies shows otherwise.
+    has_preconditions = True
+    _has_create_only = True
+    _takes_quoted_etags = True
+    _etags_are_md5 = True
 
     def __init__(
         self,
@@ -41,7 +45,8 @@ class S3Store:
         endpoint: str | None = None,
     ) -> None:
         folder = folder.strip("/")
-        self._bucket, self._prefix, self._deadline = bucket, f"{folder}/" * bool(folder), deadline
+        self._bucket = bucket
+        self._prefix = f"{folder}/" if folder else ""
         self.address = f"{self.scheme}://{bucket}/{folder}".rstrip("/")
         boto3, botocore = (require(m, self.scheme, self.address) for m in ("boto3", "botocore"))
         self._errors = botocore.exceptions
@@ -54,99 +59,163 @@ class S3Store:
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
         )
-        self._client = self._retry("reach", partial(self._connect, boto3, config, endpoint))
+        connect = partial(self._connect, boto3, config, endpoint)
+        self._client = RetryingClient(
+            connect, self._errors, self.address, deadline, self.credentials_advice
+        )
+        self._client.connect()
 
     def _connect(self, boto3: Any, config: Any, endpoint: str | None) -> Any:
         return boto3.Session().client("s3", endpoint_url=endpoint, config=config)
 
     def put(self, name: str, write: Write, replace: bool = False, guard: Guard = None) -> None:
         with transfer.staged(name, write) as file:
-            checksum = _md5(file)
-            for _ in range(2 * transfer.ATTEMPTS):
-                condition = self._condition(name, replace, guard)
-                try:
-                    if self._upload(name, file, checksum, condition, guard):
-                        return
-                    if not replace:
-                        self.delete(name)
-                except _ConflictError:
-                    found = self._head(name)
-                    if found and _stated_md5(found) == checksum:  # our reply was lost
-                        return
-                    if found and not replace:
-                        raise FileExistsError(f"{self.address}/{name}") from None
-        raise StoreUnavailableError(f"{name} keeps arriving damaged in {self.address}.")
+            upload = partial(self._try_put, name, file, _md5(file), replace, guard)
+            transfer.repeat_upload(f"{name} to {self.address}", upload)
+
+    def _try_put(
+        self, name: str, file: IO[bytes], checksum: str, replace: bool, guard: Guard
+    ) -> transfer.Upload:
+        condition = self._condition(name, replace, guard)
+        try:
+            if not (replace or condition) and self._find(name):
+                raise ConflictError
+            is_confirmed = self._upload(name, file, checksum, condition, guard)
+        except UnsupportedError:  # as on Backblaze B2
+            if not condition:
+                raise
+            self.has_preconditions = False
+            if "IfNoneMatch" in condition:
+                self._has_create_only = False
+            return transfer.Upload.REFUSED
+        except ConflictError:
+            return self._after_conflict(name, checksum, replace, condition)
+        if is_confirmed or self._reads_back_intact(name):
+            return transfer.Upload.STORED
+        if not replace:
+            self.delete(name)
+        return transfer.Upload.DAMAGED
 
     def _condition(self, name: str, replace: bool, guard: Guard) -> dict[str, str]:
-        if replace and not (guard and self.has_preconditions):
+        if not replace:
+            return {"IfNoneMatch": "*"} if self._has_create_only else {}
+        if not (guard and self.has_preconditions):
             return {}
-        found = self._head(name) if replace else None
-        return {"IfMatch": found["ETag"]} if found else {"IfNoneMatch": "*"}
+        if not (found := self._find(name)):
+            return {"IfNoneMatch": "*"}
+        return {"IfMatch": found["ETag"] if self._takes_quoted_etags else _etag(found)}
+
+    def _after_conflict(
+        self, name: str, checksum: str, replace: bool, condition: dict[str, str]
+    ) -> transfer.Upload:
+        found = self._find(name)
+        if found and checksum in (_our_md5(found), _etag_md5(found)):  # our reply was lost
+            return transfer.Upload.STORED
+        if found and not replace:
+            raise FileExistsError(f"{self.address}/{name}") from None
+        expected = condition.get("IfMatch")
+        if found and expected and expected.strip('"') == _etag(found):
+            # The precondition held. Ceph, and so Spaces, can count the quotes as part of the tag.
+            self._takes_quoted_etags = not expected.startswith('"')
+        return transfer.Upload.REFUSED
 
     def _upload(
         self, name: str, file: IO[bytes], checksum: str, condition: dict[str, str], guard: Guard
     ) -> bool:
-        """Returns whether it arrived intact."""
+        """Send the file. Returns False if an ETag casts doubt on what arrived."""
         call = partial(self._call, f"write {name} to", Key=self._prefix + name)
-        described, check = {"Metadata": {"md5": checksum}}, guard or (lambda: None)
+        metadata = {"md5": checksum}
+        check = guard or (lambda: None)
         size = file.seek(0, 2)
         file.seek(0)
         check()
         # Without preconditions, parts let the guard run again after the slow part of an upload.
         is_exposed = guard and not condition
         if size <= transfer.CHUNK_BYTES and not (is_exposed and size):
-            body = _body(file.read())
-            return _is_intact(call("put_object", **body, **described, **condition), checksum)
-        call = partial(call, UploadId=call("create_multipart_upload", **described)["UploadId"])
+            reply = call("put_object", **_body(file.read()), Metadata=metadata, **condition)
+            return self._agrees(reply, checksum)
+        call = partial(
+            call, UploadId=call("create_multipart_upload", Metadata=metadata)["UploadId"]
+        )
+        parts = []
+        is_confirmed = True
         try:
-            parts = []
             for number, data in enumerate(iter(partial(file.read, transfer.CHUNK_BYTES), b""), 1):
                 reply = call("upload_part", PartNumber=number, **_body(data))
-                if not _is_intact(reply, _md5_of(data).hexdigest()):
-                    raise _ConflictError
+                is_confirmed = is_confirmed and self._agrees(reply, _md5_of(data).hexdigest())
                 parts.append({"PartNumber": number, "ETag": reply["ETag"]})
                 check()
             call("complete_multipart_upload", MultipartUpload={"Parts": parts}, **condition)
         except BaseException:
-            with suppress(self._errors.BotoCoreError, self._errors.ClientError):
-                self._client.abort_multipart_upload(Bucket=self._bucket, **call.keywords)
+            upload = {"Bucket": self._bucket, **call.keywords}
+            self._client.ask_once(lambda client: client.abort_multipart_upload(**upload))
             raise
+        return is_confirmed
+
+    def _agrees(self, reply: dict[str, Any], checksum: str) -> bool:
+        return not self._etags_are_md5 or _etag_md5(reply) in (None, checksum)
+
+    def _reads_back_intact(self, name: str) -> bool:
+        """Check a file against our own checksum, after its ETag disagreed with that."""
+        try:
+            self.get(name).close()
+        except (DamagedFileError, FileNotFoundError):
+            return False
+        self._etags_are_md5 = False
         return True
 
     def _head(self, name: str) -> Any:
+        head = partial(self._call, f"read {name} from", "head_object", Key=self._prefix + name)
+        try:
+            return head()
+        except UnexplainedError:
+            self.get_range(name, 0, 1)  # raises with the reason, or renews the credentials
+            return head()
+
+    def _find(self, name: str) -> Any:
         with suppress(FileNotFoundError):
-            return self._call(f"read {name} from", "head_object", Key=self._prefix + name)
+            return self._head(name)
         return None
 
     def get(self, name: str) -> IO[bytes]:
-        def download(file: IO[bytes]) -> str | None:
+        doubted = set()
+
+        def download(file: IO[bytes], client: Any) -> str | None:
             file.truncate(file.seek(0))
-            reply = self._client.get_object(Bucket=self._bucket, Key=self._prefix + name)
-            shutil.copyfileobj(reply["Body"], file, 1 << 20)
-            expected, actual = _stated_md5(reply), _md5(file)
-            return None if expected in (None, actual) else actual
+            reply = client.get_object(Bucket=self._bucket, Key=self._prefix + name)
+            shutil.copyfileobj(reply["Body"], file, _BLOCK_BYTES)
+            actual = _md5(file)
+            if expected := _our_md5(reply):
+                return None if actual == expected else actual
+            # Another program wrote it. If the same bytes arrive twice, its ETag is no MD5.
+            if actual in doubted:
+                self._etags_are_md5 = False
+            doubted.add(actual)
+            return None if self._agrees(reply, actual) else actual
 
         return transfer.verified_download(
             f"{self.address}/{name}",
-            lambda file: self._retry(f"read {name} from", partial(download, file)),
+            lambda file: self._client.run(f"read {name} from", partial(download, file)),
         )
 
     def get_range(self, name: str, start: int, size: int) -> bytes:
-        def download() -> bytes:
+        def download(client: Any) -> bytes:
             where = {"Key": self._prefix + name, "Range": f"bytes={start}-{start + size - 1}"}
             try:
-                return bytes(self._client.get_object(Bucket=self._bucket, **where)["Body"].read())
+                reply = client.get_object(Bucket=self._bucket, **where)
             except self._errors.ClientError as error:
                 if error.response["ResponseMetadata"]["HTTPStatusCode"] == 416:
                     return b""
                 raise
+            if "ContentRange" in reply:
+                return bytes(reply["Body"].read())
+            return _part_of(reply["Body"], start, size)  # the service ignored the range
 
-        return self._retry(f"read {name} from", download)
+        return self._client.run(f"read {name} from", download) if size else b""
 
     def stamp(self, name: str) -> str:
-        found = self._call(f"read {name} from", "head_object", Key=self._prefix + name)
-        tag = found["ETag"].strip('"')
-        return f"{found['ContentLength']}-{tag}"
+        found = self._head(name)
+        return f"{found['ContentLength']}-{_etag(found)}"
 
     def list(self) -> builtins.list[str]:
         return [name for name in self._names(Delimiter="/") if name[0] != "."]
@@ -167,64 +236,30 @@ class S3Store:
         self._call(f"delete {name} from", "delete_object", Key=self._prefix + name)
 
     def retention_warning(self) -> str | None:
-        with suppress(self._errors.BotoCoreError, self._errors.ClientError):  # it may not ask
-            if self._client.get_bucket_versioning(Bucket=self._bucket).get("Status") == "Enabled":
-                return (
-                    f"{self.scheme}://{self._bucket} keeps versions, so every pruned checkpoint is "
-                    "still billed. Add a lifecycle rule that expires old versions."
-                )
+        # The account may not be allowed to ask.
+        reply = self._client.ask_once(lambda s3: s3.get_bucket_versioning(Bucket=self._bucket))
+        if reply and reply.get("Status") == "Enabled":
+            return (
+                f"{self.scheme}://{self._bucket} keeps versions, so every pruned checkpoint is "
+                "still billed. Add a lifecycle rule that expires old versions."
+            )
         return None
 
     def _call(self, action: str, operation: str, **arguments: Any) -> Any:
-        request = partial(getattr(self._client, operation), Bucket=self._bucket, **arguments)
-        return self._retry(action, request)
+        return self._client.run(
+            action, lambda client: getattr(client, operation)(Bucket=self._bucket, **arguments)
+        )
 
-    def _retry(self, action: str, request: Callable[[], Result]) -> Result:
-        what, errors = f"Cannot {action} {self.address}", self._errors
-        give_up, jitter = time.monotonic() + self._deadline, random.SystemRandom()
-        for attempt in count():
-            try:
-                return request()
-            except errors.ClientError as error:
-                reason = self._reason_to_retry(error.response, what)
-            except (
-                errors.ConnectionError,
-                errors.HTTPClientError,
-                errors.IncompleteReadError,
-                errors.CredentialRetrievalError,
-            ) as error:
-                reason = type(error).__name__
-            except (errors.NoCredentialsError, errors.PartialCredentialsError) as error:
-                raise StoreError(f"{what}: no credentials. {self.credentials_advice}.") from error
-            except (errors.BotoCoreError, ValueError) as error:
-                raise StoreError(f"{what}: {str(error).rstrip('.')}.") from error
-            # The global generator is training's, and a draw from it could change the model.
-            pause = jitter.uniform(0, min(5, 0.1 * 2 ** min(attempt, 6)))
-            if time.monotonic() + pause > give_up:
-                break
-            time.sleep(pause)
-        raise StoreUnavailableError(f"{what}: no successful reply before the deadline ({reason}).")
 
-    def _reason_to_retry(self, reply: dict[str, Any], what: str) -> str:
-        """Raises if retrying will not help."""
-        status, details = reply["ResponseMetadata"]["HTTPStatusCode"], reply.get("Error", {})
-        code, message = details.get("Code", ""), (details.get("Message") or "").rstrip(".")
-        # A 200 comes from an upload that failed after the service had begun to reply.
-        if status in (200, 408, 429) or (status >= 500 and status != 501) or code in _RETRIED_CODES:
-            return str(code or status)
-        if code == "NoSuchBucket":
-            raise StoreError(f"{what}: there is no such bucket.")
-        is_write = what.startswith("Cannot write")
-        if is_write and status in (404, 409, 412):
-            raise _ConflictError
-        if status == 404:
-            raise FileNotFoundError(what.removeprefix("Cannot read "))
-        if code in _CREDENTIAL_CODES:
-            raise StoreError(f"{what}: {message} ({code}). {self.credentials_advice}.")
-        if status in (401, 403):
-            denied = f"permission denied ({status}: {message})"
-            raise StoreError(f"{what}: {denied}. {transfer.PERMISSIONS}")
-        raise StoreError(f"{what}: {message} ({status} {code}).")
+def _part_of(body: Any, start: int, size: int) -> bytes:
+    """Read a range out of the stream of a whole object, holding little more than the range."""
+    part = bytearray()
+    position = 0
+    with closing(body):
+        while len(part) < size and (block := body.read(_BLOCK_BYTES)):
+            part += block[max(start - position, 0) :]
+            position += len(block)
+    return bytes(part[:size])
 
 
 _md5_of = partial(hashlib.md5, usedforsecurity=False)
@@ -236,21 +271,25 @@ def _md5(file: IO[bytes]) -> str:
 
 
 def _body(data: bytes) -> dict[str, Any]:
-    """With its checksum, so that the service refuses corrupt data."""
+    """The data with its checksum, so that the service refuses it if it is corrupt."""
     return {"Body": data, "ContentMD5": base64.b64encode(_md5_of(data).digest()).decode()}
 
 
+def _etag(reply: dict[str, Any]) -> str:
+    return str(reply.get("ETag", "")).strip('"')
+
+
 def _etag_md5(reply: dict[str, Any]) -> str | None:
-    """The ETag is the MD5, unless the object has several parts or a key of the user's own."""
-    tag = reply.get("ETag", "").strip('"').lower()
+    """The ETag, if it may be an MD5. With several parts or a key of the user's own, it is not."""
     is_plain = reply.get("ServerSideEncryption", "AES256") == "AES256"
-    return tag if is_plain and re.fullmatch(r"[0-9a-f]{32}", tag) else None
+    return _as_md5(_etag(reply)) if is_plain else None
 
 
-def _is_intact(reply: dict[str, Any], checksum: str) -> bool:
-    return _etag_md5(reply) in (None, checksum)
-
-
-def _stated_md5(reply: dict[str, Any]) -> str | None:
+def _our_md5(reply: dict[str, Any]) -> str | None:
+    """The checksum that `put` stored with the object."""
     metadata = {key.lower(): value for key, value in reply.get("Metadata", {}).items()}
-    return metadata.get("md5") or _etag_md5(reply)
+    return _as_md5(metadata.get("md5", ""))
+
+
+def _as_md5(text: str) -> str | None:
+    return text.lower() if re.fullmatch(r"[0-9a-fA-F]{32}", text) else None

@@ -1,8 +1,10 @@
-"""What the bucket stores share: staging an upload, and repeating a download that arrives wrong."""
+"""What the bucket stores share: staging an upload, and repeating a transfer that goes wrong."""
 
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from enum import Enum, auto
 from typing import IO
 
 from deepspeech_app.errors import DamagedFileError, StoreError, StoreUnavailableError
@@ -11,10 +13,19 @@ from deepspeech_app.storage.local import Write
 ATTEMPTS = 3  # after a checksum mismatch; other failures are retried until the deadline
 CHUNK_BYTES = 16 << 20  # held in memory, and repeated by itself after a failure
 CUT_SHORT = "cut short"
+PAUSE_SECONDS = 0.2  # for a write that has raced with ours to end
 PERMISSIONS = (
     "The account must be able to list and read objects there. To save a run, it must also be "
     "able to create and delete them."
 )
+
+
+class Upload(Enum):
+    """How one attempt at an upload ended."""
+
+    STORED = auto()
+    DAMAGED = auto()  # or lost on the way
+    REFUSED = auto()  # for its precondition, or for another write
 
 
 @contextmanager
@@ -29,6 +40,26 @@ def staged(name: str, write: Write) -> Iterator[IO[bytes]]:
                 f"Cannot stage {name} in {tempfile.gettempdir()}: {error.strerror}."
             ) from error
         yield file
+
+
+def repeat_upload(what: str, upload: Callable[[], Upload]) -> None:
+    """Call `upload` until the file is stored. `what` is "NAME to ADDRESS"."""
+    outcomes: set[Upload] = set()
+    for attempt in range(2 * ATTEMPTS):
+        if attempt > 1:
+            time.sleep(PAUSE_SECONDS * attempt)
+        outcome = upload()
+        if outcome is Upload.STORED:
+            return
+        outcomes.add(outcome)
+    if Upload.DAMAGED in outcomes:
+        raise StoreUnavailableError(f"Cannot write {what}: it keeps arriving damaged.")
+    # This is no outage, which a run would wait out for ever.
+    raise StoreError(
+        f"Cannot write {what}: the write's precondition keeps failing. Either another program "
+        "keeps changing that file, or the service's conditional writes do not work. "
+        "`deepspeech-app doctor` with the same keys tries them."
+    )
 
 
 def verified_download(

@@ -1,8 +1,10 @@
 """A loopback proxy in front of a bucket's emulator. It adds faults, latency and byte ranges."""
 
 import http.client
+import os
 import re
 import socket
+import ssl
 import struct
 import subprocess
 import sys
@@ -43,7 +45,7 @@ def server(program, *arguments):
 
 @dataclass
 class Fault:
-    kind: str | int  # a status, or reset, stall, hold, lose_reply, cut or corrupt
+    kind: str | int  # a status, or reset, stall, hold, lose_reply, cut, break_tls or corrupt
     on: str = ""  # a pattern for "upload NAME", "download NAME", "list", "delete NAME", ...
     times: float = 1
     skip: int = 0  # matching requests to let through first
@@ -69,6 +71,7 @@ class Proxy(ThreadingHTTPServer):
 
     daemon_threads, request_queue_size = True, 64
     kind = scheme = ""
+    _tls = None
 
     def __init__(self, upstream):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -83,6 +86,18 @@ class Proxy(ThreadingHTTPServer):
             fault.release.set()
         self.shutdown()
         self.server_close()
+
+    def use_tls(self, certificate):
+        """From now on it speaks HTTPS. `certificate` is a file that also holds the key."""
+        self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self._tls.load_cert_chain(certificate)
+        self.url = self.url.replace("http:", "https:")
+
+    def get_request(self):
+        connection, address = super().get_request()
+        if self._tls:
+            connection = self._tls.wrap_socket(connection, server_side=True)
+        return connection, address
 
     def handle_error(self, *_):
         if not isinstance(sys.exception(), OSError):  # killed clients are routine
@@ -131,7 +146,12 @@ class Proxy(ThreadingHTTPServer):
         if whole[0] != 200:
             return whole
         self._objects[name] = whole
+        if self.ignores_range(request, wanted, len(whole[2])):
+            return whole
         return _byte_range(wanted, *whole[1:])
+
+    def ignores_range(self, request, wanted, size):
+        return False
 
     def copy_folder(self, target):
         """Download a run straight from the emulator."""
@@ -175,7 +195,9 @@ class _Handler(BaseHTTPRequestHandler):
             return self.reset()
         if kind == "corrupt" and action == "download" and answer:
             answer = _flipped(answer)
-        self.reply(status, headers, answer, cut=kind == "cut")
+        self.reply(status, headers, answer, cut=kind in ("cut", "break_tls"))
+        if kind == "break_tls":  # a record that cannot be decrypted
+            os.write(self.connection.fileno(), b"\x17\x03\x03\x00\x20" + bytes(32))
 
     do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = do_PATCH = handle_any
 
