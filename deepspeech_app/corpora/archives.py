@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import lzma
 import os
 import shutil
 import stat
@@ -15,6 +16,17 @@ from deepspeech_app.errors import UserError, warn_first_few
 log = logging.getLogger(__name__)
 
 _MAX_CHAIN = 10  # links that lead to links
+_BLOCK_BYTES = 1 << 20
+_UNPACKING_ERRORS = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    OSError,  # a wrong checksum of gzip or bzip2, a name that is taken, or a full disk
+    RuntimeError,  # a zip file with a password, or with a compression that Python lacks
+    ValueError,
+)
 
 Links = dict[str, str]  # a member's name, and the name that it leads to
 
@@ -36,7 +48,7 @@ def unpack(archive: Path, folder: Path) -> Path:
     extract = _extract_zip if archive.suffix.lower() == ".zip" else _extract_tar
     try:
         links = extract(archive, None if target.exists() else partial)
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except _UNPACKING_ERRORS as error:
         shutil.rmtree(partial, ignore_errors=True)
         reason = str(error).splitlines()[0].rstrip(":")
         raise UserError(f"Cannot unpack {archive}: {reason}.") from error
@@ -50,17 +62,36 @@ def unpack(archive: Path, folder: Path) -> Path:
 
 
 def _extract_tar(archive: Path, folder: Path | None) -> Links:
-    """The links come last, and not from tarfile: chains of them have got past its filter before."""
+    """Write the files into `folder`, if one is given, and return the links.
 
-    def files_only(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
-        checked = tarfile.data_filter(member, path) if not member.issym() else None
-        return None if member.islnk() else checked
-
+    Not by `extractall`: Python 3.11.2 has no filter for it, and chains of links have got past the
+    filter of later ones. Here no link exists while files are written, and no mode is copied.
+    """
     with tarfile.open(archive) as tar:
         if folder:
-            tar.extractall(folder, filter=files_only)
+            for member in tar:
+                if not (member.issym() or member.islnk()):
+                    _write_member(tar, member, folder)
+            while tar.fileobj.read(_BLOCK_BYTES):  # a compressed file's checksum is at its end
+                pass
         links = {member.name: member.linkname for member in tar if member.islnk()}
         return links | {m.name: _beside(m.name, m.linkname) for m in tar if m.issym()}
+
+
+def _write_member(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
+    root = os.path.abspath(folder)
+    path = Path(os.path.abspath(os.path.join(root, member.name.lstrip("/"))))
+    if not path.is_relative_to(root):
+        raise tarfile.TarError(f"{member.name} would be written outside the target")
+    if member.isdir():
+        path.mkdir(parents=True, exist_ok=True)
+        return
+    contents = tar.extractfile(member)
+    if contents is None:
+        raise tarfile.TarError(f"{member.name} is a device or a pipe")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with contents, path.open("wb") as file:
+        shutil.copyfileobj(contents, file, _BLOCK_BYTES)
 
 
 def _extract_zip(archive: Path, folder: Path | None) -> Links:

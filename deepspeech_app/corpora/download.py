@@ -26,7 +26,8 @@ def download(url: str, folder: Path) -> Path:
     if path.is_file():
         return path
     folder.mkdir(parents=True, exist_ok=True)
-    partial, failures = path.with_name(f"{path.name}.part"), 0
+    partial = path.with_name(f"{path.name}.part")
+    failures = 0
     partial.touch()
     log.info("Downloading %s", url)
     while True:
