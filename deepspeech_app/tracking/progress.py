@@ -22,8 +22,10 @@ _LABELS = {
 
 
 class ProgressDisplay(Tracker):
-    def __init__(self, epochs: int) -> None:
+    def __init__(self, epochs: int, max_steps: int | None) -> None:
         self._epochs = epochs
+        self._max_steps = max_steps
+        self._latest: StepReport | None = None
         self._recent: deque[StepReport] = deque(maxlen=50)
         self._first: tuple[float, float] | None = None  # time and progress, after the first step
         self._last_line = time.monotonic()
@@ -31,6 +33,7 @@ class ProgressDisplay(Tracker):
 
     def step(self, report: StepReport) -> None:
         now = time.monotonic()
+        self._latest = report
         self._first = self._first or (now, report.progress)
         if not report.skipped:
             self._recent.append(report)
@@ -44,7 +47,19 @@ class ProgressDisplay(Tracker):
             log.info("%.0f%%  %s", 100 * report.progress, self._status(report))
 
     def _status(self, report: StepReport) -> str:
-        return "  ".join([f"epoch {report.epoch}/{self._epochs}", *self._speed_and_time_left()])
+        return "  ".join([self._place(report), *self._speed_and_time_left()])
+
+    def _place(self, report: StepReport | ValidationReport) -> str:
+        """The epoch and the step, with a total for the one that will end the run."""
+        by_epochs = f"epoch {report.epoch}/{self._epochs}, step {report.step}"
+        if not self._max_steps:
+            return by_epochs
+        if not self._latest:  # resumed just before a validation, so the pace is not known yet
+            return f"epoch {report.epoch}, step {report.step}"
+        # The progress is the share of whichever limit is nearer.
+        if self._latest.progress > self._latest.step / self._max_steps:
+            return by_epochs
+        return f"epoch {report.epoch}, step {report.step}/{self._max_steps}"
 
     def _speed_and_time_left(self) -> list[str]:
         if not self._recent or not self._first:
@@ -59,11 +74,13 @@ class ProgressDisplay(Tracker):
 
     def validation(self, report: ValidationReport) -> None:
         self._last_line = time.monotonic()
-        scores = describe_scores(report.metrics) + ", a new best" * report.is_best
+        scores = describe_scores(report.metrics)
+        if report.is_best:
+            scores += ", a new best"
         if report.event == "average":
             log.info("Average of the best models: %s", scores)
             return
-        heading = f"Epoch {report.epoch}/{self._epochs}, step {report.step}"
+        heading = self._place(report).capitalize()
         speed = ", ".join(self._speed_and_time_left())
         log.info("%s: %s", heading, " | ".join(filter(None, [scores, speed])))
         for name, metrics in report.sets.items():

@@ -26,7 +26,7 @@ from deepspeech_app.tracking.progress import ProgressDisplay, describe_scores
 from deepspeech_app.tracking.visdom import VisdomPlots
 from deepspeech_app.training.advice import CommandLine, next_steps
 from deepspeech_app.training.launch.starting_point import StartingPoint
-from deepspeech_app.training.state import Run
+from deepspeech_app.training.state import Results, Run
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def log_start(
     budget = _count(batch, "utterance") if batch else f"{config.data.batch_seconds:g} s"
     length = _count(int(config.training.epochs), "epoch")
     if config.training.max_steps:
-        length += f" or {_count(config.training.max_steps, 'step')}"
+        length = f"at most {length} or {_count(config.training.max_steps, 'step')}"
     lines = {
         "Run": folder.store.address,
         "Data": f"{_describe_size(data.train)} to train on, "
@@ -92,8 +92,12 @@ def _skipped_note(run: Run) -> str:
 
 
 def result_of(run: Run, status: str) -> dict[str, Any]:
+    """The contents of result.json."""
     state = run.state
-    best, lm = state.results.final_model, state.results.language_model or {}
+    notes = list(state.results.notes)
+    if run.data.skipped:
+        notes.insert(0, _skipped_note(run))
+    lm = state.results.language_model or {}
     return {
         "status": status,
         "steps": state.position.step,
@@ -101,11 +105,19 @@ def result_of(run: Run, status: str) -> dict[str, Any]:
         "stopped_early": run.has_stopped_early,
         "monitor": str(run.training.monitor),
         "skipped_steps": state.results.skipped_steps,
-        "notes": [_skipped_note(run)] * bool(run.data.skipped) + state.results.notes,
-        "best_step": best.position["step"] if best else None,
-        **dict.fromkeys(f"best_{name}" for name in (run.data.monitor, run.training.monitor)),
-        **{f"best_{name}": value for name, value in (best.metrics if best else {}).items()},
+        "notes": notes,
+        **best_entries(state.results, str(run.data.monitor), str(run.training.monitor)),
         **{f"lm_{name}": lm[name] for name in ("wer", "greedy_wer") if lm},
+    }
+
+
+def best_entries(results: Results, *scores: str) -> dict[str, Any]:
+    """The best model's step and metrics. The `scores` are null before the first validation."""
+    best = results.final_model
+    return {
+        "best_step": best.position["step"] if best else None,
+        **dict.fromkeys(f"best_{name}" for name in scores),
+        **{f"best_{name}": value for name, value in (best.metrics if best else {}).items()},
     }
 
 
@@ -181,4 +193,4 @@ def open_trackers(
     if config.profile_steps:
         first, last = config.profile_steps
         yield StepProfiler(range(first, last + 1), step, folder.put_file)
-    yield ProgressDisplay(int(run.training.epochs))
+    yield ProgressDisplay(int(run.training.epochs), run.training.max_steps)

@@ -25,7 +25,7 @@ from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.errors import DataOutageError, DivergedError, StoreError, UserError
 from deepspeech_app.models.processor import tune_cpu
 from deepspeech_app.storage import files, store
-from deepspeech_app.training import reporting
+from deepspeech_app.training import failures, reporting
 from deepspeech_app.training.advice import CommandLine
 from deepspeech_app.training.build import build_run
 from deepspeech_app.training.launch import environment, signals, starting_point
@@ -79,23 +79,25 @@ def train(
         address = ranks.from_main(lambda: folder.store.address if folder else "")
         config = starting_point.launch_config(request, start)
         ranks.stop_if_signalled()
-        stack.enter_context(_explain_out_of_memory(config.data))
         if start and start.is_resume:
             before = start.contents["results"].get("environment", {})
             environment.choose_threads(config.training.threads, before)
-        run, config = build_run(config, start, ranks, callbacks)
+        with failures.recorded_while_resuming(folder, start), _explain_out_of_memory(config.data):
+            run, config = build_run(config, start, ranks, callbacks)
         is_saved, recipes = bool(start and start.is_resume), {*request.recipes}
         if start and start.is_resume:
             recipes.update(start.contents["recipes"] or [])
         if folder:
             _prepare_folder(run, config, folder, is_saved)
+            stack.enter_context(failures.recorded(folder, run))
             reporting.log_start(run, config, folder, start)
             if not run.is_finished:
                 stack.enter_context(closing(Heartbeat(folder, started)))
+        stack.enter_context(_explain_out_of_memory(config.data))
         _note_environment(run, is_saved)
         del start  # frees a whole checkpoint
-        is_sized = request.config.training.epochs == "auto" and not run.state.position.step
-        if folder and is_sized and not run.is_sharded:  # rank 0 cannot run a sharded model alone
+        # Rank 0 cannot run a sharded model alone.
+        if folder and not run.state.position.step and not run.is_sharded:
             log_time_estimate(run)
         stack.enter_context(peer_errors(among_other_work=True))  # FSDP's collectives
 
