@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import logging
+import re
 import tempfile
 import zipfile
 import zlib
@@ -17,7 +18,7 @@ from bs4 import UnicodeDammit
 
 from deepspeech_app.ctc import kenlm
 from deepspeech_app.ctc.arpa import MIN_LOG_PROB, Ngrams, Scores, read_arpa
-from deepspeech_app.ctc.kneser_ney import END, SPACE, START, UNKNOWN
+from deepspeech_app.ctc.kneser_ney import END, SPACE, START
 from deepspeech_app.ctc.trie import Indices, Trie, code_points, parents_of, spell
 from deepspeech_app.errors import UserError
 from deepspeech_app.storage.cache import BoundedCache
@@ -30,7 +31,10 @@ log = logging.getLogger(__name__)
 
 _CACHED_FROM_BYTES = 1_000_000  # a smaller file is read in a fraction of a second
 _CACHE_BYTES = 10e9
-_CACHE_VERSION = b"1"  # changes with the layout of the tables
+_CACHE_VERSION = b"2"  # changes with the layout or the meaning of the tables
+# How toolkits write the space in a model of characters. The first that a model has is its space.
+_SPACES = (SPACE, "<sp>", "<spc>", "[space]", "|", "\u2581", "\u2423", "_", "#")
+_MARK = re.compile(r"<.+>|\[.+\]")  # such as <s> and [UNK]
 
 
 class Lexicon(NamedTuple):
@@ -44,7 +48,7 @@ class Lexicon(NamedTuple):
     unknown_unigram: float
     start: int  # the context at the start of a sentence
     end: int  # the word </s>
-    space: int  # the word <space>, or -1
+    space: int  # the word that stands for a space, in a model of characters, or -1
     by_character: bool
 
 
@@ -64,6 +68,7 @@ class LanguageModel:
         """Roughly, by probability, the words whose last letter is one of these."""
         last = self.lexicon.folded.symbol
         is_word = (self.lexicon.folded_word >= 0) & (last != ord(">"))  # and not a mark like <s>
+        is_word &= self.lexicon.folded_word != self.lexicon.space
         weights = np.exp(self.lexicon.best_unigram[is_word], dtype=float)
         is_written = np.isin(last[is_word], code_points(letters.casefold()))
         return float(weights[is_written].sum() / weights.sum()) if len(weights) else 0.0
@@ -119,8 +124,10 @@ def _lexicon(encoded: list[bytes], unigrams: Scores) -> Lexicon:
     while len(nodes):
         np.maximum.at(best, nodes, scores)
         nodes, scores = parents[nodes[nodes > 0]], scores[nodes > 0]
-    marks = {word: n for n, word in enumerate(words) if word in (START, END, SPACE, UNKNOWN)}
-    plain = [word for word in words if word not in marks]
+    marks = {word: n for n, word in enumerate(words) if word in (START, END)}
+    plain = [word for word in words if not _MARK.fullmatch(word)]
+    has_only_letters = all(len(word) == 1 for word in plain)
+    spaces = [folded.index(space) for space in _SPACES if has_only_letters and space in counts]
     return Lexicon(
         trie,
         numbers,
@@ -129,8 +136,8 @@ def _lexicon(encoded: list[bytes], unigrams: Scores) -> Lexicon:
         float(unigrams[0]),
         marks.get(START, -1) + 1,
         marks.get(END, 0),
-        marks.get(SPACE, -1),
-        all(len(word) == 1 for word in plain) and (SPACE in marks or is_unspaced(plain)),
+        spaces[0] if spaces else -1,
+        has_only_letters and (bool(spaces) or is_unspaced(plain)),
     )
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deepspeech_app.ctc import language_model
-from deepspeech_app.ctc.kneser_ney import arpa_lines
+from deepspeech_app.ctc.kneser_ney import arpa_lines, estimate
 from deepspeech_app.ctc.language_model import from_arpa_text, load_language_model
 from deepspeech_app.errors import UserError
 from tests.support.language_models import ARPA, number_of, score_of, written
@@ -138,3 +138,17 @@ def test_unigram_probabilities_follow_chen_and_goodmans_discounts():
     uniform = 6.5 / 15 / 9
     for word, kept in (("a", 0.5), ("d", 0.75), ("f", 2), ("g", 3), ("<unk>", 0)):
         assert 10 ** float(rows[word]) == pytest.approx(kept / 15 + uniform, rel=1e-4)
+
+
+@pytest.mark.parametrize("space", ["|", "_", "\u2581", "<SPACE>", "<sp>"])
+def test_a_model_by_character_may_write_its_space_in_other_ways(space):
+    text = "".join(estimate(["ab a", "ba b a"], True))
+    usual, other = from_arpa_text(text), from_arpa_text(text.replace("<space>", space))
+    expected = score_of(usual, ["a", "b", "<space>", "b", "</s>"])
+    assert written(other, "ab b") == pytest.approx(expected)
+    assert other.share_ending_in("ab") == 1
+
+
+def test_a_bar_among_whole_words_does_not_make_a_model_by_character():
+    model = from_arpa_text("".join(arpa_lines([["ab", "|", "a"]], 2)))
+    assert written(model, "ab a") == pytest.approx(score_of(model, ["ab", "a", "</s>"]))
