@@ -17,18 +17,23 @@ if TYPE_CHECKING:
 __all__ = ["Callback", "UserError", "evaluate", "load", "train"]
 
 
-def load(path: str | os.PathLike[str], device: str | None = None, **lm: Any) -> Recogniser:
+def load(
+    path: str | os.PathLike[str], device: str | None = None, language: str | None = None, **lm: Any
+) -> Recogniser:
     """Open a checkpoint, a run folder (its best model) or its address for transcription.
 
-    The keywords are the commands' `lm.*` keys, as in `load(path, lm_path="lm.arpa", alpha=0.8)`.
+    `path` may also be hf://NAME, a published CTC model, and `language` one of its languages.
+    Other keywords are the commands' `lm.*` keys, as in `load(path, lm_path="lm.arpa", alpha=1)`.
     """
     # Imported here so that `import deepspeech_app` does not wait for torch.
     from deepspeech_app.inference.recogniser import load_recogniser
 
     defaults = flatten(LmConfig())
     for name in lm.keys() - defaults.keys():
-        raise UserError(f"load has no keyword {name}. Did you mean {nearest(name, defaults)}?")
+        meant = nearest(name, [*defaults, "device", "language"])
+        raise UserError(f"load has no keyword {name}. Did you mean {meant}?")
     for name, value in lm.items():
         if isinstance(value, str) and isinstance(defaults[name], int | float):
             raise UserError(f"{name}={value!r} is not possible: it must be a number.")
-    return load_recogniser(os.fspath(path), device, from_flat(LmConfig, defaults | lm))
+    config = from_flat(LmConfig, defaults | lm)
+    return load_recogniser(os.fspath(path), device, config, language=language)

@@ -10,21 +10,32 @@ from deepspeech_app.checkpoint.contents import Contents, describe_model
 from deepspeech_app.checkpoint.run_folder import CONFIG, CheckpointSeries, read_from
 from deepspeech_app.config.checkpointing import BEST_MODEL_NAME
 from deepspeech_app.config.model import PretrainedConfig, SpectConfig
-from deepspeech_app.errors import UserError
+from deepspeech_app.errors import SettingError, UserError
 from deepspeech_app.models import build_model
-from deepspeech_app.models.pretrained.hub import published_alphabet
+from deepspeech_app.models.pretrained.labels import published_labels
+from deepspeech_app.models.pretrained.published import open_published
 from deepspeech_app.storage.store import Store, get_bytes, open_store
 
 log = logging.getLogger(__name__)
 
 
-def load_model_file(address: str) -> Contents:
-    """A checkpoint, or with hf://NAME a published CTC model as it is."""
-    if not address.startswith("hf://"):
-        return load_checkpoint(address)
-    config = PretrainedConfig(address.removeprefix("hf://"), keep_output_layer=True)
-    alphabet = published_alphabet(config.encoder)
-    model = build_model(config, SpectConfig(), len(alphabet))
+def load_model_file(address: str, language: str | None = None) -> Contents:
+    """A checkpoint, or with hf://NAME a published CTC model as it is, in one of its languages."""
+    if address.startswith("hf://"):
+        return _load_published(address.removeprefix("hf://"), language)
+    if language:
+        raise SettingError(
+            f"model.language={language} is not possible: only a published model, given as "
+            f"hf://NAME, has languages to choose from, and {address} is not one."
+        )
+    return load_checkpoint(address)
+
+
+def _load_published(name: str, language: str | None) -> Contents:
+    origin = open_published(name, language)
+    alphabet = published_labels(origin).alphabet
+    config = PretrainedConfig(name, keep_output_layer=True, language=language)
+    model = build_model(config, SpectConfig(), len(alphabet), origin=origin)
     return describe_model(model, alphabet, "speech", 20.0) | {"state_dict": model.state_dict()}
 
 

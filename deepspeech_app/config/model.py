@@ -148,6 +148,9 @@ class PretrainedConfig(ModelConfig):
         None, "Default: ~/.cache/deepspeech_app/encoder.", Role.FREE, local=True
     )
     cache_gb: float = setting(20.0, "Size limit of that cache; 0 for none.", Role.FREE, at_least=0)
+    language: str | None = setting(
+        None, "The language of an encoder that has several, as in tur. Default: its own."
+    )
 
     @property
     def source(self) -> object:

@@ -1,8 +1,9 @@
-"""Exporting the features and the network as one ONNX file: waveforms in, log-probabilities out."""
+"""Exporting the features and the network as one ONNX model: waveforms in, log-probabilities out."""
 
-import io
 import json
+import tempfile
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from deepspeech_app.ctc.alignment import LogProbs
 from deepspeech_app.errors import UserError, require
+from deepspeech_app.inference.onnx_files import save_onnx
 from deepspeech_app.inference.onnx_model import OnnxModel
 from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.models.base import AcousticModel
@@ -32,8 +34,22 @@ class _Exported(nn.Module):
         return logits.log_softmax(-1), frames
 
 
-def export(recogniser: Recogniser, streaming: bool = False) -> tuple[bytes, float]:
-    """Return the file, and its largest difference from PyTorch on inputs of other sizes."""
+def export(recogniser: Recogniser, path: Path, streaming: bool = False) -> float:
+    """Write the model, and return its largest difference from PyTorch on inputs of other sizes.
+
+    The file stays if that check fails, so `path` should be in a temporary folder.
+    """
+    save_onnx(_described_graph(recogniser, streaming), path)
+    difference = largest_difference(recogniser, OnnxModel(path))
+    if not difference <= TOLERANCE:
+        raise UserError(
+            f"The export differs from PyTorch by {difference:.2g}, and was not written. Rounding "
+            f"explains at most {TOLERANCE:g}, so this torch or onnxruntime gets the graph wrong."
+        )
+    return difference
+
+
+def _described_graph(recogniser: Recogniser, streaming: bool) -> Any:
     onnx, alphabet = require("onnx", "export", "export"), recogniser.decoder.alphabet
     graph = (_streaming_graph if streaming else _offline_graph)(onnx, recogniser)
     metadata = {
@@ -44,14 +60,7 @@ def export(recogniser: Recogniser, streaming: bool = False) -> tuple[bytes, floa
         "frame_seconds": recogniser.decoder.frame_seconds,
     }
     onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in metadata.items()})
-    data: bytes = graph.SerializeToString()
-    difference = largest_difference(recogniser, OnnxModel(data))
-    if not difference <= TOLERANCE:
-        raise UserError(
-            f"The export differs from PyTorch by {difference:.2g}, and was not written. Rounding "
-            f"explains at most {TOLERANCE:g}, so this torch or onnxruntime gets the graph wrong."
-        )
-    return data, difference
+    return graph
 
 
 def _offline_graph(onnx: Any, recogniser: Recogniser) -> Any:
@@ -59,7 +68,7 @@ def _offline_graph(onnx: Any, recogniser: Recogniser) -> Any:
     axes |= {"given_lengths": {0: "given"}, "log_probs": {0: "batch", 1: "time"}}
     inputs = {"waveforms": torch.zeros(2, rate), "given_lengths": torch.tensor([rate, rate // 2])}
     module, outputs = _Exported(recogniser.model), ["log_probs", "frames"]
-    graph = onnx.load_from_string(_trace(module, inputs, outputs, axes | {"frames": {0: "batch"}}))
+    graph = _trace(onnx, module, inputs, outputs, axes | {"frames": {0: "batch"}})
     _make_lengths_optional(onnx, graph.graph)
     return graph
 
@@ -75,25 +84,34 @@ def _streaming_graph(onnx: Any, recogniser: Recogniser) -> Any:
         axes |= {key: {0: f"{key}_length"} for key in (name, f"next_{name}")}
     inputs = {"samples": torch.zeros(recogniser.sample_rate), "last": torch.tensor(False), **state}
     outputs = ["log_probs", *(f"next_{name}" for name in state)]
-    return onnx.load_from_string(_trace(step, inputs, outputs, axes))
+    return _trace(onnx, step, inputs, outputs, axes)
 
 
 def _trace(
-    module: nn.Module, inputs: dict[str, Tensor], outputs: list[str], axes: dict[str, Any]
-) -> bytes:
-    traced = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    onnx: Any,
+    module: nn.Module,
+    inputs: dict[str, Tensor],
+    outputs: list[str],
+    axes: dict[str, Any],
+) -> Any:
+    """The module's graph. It passes through a folder, where torch puts weights beyond 2 GiB."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        warnings.catch_warnings(action="ignore"),
+        torch.no_grad(),
+    ):
+        traced = str(Path(folder, "traced.onnx"))
         torch.onnx.export(
             module.eval(),
             tuple(inputs.values()),
-            traced,  # type: ignore[arg-type]
+            traced,
             input_names=list(inputs),
             output_names=outputs,
             dynamic_axes=axes,
             opset_version=17,
             dynamo=False,  # the newer exporter silently fixes an LSTM's sequence length
         )
-    return traced.getvalue()
+        return onnx.load(traced)
 
 
 def _make_lengths_optional(onnx: Any, graph: Any) -> None:

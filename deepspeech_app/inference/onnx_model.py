@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -18,13 +19,15 @@ _CHUNK_SECONDS = 0.25
 
 
 class OnnxModel:
-    def __init__(self, data: bytes) -> None:
+    """An exported file, run by onnxruntime."""
+
+    def __init__(self, path: Path) -> None:
         runtime = require("onnxruntime", "export", "export")
         options = runtime.SessionOptions()
         options.log_severity_level = 3
         # Or its idle threads would slow down whatever is timed next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._session = runtime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
+        self._session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
     def run(self, signals: Sequence[Samples]) -> list[LogProbs]:
         if self._session.get_inputs()[0].name == "samples":

@@ -2,40 +2,46 @@
 
 import logging
 import tempfile
+import uuid
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from deepspeech_app.errors import require
+from deepspeech_app.inference.onnx_files import save_onnx
 
 # onnxruntime has no integer kernel for these, or a slower one, so only their storage shrinks.
 _STORED_ONLY = {"GRU": (1, 2), "RNN": (1, 2), "Conv": (1,)}  # the inputs that are weights
 _MIN_STORED_SIZE = 4096
 
 
-def quantise(data: bytes) -> bytes:
-    """Activations are quantised as the model runs, so it needs no audio to calibrate on."""
+def quantise(source: Path, target: Path) -> None:
+    """Write an int8 copy of an exported model.
+
+    Activations are quantised as the model runs, so it needs no audio to calibrate on.
+    """
     onnx, tools = (require(m, "export", "export") for m in ("onnx", "onnxruntime.quantization"))
-    original = onnx.load_from_string(data)
-    metadata = {entry.key: entry.value for entry in original.metadata_props}
+    metadata = {e.key: e.value for e in onnx.load(source, load_external_data=False).metadata_props}
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "int8.onnx")
+        # onnx refuses a name for the weights that is taken in the working folder.
+        path = Path(folder, f"{uuid.uuid4().hex}.onnx")
         logging.disable(logging.WARNING)  # its advice is for those who call it
         try:
             tools.quantize_dynamic(
-                original,
+                source,
                 path,
                 op_types_to_quantize=["MatMul", "LSTM"],
                 per_channel=True,
                 reduce_range=True,  # without VNNI, x86 overflows on weights of a full 8 bits
+                use_external_data_format=True,
             )
         finally:
             logging.disable(logging.NOTSET)
         model = onnx.load(path)
     _store_in_8_bits(onnx, model.graph)
     onnx.helper.set_model_props(model, metadata)
-    return bytes(model.SerializeToString())
+    save_onnx(model, target)
 
 
 def _store_in_8_bits(onnx: Any, graph: Any) -> None:

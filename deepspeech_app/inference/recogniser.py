@@ -162,10 +162,15 @@ class Recogniser:
 
 
 def load_recogniser(
-    address: str, device: str | None = None, lm: LmConfig | None = None, half: bool = False
+    address: str,
+    device: str | None = None,
+    lm: LmConfig | None = None,
+    half: bool = False,
+    language: str | None = None,
 ) -> Recogniser:
-    contents, where = load_model_file(os.path.expanduser(address)), _named_device(device)
-    model = restore_model(contents).to(where).eval()
+    """Open a model for inference. `language` is one of a published model's."""
+    contents = load_model_file(os.path.expanduser(address), language)
+    model = restore_model(contents).to(_named_device(device)).eval()
     frame_seconds = model.frame_samples / model.spect.sample_rate
     alphabet, own_lm = stored_alphabet(contents), contents.get("language_model")
     decoder = build_decoder(alphabet, frame_seconds, lm or LmConfig(), own_lm)
@@ -190,4 +195,4 @@ def open_recogniser(config: LoadConfig, lm: LmConfig) -> Recogniser:
     if config.cuda:
         wanted = Device.mps if torch.backends.mps.is_available() else Device.cuda
     device = choose_device(wanted, key="model.cuda")
-    return load_recogniser(config.model_path, str(device), lm, config.use_half)
+    return load_recogniser(config.model_path, str(device), lm, config.use_half, config.language)

@@ -89,8 +89,13 @@ def has_fast_bf16(device: torch.device) -> bool:
 
 
 def half_precision(device: torch.device) -> Precision:
-    """The 16-bit type for inference. A CPU that is fast at bf16 may still emulate fp16."""
-    return Precision.bf16 if device.type == "cpu" and has_fast_bf16(device) else Precision.fp16
+    """The 16-bit type for inference, or fp32 on a CPU that could only emulate one."""
+    if device.type != "cpu":
+        return Precision.fp16
+    if has_fast_bf16(device):
+        return Precision.bf16
+    log.warning("Using fp32 despite model.use_half: this processor is slower in 16-bit floats.")
+    return Precision.fp32
 
 
 def autocast(device: torch.device, precision: Precision) -> torch.autocast:

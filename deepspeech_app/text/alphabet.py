@@ -72,6 +72,12 @@ class Alphabet:
         return case_of(self.lexicon or self.labels)
 
     @cached_property
+    def _long_labels(self) -> re.Pattern[str] | None:
+        """Matches one token, if some labels have several characters, as published ones may."""
+        labels = sorted((label for label in self.labels if len(label) > 1), key=len, reverse=True)
+        return re.compile("|".join([*map(re.escape, labels), "."]), re.DOTALL) if labels else None
+
+    @cached_property
     def _bpe(self) -> Any:
         import sentencepiece
 
@@ -92,7 +98,7 @@ class Alphabet:
     def split(self, text: str) -> Sequence[str]:
         """Split normalised text into tokens, including those that are not labels."""
         if self.config.tokens is Tokens.character:
-            return text
+            return self._long_labels.findall(text) if self._long_labels else text
         if self.config.tokens is Tokens.bpe:
             return list(self._bpe.encode(text, out_type=str))
         return text.split()

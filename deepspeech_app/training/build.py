@@ -5,10 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 from deepspeech_app.callback import Callback
-from deepspeech_app.checkpoint.contents import Contents, stored_alphabet
+from deepspeech_app.checkpoint.contents import Contents
 from deepspeech_app.checkpoint.loading import load_checkpoint
-from deepspeech_app.config.fields import flatten, from_flat
-from deepspeech_app.config.model import ModelConfig
+from deepspeech_app.config.fields import flatten
 from deepspeech_app.config.train import PartConfig, Precision, TrainConfig
 from deepspeech_app.data.dataset import TrainingData
 from deepspeech_app.data.loader import Loader
@@ -23,11 +22,11 @@ from deepspeech_app.errors import (
     UnreadableFileError,
     UserError,
 )
-from deepspeech_app.models import build_model, fixed_alphabet
+from deepspeech_app.models import build_model
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.models.device import choose_precision, seed_generators, set_deterministic
 from deepspeech_app.tasks import TASKS
-from deepspeech_app.tasks.task import Inherited
+from deepspeech_app.training.inheritance import inherit
 from deepspeech_app.training.launch.ranks import Ranks
 from deepspeech_app.training.launch.starting_point import StartingPoint
 from deepspeech_app.training.optimizers import build_optimizer, build_scaler
@@ -72,11 +71,10 @@ def build_run(
     state = _build_state(config, start, model, data, ranks, callbacks)
     waiter = DataWaiter(config.data, ranks, state.results.notes, len(durations))
     share = count, ranks.rank, ranks.size
+    loading = replace(config.data, spect=model.spect)  # a published encoder has its own rate
     run = Run(
         state=state,
-        loader=Loader(
-            data, config.data, model, training.seed, *share, ranks.device, waiter, workers
-        ),
+        loader=Loader(data, loading, model, training.seed, *share, ranks.device, waiter, workers),
         ranks=ranks,
         objective=task.objective(training, data.alphabet.blank),
         score=task.score,
@@ -135,18 +133,11 @@ def _model_and_data(
 def _read_model_and_data(
     config: TrainConfig, start: StartingPoint | None, ranks: Ranks
 ) -> tuple[AcousticModel, TrainingData]:
-    seed, inherited = config.training.seed, Inherited()
-    if start and start.is_resume:
-        inherited = Inherited(stored_alphabet(start.contents), start.contents["data"])
-    elif start:
-        inherited = Inherited(stored_alphabet(start.contents), finetune=config.training.finetune)
-    fits = start and from_flat(ModelConfig, start.contents["model"]).source == config.model.source
-    architecture = start.contents.get("architecture", {}) if start and fits else {}
-    if not fits and (published := fixed_alphabet(config.model)):
-        inherited = Inherited(published, finetune=True)
-    alphabet, screen = TASKS[config.data.task].read_data(config.data, seed, inherited)
+    seed = config.training.seed
+    given = inherit(config, start)
+    alphabet, screen = TASKS[config.data.task].read_data(given.data, seed, given.inherited)
     seed_generators(ranks.device, keyed_seed(seed, RandomStream.WEIGHTS))
-    model = build_model(config.model, config.data.spect, len(alphabet), **architecture)
+    model = build_model(config.model, given.data.spect, len(alphabet), **given.model_arguments)
     return model, screen(model.output_frames)
 
 

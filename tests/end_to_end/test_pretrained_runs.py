@@ -15,7 +15,7 @@ import torch
 
 import deepspeech_app
 from tests.support import faults, runs
-from tests.support.encoders import save_encoder
+from tests.support.encoders import TOKENS, edit_json, save_encoder, save_multilingual
 from tests.support.loopback import free_port, wait_until
 from tests.support.processes import Process, run, start_ranks
 from tests.support.proxy import BUCKET
@@ -121,6 +121,21 @@ def test_a_kept_output_layer_is_adapted_and_gains_new_letters(pretrained):
     assert "".join(runs.best("run")["labels"]) == " ABCDEFGHIJKLMNOPQRS" + "TUVWXYZ"
     first, *_, last = runs.events("run", "validation")
     assert last["loss"] < first["loss"]
+
+
+def test_one_language_of_an_8_khz_model_is_trained_on_audio_at_that_rate(pretrained, corpus):
+    command = [*pretrained("mms"), "model.keep_output_layer=true", "model.language=tur"]
+    save_multilingual(Path("encoder"), {"eng": TOKENS, "tur": [*TOKENS, "Ş"]}, target_lang="eng")
+    edit_json(Path("encoder/preprocessor_config.json"), sampling_rate=8000)
+    command += ["training.max_steps=2", "data.num_workers=0"]
+    assert "language tur" in run(*command, hooks=[stop_at(faults.STEP, 1)], code=143).err
+    shutil.rmtree("encoder")
+    run(*command)
+    assert "Ş" in runs.best("run")["labels"]
+    recogniser = deepspeech_app.load("run")
+    assert recogniser.sample_rate == 8000
+    scores = deepspeech_app.evaluate("run", corpus / "val.jsonl")
+    assert runs.events("run", "validation")[-1]["cer"] == pytest.approx(scores.cer, abs=0.01)
 
 
 def test_every_command_works_with_it_from_a_bucket_but_streaming(pretrained, cloud, corpus):

@@ -21,8 +21,9 @@ from deepspeech_app.models import build_model
 from deepspeech_app.models.padding import Padding
 from deepspeech_app.models.pretrained import network
 from deepspeech_app.models.pretrained.cache import EncoderCache
-from deepspeech_app.models.pretrained.hub import published_alphabet
+from deepspeech_app.models.pretrained.labels import published_labels
 from deepspeech_app.models.pretrained.pitch import Pitch
+from deepspeech_app.models.pretrained.published import open_published
 from deepspeech_app.tasks import TASKS
 from tests.support.encoders import FAMILIES, TOKENS, save_encoder
 from tests.support.media import speech_like
@@ -132,7 +133,7 @@ def test_empty_and_silent_clips_stay_finite(family):
 @torch.no_grad()
 def test_a_kept_output_layer_gives_the_published_logits(family):
     save_encoder(family, Path(family))
-    labels = published_alphabet(family).labels
+    labels = published_labels(open_published(family)).alphabet.labels
     assert labels == ("", " ", *TOKENS[5:])
     model, published = build(family, len(labels) + 1, keep_output_layer=True)
     wave = noise(1, 9000)
@@ -148,7 +149,9 @@ def test_int8_stays_close_to_pytorch(family):
     decoder = build_decoder(ALPHABET, 0.02, LmConfig())
     recogniser = Recogniser(build(family, len(ALPHABET))[0], decoder, 4, TASKS["speech"])
     signal = speech_like(2, 16_000)
-    [found] = OnnxModel(quantise(export(recogniser)[0])).run([signal])
+    export(recogniser, Path("model.onnx"))
+    quantise(Path("model.onnx"), Path("small.onnx"))
+    [found] = OnnxModel(Path("small.onnx")).run([signal])
     [expected] = recogniser.run([signal])
     assert 0 < np.abs(found - expected).mean() < 0.2 * expected.std(0).mean()
 
@@ -157,7 +160,8 @@ def test_int8_stays_close_to_pytorch(family):
 def test_onnx_matches_pytorch_at_other_sizes(family):
     decoder = build_decoder(ALPHABET, 0.02, LmConfig())
     recogniser = Recogniser(build(family)[0], decoder, 4, TASKS["speech"])
-    session = onnxruntime.InferenceSession(export(recogniser)[0])
+    export(recogniser, Path("model.onnx"))
+    session = onnxruntime.InferenceSession("model.onnx")
     batch, lengths = noise(3, 41_001).numpy(), np.array([41_001, 300, 9000])
     rows, frames = session.run(None, {"waveforms": batch, "lengths": lengths})
     signals = [row[:length] for row, length in zip(batch, lengths, strict=True)]
@@ -169,7 +173,7 @@ def test_onnx_matches_pytorch_at_other_sizes(family):
     ("damage", "message"),
     [
         (lambda: Path("hubert/config.json").unlink(), "hubert has no config.json"),
-        (lambda: Path("hubert/config.json").write_text("["), "config.json is not a JSON object"),
+        (lambda: Path("hubert/config.json").write_text("["), "config.json.* not a valid JSON"),
         (
             lambda: Path("hubert/config.json").write_text('{"model_type": "bert"}'),
             "is a bert model",
@@ -178,7 +182,7 @@ def test_onnx_matches_pytorch_at_other_sizes(family):
             lambda: os.truncate("hubert/model.safetensors", 5000),
             "Cannot load the weights of hubert",
         ),
-        (lambda: os.rename("hubert/model.safetensors", "hubert/pytorch_model.bin"), "safetensors"),
+        (lambda: os.rename("hubert/model.safetensors", "hubert/other"), "no file named"),
         (
             lambda: os.replace("whisper/model.safetensors", "hubert/model.safetensors"),
             "hubert lacks",
@@ -253,15 +257,17 @@ def test_a_cache_that_cannot_be_written_costs_one_warning(caplog):
     assert caplog.text.count("takes no more clips") == 1
 
 
-def test_pitch_is_relative_to_the_clips_mean_and_absent_from_noise():
+@pytest.mark.parametrize("rate", [16_000, 8000])
+def test_pitch_is_relative_to_the_clips_mean_and_absent_from_noise(rate):
     def voice(hertz):
-        time = torch.arange(8000) / 16_000
+        time = torch.arange(rate // 2) / rate
         return sum(0.1 * torch.sin(2 * torch.pi * hertz * n * time) / n for n in range(1, 9))
 
     for low in (100, 210):
-        clip = torch.cat([voice(low), voice(low * 2**0.5), noise(8000)])[None]
+        clip = torch.cat([voice(low), voice(low * 2**0.5), noise(rate // 2)])[None]
         padding = Padding(torch.tensor([76]), 76, clip.device)
-        relative, voicing = Pitch(320)(clip, torch.tensor([24_000]), padding)[0, :, 13:15].T / 2
+        features = Pitch(rate // 50, rate)(clip, torch.tensor([clip.shape[1]]), padding)
+        relative, voicing = features[0, :, 13:15].T / 2
         # In quarters of an octave.
         assert relative[[12, 37]].tolist() == pytest.approx([-1, 1], abs=0.15)
         assert voicing[[12, 37]].tolist() == [1, 1]

@@ -39,7 +39,7 @@ class ToneModel(AcousticModel):
         return torch.cat([blank, strengths], dim=2), self.output_frames(lengths)
 
 
-def tone_recogniser(address="", device=None, lm=None, half=False):
+def tone_recogniser(address="", device=None, lm=None, half=False, language=None):
     decoder = build_decoder(ALPHABET, FRAME / RATE, lm or recogniser.LmConfig())
     return recogniser.Recogniser(ToneModel(), decoder, 4.0, TASKS["speech"])
 

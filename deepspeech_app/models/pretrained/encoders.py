@@ -4,6 +4,7 @@ transformers supplies the layers and the weights. Its own `forward` methods are 
 needs 30 s of input, and wav2vec2's normalises over the padding.
 """
 
+import copy
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -16,13 +17,11 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from deepspeech_app.config.model import SpectConfig, Window
-from deepspeech_app.errors import UserError
 from deepspeech_app.models.features import Count, PowerSpectrum, feature_frames
 from deepspeech_app.models.frozen_linear import frozen_linear
 from deepspeech_app.models.padding import Padding
 from deepspeech_app.models.pretrained import hub
-
-SAMPLE_RATE = 16_000
+from deepspeech_app.models.pretrained.published import Published
 
 
 class Encoder(nn.Module, ABC):
@@ -34,17 +33,13 @@ class Encoder(nn.Module, ABC):
     recomputes_activations = False
     published_output: tuple[Tensor, Tensor]  # a CTC model's weight and bias, if it was just loaded
 
-    def __init__(self, published: dict[str, Any], outputs: list[int]) -> None:
+    def __init__(self, settings: dict[str, Any], outputs: list[int]) -> None:
+        """`settings` must come from `network_settings`, which leaves out the unsafe ones."""
         super().__init__()
-        self.outputs, self.depth = outputs, published[self.depth_key]
-        # These keys could make transformers fetch and run code.
-        unsafe = ("_", "auto_map", "quantization_config", "attn_implementation")
-        published = {key: value for key, value in published.items() if not key.startswith(unsafe)}
-        # Whisper's published configs give the depth under both names.
-        depths = dict.fromkeys((self.depth_key, "num_hidden_layers"), max(outputs))
-        settings = published | depths | {"attn_implementation": "sdpa"}
-        if published["model_type"] == "wavlm":  # its attention has only one implementation
-            del settings["attn_implementation"]
+        self.outputs, self.depth = outputs, settings[self.depth_key]
+        settings = settings | {self.depth_key: max(outputs)}
+        if settings["model_type"] != "wavlm":  # its attention has only one implementation
+            settings["attn_implementation"] = "sdpa"
         self.settings = hub.transformers().AutoConfig.for_model(**settings)
         self._prepared: dict[torch.dtype, dict[nn.Linear, Callable[[Tensor], Tensor]]] = {}
         self.width = self.settings.hidden_size * len(outputs)
@@ -93,12 +88,17 @@ class WhisperEncoder(Encoder):
     depth_key, frame_samples = "encoder_layers", 320
     mel: Tensor
 
-    def __init__(self, published: dict[str, Any], outputs: list[int], name: str | None) -> None:
-        super().__init__(published, outputs)
+    def __init__(
+        self, settings: dict[str, Any], outputs: list[int], origin: Published | None
+    ) -> None:
+        """With no `origin`, the caller loads the weights."""
+        super().__init__(settings, outputs)
         cls = importlib.import_module("transformers.models.whisper.modeling_whisper").WhisperEncoder
-        renames = {r"^(model\.)?encoder\.": ""}
-        model = hub.load_weights(cls, name, self.settings, key_mapping=renames) if name else None
-        model = model or cls(self.settings)
+        if origin:
+            renames = {r"^(model\.)?encoder\.": ""}
+            model = origin.source.load_weights(cls, self.settings, key_mapping=renames)
+        else:
+            model = cls(self.settings)
         self.conv1, self.conv2, self.layers = model.conv1, model.conv2, model.layers
         self.register_buffer("positions", model.embed_positions.weight.detach())
         self.norm = model.layer_norm if max(outputs) == self.depth else nn.Identity()
@@ -132,30 +132,37 @@ class Wav2Vec2Encoder(Encoder):
 
     depth_key = "num_hidden_layers"
 
-    def __init__(self, published: dict[str, Any], outputs: list[int], name: str | None) -> None:
+    def __init__(
+        self, settings: dict[str, Any], outputs: list[int], origin: Published | None
+    ) -> None:
+        """With no `origin`, the caller loads the weights."""
         # Without its own masking, the model has no mask embedding to load.
-        super().__init__(published | {"mask_time_prob": 0.0, "mask_feature_prob": 0.0}, outputs)
-        settings, library = self.settings, hub.transformers()
-        if getattr(settings, "add_adapter", False):
-            raise UserError(f"{name} has a subsampling adapter, which is not supported.")
-        if name and hub.has_ctc_layer(published):
-            whole = hub.load_weights(library.AutoModelForCTC, name, settings)
-            model = whole.base_model
-            self.published_output = whole.lm_head.weight.detach(), whole.lm_head.bias.detach()
-        elif name:
-            model = hub.load_weights(library.AutoModel, name, settings)
-        else:
-            model = library.AutoModel.from_config(settings)
+        super().__init__(settings | {"mask_time_prob": 0.0, "mask_feature_prob": 0.0}, outputs)
+        config = self.settings
+        model = self._load(origin) if origin else hub.transformers().AutoModel.from_config(config)
         # The convolutions stay frozen, as in the published fine-tuning recipes.
         self.convs = model.feature_extractor.conv_layers.requires_grad_(False)
         self.projection, self.positions = model.feature_projection, model.encoder.pos_conv_embed
-        self.layers, self.dropout = model.encoder.layers, model.encoder.dropout
-        is_pre_norm, norm = settings.do_stable_layer_norm, model.encoder.layer_norm
+        self.layers, self.dropout = model.encoder.layers[: max(outputs)], model.encoder.dropout
+        is_pre_norm, norm = config.do_stable_layer_norm, model.encoder.layer_norm
         self.first_norm = nn.Identity() if is_pre_norm else norm
         self.last_norm = norm if is_pre_norm and max(outputs) == self.depth else nn.Identity()
-        self.frame_samples = int(np.prod(settings.conv_stride))
-        strides = np.cumprod([1, *settings.conv_stride[:-1]])
-        self.receptive_field = 1 + int(strides @ (np.array(settings.conv_kernel) - 1))
+        self.frame_samples = int(np.prod(config.conv_stride))
+        strides = np.cumprod([1, *config.conv_stride[:-1]])
+        self.receptive_field = 1 + int(strides @ (np.array(config.conv_kernel) - 1))
+
+    def _load(self, origin: Published) -> Any:
+        """The published network, without its output layer, which is kept aside."""
+        library, config = hub.transformers(), copy.deepcopy(self.settings)
+        if not origin.has_ctc_layer:
+            return origin.source.load_weights(library.AutoModel, config)
+        if origin.uses_adapter:  # its file is refused unless every layer is there
+            config.num_hidden_layers = self.depth
+        whole = origin.source.load_weights(library.AutoModelForCTC, config)
+        if origin.uses_adapter:
+            origin.source.load_adapter(whole, str(origin.language))
+        self.published_output = whole.lm_head.weight.detach(), whole.lm_head.bias.detach()
+        return whole.base_model
 
     def output_frames(self, samples: Count) -> Count:
         extra = samples - self.receptive_field
@@ -167,7 +174,7 @@ class Wav2Vec2Encoder(Encoder):
         x = x[0] if isinstance(x, tuple) else x
         padding = Padding(self.output_frames(lengths), x.shape[1], x.device)
         x = padding.zero(x * keep)
-        x, position_bias = self.dropout(self.first_norm(x + self._positions(x))), None
+        x, position_bias = self.dropout(self.first_norm(x + self._positions(x, padding))), None
         for layer in self.layers:
             if self.settings.model_type == "wavlm":
                 x, position_bias = self._run(layer, x, padding.real, position_bias)
@@ -175,11 +182,15 @@ class Wav2Vec2Encoder(Encoder):
                 x = self._run(layer, x, _attention_bias(padding.real[:, None]))
             yield self.last_norm(x) if layer is self.layers[-1] else x
 
-    def _positions(self, x: Tensor) -> Tensor:
+    def _positions(self, x: Tensor, padding: Padding) -> Tensor:
         """In fp32 on a CPU: with AMX, torch 2.13 gets some grouped bfloat16 convolutions wrong."""
+        block = self.positions
         with torch.autocast("cpu", enabled=False):
-            positions: Tensor = self.positions(x.float() if x.is_cpu else x)
-        return positions
+            x = x.float() if x.is_cpu else x
+            if getattr(block, "batch_norm", None):  # some HuBERTs have it, and it fills the padding
+                x = padding.zero(block.batch_norm(x.transpose(1, 2)).transpose(1, 2))
+            positions: Tensor = block.activation(block.padding(block.conv(x.transpose(1, 2))))
+        return positions.transpose(1, 2)
 
     def _convolve(self, waveforms: Tensor, lengths: Tensor) -> Tensor:
         padding = Padding(lengths, waveforms.shape[1], waveforms.device)
@@ -212,19 +223,3 @@ FAMILIES: dict[str, type[WhisperEncoder] | type[Wav2Vec2Encoder]] = {
     "whisper": WhisperEncoder,
     **dict.fromkeys(("wav2vec2", "hubert", "wavlm"), Wav2Vec2Encoder),
 }
-
-
-def published_config(name: str) -> dict[str, Any]:
-    """All that is needed to build the encoder again without the hub."""
-    config = hub.read_json(name, "config.json")
-    if not config:
-        raise UserError(f"{name} has no config.json, so it is not a transformers model.")
-    if config.get("model_type") not in FAMILIES:
-        raise UserError(
-            f"{name} is a {config.get('model_type')} model. The supported families are Whisper "
-            "and wav2vec2, which includes HuBERT, WavLM, XLS-R and MMS."
-        )
-    if config["model_type"] != "whisper":
-        preprocessor = hub.read_json(name, "preprocessor_config.json")
-        config["do_normalize"] = preprocessor.get("do_normalize", True)
-    return config

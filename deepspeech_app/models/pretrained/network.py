@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import logging
+from dataclasses import replace
 from functools import cached_property, partial
 from importlib import metadata
 from pathlib import Path
@@ -16,19 +18,28 @@ from deepspeech_app.config.model import (
     PretrainedConfig,
     SpectConfig,
 )
+from deepspeech_app.errors import UserError
 from deepspeech_app.models.base import AcousticModel, ParameterGroup
 from deepspeech_app.models.batch_norm import InputNorm
 from deepspeech_app.models.deepspeech.network import RecurrentBlock
 from deepspeech_app.models.device import has_fast_bf16
 from deepspeech_app.models.features import Count, Masks
 from deepspeech_app.models.padding import Padding
-from deepspeech_app.models.pretrained import hub
 from deepspeech_app.models.pretrained.cache import EncoderCache, Outputs
-from deepspeech_app.models.pretrained.encoders import FAMILIES, SAMPLE_RATE, published_config
+from deepspeech_app.models.pretrained.encoders import FAMILIES
+from deepspeech_app.models.pretrained.labels import published_labels
 from deepspeech_app.models.pretrained.pitch import PITCH_FEATURES, Pitch
+from deepspeech_app.models.pretrained.published import (
+    Published,
+    network_settings,
+    open_published,
+    sample_rate,
+)
 from deepspeech_app.models.processor import cpu_capabilities
 from deepspeech_app.storage.local import cache_folder
 from deepspeech_app.tensors import padded_length, to_device
+
+log = logging.getLogger(__name__)
 
 _CACHE_VERSION = 3  # changes with any change to the encoder's arithmetic
 
@@ -90,33 +101,50 @@ def _stretch(x: Tensor, padding: Padding, limit: float) -> tuple[Tensor, Padding
 
 
 class Pretrained(AcousticModel):
+    """Its `architecture` describes the encoder, and never says where the encoder was found."""
+
     config: PretrainedConfig
 
     def __init__(
-        self, config: PretrainedConfig, spect: SpectConfig, labels: int, **stored: Any
+        self,
+        config: PretrainedConfig,
+        spect: SpectConfig,
+        labels: int,
+        origin: Published | None = None,
+        **stored: Any,
     ) -> None:
-        """`stored` is a checkpoint's `architecture`. With it, nothing is read from the hub."""
-        settings = json.loads(stored["published"]) if stored else published_config(config.encoder)
-        family, name = FAMILIES[settings["model_type"]], None if stored else config.encoder
-        layers = stored.get("layers") or _choose_layers(config, settings[family.depth_key])
-        encoder = family(settings, layers, name)
-        super().__init__(config, spect, encoder.frame_samples)
+        """Build it from `origin`, which by default is the model that `config` names.
+
+        `stored` is a checkpoint's `architecture`. With it, no published file is read.
+        """
+        if not stored:
+            origin = origin or open_published(config.encoder, config.language)
+            stored = _architecture(config, origin)
+        settings = network_settings(json.loads(stored["published"]))
+        encoder = FAMILIES[settings["model_type"]](settings, stored["layers"], origin)
+        rate = sample_rate(settings)
+        super().__init__(config, replace(spect, sample_rate=rate), encoder.frame_samples)
         self.encoder = encoder.requires_grad_(False) if config.freeze_encoder else encoder
-        self.architecture = {"published": json.dumps(settings), "layers": layers}
+        self.architecture = stored | {"published": json.dumps(settings)}
         has_head = not config.keep_output_layer
-        self.pitch = Pitch(self.frame_samples) if has_head and config.pitch else None
+        self.pitch = Pitch(self.frame_samples, rate) if has_head and config.pitch else None
         self.head = RecurrentHead(config, encoder.width) if has_head else None
         self.output = nn.Linear(config.hidden_size if has_head else encoder.width, labels)
-        if name and config.keep_output_layer:
-            self._load_output_layer(name)
+        if origin and config.keep_output_layer:
+            self._load_output_layer(origin)
         self.uses_cache = False  # only training turns it on
         self.train()
 
     @torch.no_grad()
-    def _load_output_layer(self, name: str) -> None:
+    def _load_output_layer(self, origin: Published) -> None:
         """The published labels come first in the alphabet. New ones start out unlikely."""
-        rows = list(hub.published_labels(name).values())
+        rows = published_labels(origin).rows
         weight, bias = self.encoder.published_output
+        if max(rows) >= len(weight):
+            raise UserError(
+                f"The vocabulary of {origin.source.name} does not fit its output layer, "
+                f"which has only {len(weight)} labels."
+            )
         self.output.weight.zero_()[: len(rows)] = weight[rows]
         self.output.bias.fill_(-5)[: len(rows)] = bias[rows]
 
@@ -206,7 +234,8 @@ class Pretrained(AcousticModel):
         return self.encoder.output_frames(samples)
 
     def mask_shape(self, samples: int) -> tuple[int, int, float]:
-        return self.encoder.width, self.output_frames(samples), self.frame_samples / SAMPLE_RATE
+        frame_seconds = self.frame_samples / self.spect.sample_rate
+        return self.encoder.width, self.output_frames(samples), frame_seconds
 
     def precompute(self, waveforms: Tensor, lengths: Tensor) -> bool:
         if self.uses_cache:
@@ -239,7 +268,28 @@ class Pretrained(AcousticModel):
     def describe(self) -> str:
         config, layers = self.config, ", ".join(map(str, self.encoder.outputs))
         head = f"{config.hidden_layers} x {config.hidden_size}" if self.head else "its output layer"
-        return f"{config.encoder} (layers {layers} of {self.encoder.depth}) and {head}"
+        facts = [f"layers {layers} of {self.encoder.depth}"]
+        for key in ("language", "revision"):
+            if value := self.architecture.get(key):
+                facts.append(f"{key} {value}")
+        name = config.encoder or self.encoder.settings.model_type  # a shared model has no paths
+        return f"{name} ({'; '.join(facts)}) and {head}"
+
+
+def _architecture(config: PretrainedConfig, origin: Published) -> dict[str, Any]:
+    """What a checkpoint records of a published encoder."""
+    if origin.language and len(origin.languages) > 1:
+        log.info(
+            "Using %s, one of the %d languages of %s. model.language chooses it.",
+            *(origin.language, len(origin.languages), config.encoder),
+        )
+    depth = origin.settings[FAMILIES[origin.settings["model_type"]].depth_key]
+    return {
+        "published": json.dumps(origin.settings),
+        "layers": _choose_layers(config, depth),
+        "revision": origin.source.revision,
+        "language": origin.language,
+    }
 
 
 def _choose_layers(config: PretrainedConfig, depth: int) -> list[int]:

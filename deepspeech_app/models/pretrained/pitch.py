@@ -13,7 +13,8 @@ from deepspeech_app.models.padding import Padding
 
 PITCH_FEATURES = 16
 
-_WINDOW, _FFT_SIZE = 640, 1024  # samples at 16 kHz
+_RATE = 16_000  # at which the sizes below are counted in samples
+_WINDOW, _FFT_SIZE = 640, 1024
 _BINS = np.arange(3, 96)  # 50 to 1500 Hz
 _LAGS = np.arange(40, 267)  # 400 down to 60 Hz
 _OCTAVE_COST = 0.06  # favours a period over its multiples, which correlate as well
@@ -24,10 +25,14 @@ class Pitch(nn.Module):
     cosines: Tensor
     octaves: Tensor
 
-    def __init__(self, hop: int) -> None:
+    def __init__(self, hop: int, sample_rate: int = _RATE) -> None:
         super().__init__()
-        self.hop, window = hop, np.hanning(_WINDOW + 1)[:-1]
-        basis = np.exp(2j * np.pi * np.outer(_BINS, np.arange(_WINDOW)) / _FFT_SIZE) * window
+        scale = sample_rate / _RATE
+        self.hop = hop
+        self.size = 2 * round(_WINDOW * scale / 2)
+        phases = np.outer(_BINS, np.arange(self.size)) / (_FFT_SIZE * scale)
+        basis = np.exp(2j * np.pi * phases) * np.hanning(self.size + 1)[:-1] / scale
+        window = np.hanning(_WINDOW + 1)[:-1]
         taper = np.correlate(window, window, "full")[_WINDOW - 1 + _LAGS] / (window @ window)
         constants = {
             "dft": np.vstack([basis.real, basis.imag])[:, None],
@@ -41,7 +46,7 @@ class Pitch(nn.Module):
         """[batch, samples] to [batch, frames, PITCH_FEATURES], with zeros in the padding."""
         with torch.autocast(waveforms.device.type, enabled=False):
             x = Padding(lengths, waveforms.shape[1], waveforms.device).zero(waveforms)
-            x = functional.pad(x[:, None], (_WINDOW // 2, _WINDOW // 2))
+            x = functional.pad(x[:, None], (self.size // 2, self.size // 2))
             parts = functional.conv1d(x, self.dft, stride=self.hop)[..., : padding.frames]
             real, imaginary = padding.zero(parts.transpose(1, 2)).split(len(_BINS), dim=2)
             magnitudes = (real.square() + imaginary.square()).sqrt()

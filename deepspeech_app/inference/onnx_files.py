@@ -1,0 +1,44 @@
+"""An exported model on disk: one file, or two if its weights are too large for one."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from deepspeech_app.errors import require
+from deepspeech_app.storage.local import atomic_write
+
+MAX_INLINE_BYTES = 2_000_000_000  # of weights. With its graph, a file cannot pass 2 GiB.
+_MIN_EXTERNAL_BYTES = 1024  # smaller tensors may be shapes, which a runtime needs in the graph
+
+
+def weights_file(path: Path) -> Path:
+    """Where the model at `path` has its weights, if they are not inside it."""
+    return path.with_name(f"{path.name}.data")
+
+
+def save_onnx(model: Any, path: Path) -> None:
+    """Write a model into a folder that does not hold it yet. This may empty `model`'s weights."""
+    onnx = require("onnx", "export", "export")
+    sizes = [(tensor, len(tensor.raw_data)) for tensor in model.graph.initializer]
+    if sum(size for _, size in sizes) > MAX_INLINE_BYTES:
+        # Not `save_as_external_data`, which fails if the working folder has a file of that name.
+        for tensor, size in sizes:
+            if size >= _MIN_EXTERNAL_BYTES:
+                onnx.external_data_helper.set_external_data(tensor, weights_file(path).name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    onnx.save_model(model, path)
+
+
+def onnx_size(path: Path) -> int:
+    """The bytes of a model's files."""
+    return sum(file.stat().st_size for file in (path, weights_file(path)) if file.exists())
+
+
+def copy_onnx(source: Path, target: Path) -> None:
+    """Copy a model to the same name in another folder. Its graph arrives last."""
+    with source.open("rb") as graph, atomic_write(target) as copy:
+        shutil.copyfileobj(graph, copy)
+        if weights_file(source).exists():
+            with weights_file(source).open("rb") as data, atomic_write(weights_file(target)) as out:
+                shutil.copyfileobj(data, out)
+                target.unlink(missing_ok=True)  # an older graph must not meet these weights
