@@ -41,7 +41,10 @@ RATES = range(1000, 768_001)  # other rates mean a bad header, and resampling co
 _MP3_FRAME = 1152  # samples, at most
 _TAG_BYTES = 128  # ID3v1, at an MP3's end
 _UNKNOWN_FRAMES = 1 << 62
+_JOINED = "is several {} files end to end, and only the first could be read"
 _CANCELS = "has two channels that cancel each other out, so only the first is used"
+
+Warn = Callable[[str], None]  # takes the rest of a sentence that starts with the file's name
 
 
 @dataclass
@@ -63,6 +66,13 @@ class SndfileAudio:
         end = file.frames if seconds is None else round(offset * rate) + round(seconds * rate)
         return cut_segment(self._read(end - start), offset, seconds, start)
 
+    def warn_of_losses(self, seconds: float) -> None:
+        """Note what a whole decode of that length has missed, as libsndfile does not say."""
+        if headers.is_cut_short(self.file, self.raw, seconds):
+            self.warnings.append(headers.cut_short(seconds))
+        elif headers.is_joined(self.raw, self.file.format):
+            self.warnings.append(_JOINED.format(self.file.format))
+
     def _read(self, left: int) -> Blocks:
         size = BLOCK_SAMPLES // self.file.channels
         while len(block := self.file.read(min(left, size), dtype="float32", always_2d=True)):
@@ -78,7 +88,12 @@ def open_audio(source: AudioSource) -> Iterator[Audio]:
     path = source.address
     try:
         with source.open() as raw, ExitStack() as stack:
-            yield _choose_decoder(source, raw, stack)
+            try:
+                yield _choose_decoder(source, raw, stack)
+            except (av.InvalidDataError, av.EOFError) as error:
+                if headers.lacks_its_end(raw):
+                    raise AudioError(f"{path} cannot be read as audio (it is cut short)") from error
+                raise
     except FileNotFoundError as error:
         raise UnavailableAudioError(f"{path} does not exist") from error
     except NoAudioStreamError:
@@ -138,15 +153,14 @@ def _is_misread(file: Any, source: AudioSource, ffmpeg: FfmpegAudio) -> bool:
 
 
 def joined_error(path: str, kind: str) -> AudioError:
-    return AudioError(
-        f"{path} is several {kind} files end to end, and only the first could be read. "
-        "Join them with an audio editor"
-    )
+    return AudioError(f"{path} {_JOINED.format(kind)}. Join them with an audio editor")
 
 
 def _unreadable(path: str, error: Exception) -> AudioError:
     reason = getattr(error, "error_string", None) or getattr(error, "strerror", None) or error
     reason = str(reason).removeprefix("Error : ").rstrip(".")
+    if "lost sync" in reason:
+        reason = f"it is cut short or damaged: {reason}"
     is_system_error = type(error).__module__ == "builtins" and isinstance(error, OSError)
     kind = UnavailableAudioError if is_system_error else AudioError
     return kind(f"{path} cannot be read as audio ({reason})")
@@ -191,13 +205,19 @@ def channel_blocks(audio: Audio, source: AudioSource) -> Blocks:
             yield block, rate
 
 
-def decode_blocks(source: AudioSource, warn: Callable[[str], None] = lambda _: None) -> Blocks:
-    """Mono samples. Each warning completes a sentence that starts with the file's name."""
+def decode_blocks(source: AudioSource, warn: Warn | None = None) -> Blocks:
+    """Mono samples. After the last of them, `warn` is told of what was wrong with the file."""
+    seconds = 0.0
     with open_audio(source) as audio:
         for block, rate in channel_blocks(audio, source):
             if (source.channel or 0) >= block.shape[1]:
                 raise AudioError(f"{source.address} has no channel {source.channel}")
+            seconds += len(block) / rate
             yield to_mono(block, source.channel if block.shape[1] > 1 else 0), rate
+        if warn is None:
+            return
+        if isinstance(audio, SndfileAudio) and not source.offset and source.seconds is None:
+            audio.warn_of_losses(seconds)
         for warning in audio.warnings:
             warn(warning)
 
@@ -219,15 +239,20 @@ def read_twice_if_needed(source: AudioSource, rate: int) -> Samples:
         return read_audio(source, rate)
 
 
-def stream_audio(audio: str | AudioSource, rate: int) -> Iterator[Samples]:
-    """A whole file, or a part of one, at `rate` and in blocks of bounded size."""
+def stream_audio(
+    audio: str | AudioSource, rate: int, warn: Warn | None = None
+) -> Iterator[Samples]:
+    """A whole file, or a part of one, at `rate` and in blocks of bounded size.
+
+    Warnings about the file go to `warn`, or else to the log.
+    """
     source = AudioSource(audio) if isinstance(audio, str) else audio
 
-    def warn(warning: str) -> None:
+    def log_warning(warning: str) -> None:
         warn_first_few(log, "%s %s.", source.address, warning)
 
     resampler = None
-    for block, file_rate in decode_blocks(source, warn):
+    for block, file_rate in decode_blocks(source, warn or log_warning):
         resampler = resampler or Resampler(file_rate, rate)
         yield resampler.feed(block)
     if resampler:

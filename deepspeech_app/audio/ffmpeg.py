@@ -19,6 +19,7 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
+from deepspeech_app.audio import headers
 from deepspeech_app.audio.samples import BLOCK_SAMPLES, Blocks, Samples, cut_segment
 from deepspeech_app.storage.cache import BoundedCache
 from deepspeech_app.storage.local import cache_folder
@@ -145,10 +146,13 @@ class FfmpegAudio:
                 f"has sound that starts {delay:.2f} s after its picture. Offsets and times count "
                 "from the sound, so a video player shows later ones"
             )
+        stated = 0.0
         if container.format.name.startswith("mov") and stream.duration:
             stated = float(stream.duration * stream.time_base)
-            if stated > found + 0.5:
-                self.warnings.append(f"should last {stated:.2f} s, but holds {found:.2f} s")
+        if headers.lacks_its_end(self.file, found):
+            self.warnings.append(headers.cut_short(found))
+        elif stated > found + 0.5:
+            self.warnings.append(f"should last {stated:.2f} s, but holds {found:.2f} s")
 
     def _segment(self, offset: float, seconds: float | None) -> Blocks:
         index = self._index()

@@ -10,6 +10,8 @@ _CHUNK_NAME = re.compile(rb"[A-Za-z_][\w ]{3}")
 _TAGS = (b"ID3", b"TAG", b"APETAGEX")
 _STARTS = {"FLAC": re.compile(rb"fLaC[\0\x80]\0\0\x22"), "OGG": re.compile(rb"OggS\0\x02\0\0")}
 _OGG_PAGE_BYTES = 65_307  # at most
+_MATROSKA, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
+_MAX_CHUNKS = 10_000  # that are walked through to find a file's stated end
 TOLERANCE_SECONDS = 0.1  # allows for rounding, codec delay and a last buffer that was not written
 
 
@@ -64,6 +66,11 @@ def is_joined(raw: IO[bytes], container: str) -> bool:
     return starts > 1
 
 
+def cut_short(seconds: float) -> str:
+    """The warning, which completes a sentence that starts with the file's name."""
+    return f"is cut short, after {seconds:.2f} s"
+
+
 def is_cut_short(file: Any, raw: IO[bytes], seconds: float) -> bool:
     """libsndfile reports no error for a truncated file in most formats."""
     head, log = _read(raw, 0, 1 << 16), file.extra_info
@@ -72,7 +79,11 @@ def is_cut_short(file: Any, raw: IO[bytes], seconds: float) -> bool:
     elif sizes := _WRONG_SIZE.search(log):
         if int(sizes[1]) >= _UNKNOWN_SIZE:
             return False
+        if not seconds:
+            return int(sizes[1]) > int(sizes[2])
         stated = seconds * int(sizes[1]) / max(int(sizes[2]), 1)
+    elif lacks_its_end(raw, seconds):
+        return True
     elif file.format == "OGG":
         return "Junk after the last page" in log and "end-of-stream" in log.lower()
     elif file.format == "MP3" and b"Xing" not in head and b"Info" not in head:
@@ -80,3 +91,73 @@ def is_cut_short(file: Any, raw: IO[bytes], seconds: float) -> bool:
     else:
         stated = file.frames / file.samplerate
     return bool(stated > seconds + TOLERANCE_SECONDS)
+
+
+def lacks_its_end(raw: IO[bytes], seconds: float = 0.0) -> bool:
+    """Whether a container has fewer bytes than it says, by more than the tolerance allows.
+
+    `seconds` is what could be decoded. If nothing could, any missing byte counts.
+    """
+    size = raw.seek(0, os.SEEK_END)
+    missing = _stated_size(raw, size) - size
+    return missing > 0 and (not seconds or seconds * missing / size > TOLERANCE_SECONDS)
+
+
+def _stated_size(raw: IO[bytes], size: int) -> int:
+    """A container's size in bytes, by its own account. It is 0 if that was left open."""
+    head = _read(raw, 0, 128)
+    if head[4:8] == b"ftyp":
+        return _end_of_boxes(raw, size)
+    if head.startswith(_MATROSKA) and _SEGMENT in head:
+        return _end_of_segment(head)
+    if head.startswith(b"caff"):
+        return _end_of_caf_data(raw)
+    if head.startswith(b"RF64"):
+        return 8 + int.from_bytes(head[20:28], "little", signed=True)
+    if head.startswith(b"riff"):  # Wave64
+        stated = int.from_bytes(head[16:24], "little")
+    elif head.startswith(b"RIFF") and head[8:12] == b"AVI ":
+        stated = 8 + int.from_bytes(head[4:8], "little")
+    elif head.startswith(b".snd"):
+        stated = int.from_bytes(head[4:8]) + int.from_bytes(head[8:12])
+    else:
+        return 0
+    return stated if stated < _UNKNOWN_SIZE else 0
+
+
+def _end_of_boxes(raw: IO[bytes], size: int) -> int:
+    """Where the box that an MP4 file breaks off in should end. Trailing junk does not count."""
+    at = 0
+    for _ in range(_MAX_CHUNKS):
+        header = _read(raw, at, 16)
+        length = int.from_bytes(header[:4])
+        if length == 1:
+            length = int.from_bytes(header[8:])
+        if length < 8:  # the file has ended, or the box runs to its end
+            break
+        at += length
+        if at > size:
+            return at if header[4:8] in (b"mdat", b"moov", b"moof") else 0
+    return 0
+
+
+def _end_of_segment(head: bytes) -> int:
+    """Where a Matroska file ends. A size's leading zeros give its width, and all ones no size."""
+    at = head.index(_SEGMENT) + len(_SEGMENT)
+    width = 9 - int.from_bytes(head[at : at + 1]).bit_length()
+    ones = (1 << 7 * width) - 1
+    length = int.from_bytes(head[at : at + width]) & ones
+    return 0 if length == ones else at + width + length
+
+
+def _end_of_caf_data(raw: IO[bytes]) -> int:
+    at = 8
+    for _ in range(_MAX_CHUNKS):
+        header = _read(raw, at, 12)
+        length = int.from_bytes(header[4:], signed=True)
+        if len(header) < 12 or not 0 <= length < 1 << 48:
+            break
+        at += 12 + length
+        if header.startswith(b"data"):
+            return at
+    return 0

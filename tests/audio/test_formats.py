@@ -6,11 +6,12 @@ import pytest
 import soundfile
 
 from deepspeech_app.audio import inspection
-from deepspeech_app.audio.decode import audio_seconds, read_audio, stream_audio
+from deepspeech_app.audio.decode import audio_seconds, decode_blocks, read_audio, stream_audio
 from deepspeech_app.audio.inspection import inspect_audio
 from deepspeech_app.audio.source import AudioSource
 from deepspeech_app.errors import AudioError
 from deepspeech_app.storage.store import open_store, put_bytes
+from tests.support.media import encode, speech_like
 from tests.support.proxy import BUCKET
 
 TONE = (0.3 * np.sin(2 * np.pi * 440 * np.arange(4 * 48_000) / 48_000)).astype(np.float32)
@@ -53,6 +54,68 @@ def test_a_file_cut_short_is_found(name):
     data = Path(name).read_bytes()
     Path(name).write_bytes(data[: len(data) * 7 // 10])
     assert "cut short" in inspect_audio(name).problem
+
+
+def complaints(name):
+    """What a whole decode says of a file, in warnings or in its error."""
+    said = []
+    try:
+        list(decode_blocks(AudioSource(name), said.append))
+    except AudioError as error:
+        said.append(str(error))
+    return " ".join(said)
+
+
+@pytest.mark.parametrize(
+    "suffix",
+    [
+        "wav",
+        "flac",
+        "ogg",
+        "mp3",
+        "aiff",
+        "au",
+        "caf",
+        "w64",
+        "rf64",
+        "m4a",
+        "mov",
+        "mkv",
+        "webm",
+        "avi",
+    ],
+)
+def test_decoding_says_that_a_file_is_cut_short_in_any_container(suffix):
+    codecs = {"m4a": "aac", "mov": "pcm_s16le", "mkv": "aac", "webm": "libopus", "avi": "mp3"}
+    name, sound = f"a.{suffix}", speech_like(6, 16_000)
+    if suffix in codecs:
+        encode(name, sound, codecs[suffix], 16_000, movflags="faststart")
+    else:
+        soundfile.write(name, sound, 16_000)
+    assert not complaints(name)
+    data = Path(name).read_bytes()
+    Path(name).write_bytes(data[: len(data) * 7 // 10])
+    assert "cut short" in complaints(name)
+
+
+def test_a_wav_with_only_its_header_is_cut_short():
+    write("PCM_16.wav")
+    Path("a.wav").write_bytes(Path("PCM_16.wav").read_bytes()[:44])
+    assert complaints("a.wav") == "is cut short, after 0.00 s"
+
+
+def test_a_live_webm_and_an_mp4_with_a_trailer_are_not_cut_short():
+    encode("live.webm", TONE, "libopus", 48_000, live="1")
+    write("a.m4a")
+    Path("a.m4a").write_bytes(Path("a.m4a").read_bytes() + b"made by a phone")
+    assert not complaints("live.webm")
+    assert not complaints("a.m4a")
+
+
+def test_decoding_says_that_it_read_only_the_first_of_two_joined_files():
+    write("a.opus")
+    Path("a.opus").write_bytes(Path("a.opus").read_bytes() * 2)
+    assert "only the first could be read" in complaints("a.opus")
 
 
 def test_a_wav_written_to_a_pipe_is_not_cut_short():
