@@ -99,11 +99,25 @@ def _utterance(row: ScoredRow, comparison: Comparison, folder: str) -> Json:
         "confidence": round(row.confidence, 4),
         "byCharacter": comparison.by_character,
         "columns": [
-            readable(ref) if ref == hyp else split_at_differences(ref, hyp)
+            readable(ref) if ref == hyp else [*split_at_differences(ref, hyp), ref]
             for ref, hyp in comparison.words
         ],
+        "spaces": _spaces(recording.reference, comparison) if comparison.by_character else None,
         **_errors(row.errors),
     }
+
+
+def _spaces(reference: str, comparison: Comparison) -> list[int]:
+    """The columns that come after a space of the reference's, where it has no column itself."""
+    text = " ".join(reference.split())
+    indices = []
+    at = 0
+    for index, (ref, _) in enumerate(comparison.words):
+        if not text.startswith(ref, at):
+            indices.append(index)
+            at += 1
+        at += len(ref)
+    return indices
 
 
 def _group(name: str, indices: list[int], rows: list[ScoredRow]) -> Json:

@@ -71,6 +71,7 @@ def show(page, rows, title="model on test.jsonl"):
     for each in rows:
         analysis.add(each.recording.reference, each.hypothesis)
     report.write_report(path, title, analysis.scores(), rows, RATE)
+    page.goto("about:blank")  # the same address again would be a reload, which keeps the filters
     page.goto(path.as_uri())
 
 
@@ -170,6 +171,83 @@ def test_filters_combine_and_say_how_many_match(page):
     page.check("#with-errors")
     assert lines(page) == [1]
     assert texts(page, "#count") == ["Showing 1 of 1 matching, out of 4 utterances."]
+
+
+def test_a_line_a_speaker_and_a_path_are_found(page):
+    rows = [
+        row("take 12", "take", 0.1, name="/home/alice/clips/a/x.wav", line=7, speaker="Ada King"),
+        row("ice", "ice", 0.2, name="/home/alice/clips/b/x.wav", line=12, speaker="Bo"),
+        row("at home", "at home", 0.3, name="/home/alice/clips/b/y.wav", line=120, speaker="Bob"),
+    ]
+    show(page, rows)
+    for query, expected in {
+        "12": [12, 7],
+        "Line\u00a012": [12],
+        "test.jsonl:120": [120],
+        "ada king": [7],
+        "speaker Bo": [12],
+        "/home/alice/clips/b/x.wav": [12],
+        "../clips/a/x.wav": [7],
+        "clips\\b": [12, 120],
+        "clips": [7, 12, 120],
+        "ice": [12],
+        "home": [120],
+    }.items():
+        page.fill("#search", query)
+        assert lines(page) == expected, query
+
+
+@pytest.mark.parametrize("way", ["back", "back after the link", "reload"])
+def test_the_controls_and_the_rows_agree_after_leaving_and_coming_back(page, way):
+    show(page, [*ROWS, row("ban", "bon", 0.9, name="in/x.wav", line=5, speaker="Ada")])
+    page.fill("#search", "a")
+    page.select_option("#speaker", "Ada")
+    page.select_option("#order", "shortest")
+    page.check("#with-errors")
+    page.click("#letters td button")
+    if way == "back after the link":
+        page.press("#skip", "Enter")
+        page.wait_for_function("() => location.hash && history.state")
+    if way == "reload":
+        page.reload()
+    else:
+        page.goto("about:blank")
+        page.go_back()
+    controls = [page.input_value(each) for each in ("#search", "#speaker", "#order")]
+    assert controls == ["a", "Ada", "shortest"]
+    assert page.is_checked("#with-errors")
+    assert texts(page, "#chips button") == ["Speaker: Ada \u00d7", "Letter: a → o \u00d7"]
+    assert texts(page, "[aria-pressed=true]") == ["Ada", "a → o"]
+    assert lines(page) == [5, 1]
+
+
+def copied(page):
+    """What a paste gives, once the selection is copied."""
+    page.keyboard.press("ControlOrMeta+c")
+    page.evaluate("document.body.appendChild(document.createElement('textarea')).focus()")
+    page.keyboard.press("ControlOrMeta+v")
+    return page.locator("textarea").evaluate("field => (field.remove(), field.value)")
+
+
+def test_a_sentence_is_copied_as_it_reads(page):
+    pairs = [
+        ("all is right", "all is right"),
+        ("one two three four", "oh one too four five"),
+        ("new york היא עיר", "new york היא עיד"),
+        ("我们去北京", "我门去北京啊"),
+        ("我用 big red phone 打 电话", "我用 big old red fone 打电话"),
+        ("x\u200cy z", "xy z"),
+    ]
+    show(page, [row(*pair, confidence) for confidence, pair in enumerate(pairs)])
+    for sentence, (reference, _) in zip(page.locator(".words").all(), pairs, strict=True):
+        sentence.select_text()
+        assert copied(page) == reference
+    page.locator(".column.correct:has-text('is')").click(click_count=3)
+    assert copied(page) == "all is right"
+    page.locator("ins:has-text('too')").dblclick()
+    assert copied(page).strip() == "too"
+    page.locator("#list").select_text()
+    assert {reference for reference, _ in pairs} <= set(copied(page).splitlines())
 
 
 def test_the_tables_have_the_right_scores_and_filter_the_list(page):
