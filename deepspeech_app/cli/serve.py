@@ -15,7 +15,9 @@ log = logging.getLogger(__name__)
 
 
 def run(config: ServeConfig, job: Job) -> None:
-    uvicorn, *_ = (require(name, "serve", "serve") for name in ("uvicorn", "fastapi", "websockets"))
+    uvicorn = require("uvicorn", "serve", "serve")
+    for name in ("fastapi", "websockets", "babel"):
+        require(name, "serve", "serve")
     from deepspeech_app.serving.server import MESSAGE_BYTES, make_app
 
     recogniser = open_recogniser(config.model, config.lm)
@@ -36,9 +38,10 @@ def run(config: ServeConfig, job: Job) -> None:
             "ws_max_size": MESSAGE_BYTES,
             "timeout_graceful_shutdown": 10,
         }
-        server = uvicorn.Server(uvicorn.Config(make_app(recogniser, config), **options))
+        address, port = listener.getsockname()[:2]
+        server = uvicorn.Server(uvicorn.Config(make_app(recogniser, config, address), **options))
         host = f"[{config.host}]" if ":" in config.host else config.host
-        log.info("Listening on http://%s:%d", host, listener.getsockname()[1])
+        log.info("Listening on http://%s:%d", host, port)
         signals.only_record()  # uvicorn ends the requests under way, then repeats the signal
         server.run([listener])
     if signals.received():

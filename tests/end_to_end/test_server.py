@@ -220,7 +220,7 @@ def test_openais_client_works(serve, corpus):
         model="a", file=clip, prompt="ż. one"
     )
     assert raw.headers["X-Skipped-Prompt-Clauses"] == "1"
-    for refused in ({"temperature": 0.5}, {"stream": True}, {"include": ["logprobs"]}):
+    for refused in ({"temperature": 1.5}, {"stream": True}, {"include": ["logprobs"]}):
         with pytest.raises(openai.BadRequestError, match=next(iter(refused))):
             ask(**refused)
     with pytest.raises(openai.APIStatusError, match="cannot be read as audio") as caught:

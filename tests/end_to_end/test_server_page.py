@@ -2,15 +2,19 @@
 
 import shutil
 import signal
+import threading
 from contextlib import closing, contextmanager
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import requests
 from playwright.sync_api import expect
 
 from tests.end_to_end.test_server import start_server
-from tests.support import processes
+from tests.support import media, processes
 from tests.support.browser import browser_page, needs_browser
+from tests.support.loopback import wait_until
+from tests.support.servers import wav
 
 pytestmark = needs_browser
 
@@ -84,6 +88,17 @@ def frozen(server):
         yield
     finally:
         server.send(signal.SIGCONT)
+
+
+@contextmanager
+def other_site():
+    """The address of a page on another port, which lists the test's empty folder."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as site:
+        threading.Thread(target=site.serve_forever, args=[0.01]).start()
+        try:
+            yield f"http://127.0.0.1:{site.server_port}"
+        finally:
+            site.shutdown()
 
 
 def button(page, name):
@@ -248,6 +263,104 @@ def test_a_broken_connection_can_be_tried_again(page, server, clip):
     expect_status(page, "The connection broke, but the server is running.")
     button(page, "Try again").click()
     expect_transcript(page, server.text)
+
+
+def test_a_recording_is_kept_however_often_it_is_tried_again_by_keyboard(page):
+    held = []
+    page.route("**/transcribe", lambda route: held.append(route))
+    start_recording(page)
+    page.wait_for_timeout(300)
+    for attempt in range(3):  # Stop, and then "Try again" twice
+        with page.expect_request("**/transcribe"):
+            page.keyboard.press("Enter")
+        if attempt:
+            page.keyboard.press("Enter")  # an impatient user
+        wait_until(lambda: page.evaluate("true") and held)
+        held.pop().abort()
+        expect(button(page, "Try again")).to_be_focused()
+    assert page.evaluate("tracks.length") == 1
+    page.evaluate("() => { navigator.mediaDevices.getUserMedia = () => Promise.reject(Error()) }")
+    button(page, "Record").click()
+    expect_status(page, "The microphone failed")
+    page.unroute_all()
+    page.keyboard.press("Enter")
+    expect_status(page, "Done.")
+    page.keyboard.press("Enter")
+    expect_status(page, "Done.")
+    expect(page.locator("#source")).to_contain_text("Recording at")
+
+
+def test_a_key_held_on_record_starts_one_recording(page):
+    page.focus("#record")
+    for _ in range(3):
+        page.keyboard.down("Enter")
+        expect_status(page, "Recording")
+    page.keyboard.up("Enter")
+    assert page.evaluate("tracks.map(track => track.readyState)") == ["live"]
+
+
+def test_a_file_that_is_cut_short_is_not_called_done(page, tmp_path):
+    (tmp_path / "cut.wav").write_bytes(wav(2)[: 44 + 16_000])
+    page.set_input_files("#file", tmp_path / "cut.wav")
+    expect_status(page, "The upload is cut short, after 0.50 s.")
+    expect(page.locator("#status")).not_to_contain_text("Done")
+    expect(page.locator("#transcript")).not_to_be_empty()
+
+
+def test_a_video_is_offered_and_transcribed(page, tmp_path):
+    assert {"video/*", ".mkv", ".sph"} <= set(page.get_attribute("#file", "accept").split(","))
+    media.encode_video(tmp_path / "talk.mp4", media.speech_like(1, 16_000), 16_000, 0)
+    page.set_input_files("#file", tmp_path / "talk.mp4")
+    expect_status(page, "Done.")
+    expect(page.locator("#transcript")).not_to_be_empty()
+
+
+def test_a_file_can_be_dropped_anywhere_on_the_page(page, server, clip):
+    session = page.context.new_cdp_session(page)
+
+    def drop(*paths):
+        data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
+        for kind in ("dragEnter", "dragOver", "drop"):
+            session.send("Input.dispatchDragEvent", {"type": kind, "x": 9, "y": 600, "data": data})
+
+    for several in ([clip, clip.with_name("val1.wav")], [clip.parent]):
+        drop(*several)
+        expect_status(page, "Drop one file at a time.")
+        drop(clip)
+        expect_status(page, "Done.")
+    expect_transcript(page, server.text)
+    expect(page.locator("#source")).to_have_text("val0.wav")
+    expect(page.locator(".dropping")).to_have_count(0)
+
+
+def test_a_timer_runs_during_each_recording(browser, server):
+    with closing(browser.new_page(permissions=["microphone"])) as page:
+        page.clock.install(time=0)
+        page.goto(server.url)
+        page.clock.pause_at(600)
+        for _ in range(2):
+            start_recording(page)
+            expect(page.get_by_role("timer")).to_have_text("0:00")
+            page.clock.fast_forward(65_000)
+            expect(page.get_by_role("timer")).to_have_text("1:05")
+            button(page, "Cancel").click()
+            expect(page.get_by_role("timer")).to_be_hidden()
+
+
+def test_another_sites_page_can_neither_post_nor_open_the_websocket(page, server):
+    send = """async url => {
+      const body = new FormData();
+      body.append("file", new Blob(["not audio"]), "a.wav");
+      await fetch(`${url}/transcribe`, { method: "POST", body, mode: "no-cors" });
+      const socket = new WebSocket(`ws${url.slice(4)}/stream`);
+      return new Promise(end => socket.onopen = socket.onerror = event => end(event.type));
+    }"""
+    with other_site() as elsewhere:
+        for address, expected in {server.url: (415, "open"), elsewhere: (403, "error")}.items():
+            page.goto(address)
+            with page.expect_response("**/transcribe") as reply:
+                outcome = page.evaluate(send, server.url)
+            assert (reply.value.status, outcome) == expected
 
 
 def test_a_stopped_server_is_told_apart_from_a_deleted_file(
