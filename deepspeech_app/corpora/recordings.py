@@ -1,6 +1,7 @@
 """Finding annotation files, and the recording that each one describes."""
 
 import logging
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,9 @@ from deepspeech_app.storage.folders import walk_files
 log = logging.getLogger(__name__)
 
 MAX_BYTES = 50_000_000  # of one annotation file; ten hours of dense ELAN tiers are less
+_MAX_LEAD_SECONDS = 2  # an annotation that starts earlier has words that were not recorded
+# A relative address may be written as file:/./a.wav.
+_FILE_SCHEME = re.compile(r"^file:(?://localhost(?=/)|/+(?=\.\.?/))?", re.IGNORECASE)
 
 
 class Link(NamedTuple):
@@ -23,6 +27,11 @@ class Link(NamedTuple):
 
     address: str
     origin: float = 0.0  # the second in it that the annotations count from
+
+    def paths(self) -> list[Path]:
+        """The files that it may mean. ELAN writes a name as it is, and other programs escape it."""
+        address = _FILE_SCHEME.sub("", self.address.replace("\\", "/"))
+        return [Path(address), Path(unquote(address))]
 
 
 class Match(NamedTuple):
@@ -33,8 +42,11 @@ class Match(NamedTuple):
     is_far: bool = False  # it was found in another folder, by its name alone
 
     def segment(self, start: float, end: float) -> tuple[float, float] | None:
-        """An annotation's offset and duration, unless it ends before the sound starts."""
-        offset, stop = max(start + self.origin, 0.0), end + self.origin
+        """An annotation's offset and duration, unless its speech lies before the sound starts."""
+        if start + max(self.origin, 0.0) < -_MAX_LEAD_SECONDS:
+            return None
+        offset = max(start + self.origin, 0.0)
+        stop = end + self.origin
         return (round(offset, 6), round(stop - offset, 6)) if stop > offset else None
 
 
@@ -92,11 +104,7 @@ class _Recordings:
             self._by_folder[path.parent].append(path)
 
     def find(self, annotation: Path, links: Sequence[Link]) -> Match | None:
-        named = [
-            (Path(spelling.removeprefix("file:").replace("\\", "/")), link.origin)
-            for link in links
-            for spelling in (link.address, unquote(link.address))
-        ]
+        named = [(path, link.origin) for link in links for path in link.paths()]
         named.sort(key=lambda pair: format_rank(pair[0]))
         for path, origin in named:
             if is_audio(path) and _exists(annotation.parent / path):

@@ -14,7 +14,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from praatio.utilities import textgrid_io
 
-from deepspeech_app.corpora.annotations import CONFIDENCE, UTTERANCES, WORDS, own_tier_name
+from deepspeech_app.corpora.tiers import CONFIDENCE, UTTERANCES, WORDS, own_tier_name
 from deepspeech_app.inference.segments import Segment
 from deepspeech_app.inference.transcript import Span
 from deepspeech_app.storage.store import is_remote
@@ -136,7 +136,7 @@ def _declare_types(root: Element) -> None:
 
 
 def _media(recording: str, folder: Path | None) -> dict[str, str]:
-    """ELAN writes its file addresses without percent escapes."""
+    """The attributes that link a recording. ELAN neither writes nor reads percent escapes."""
     is_wav, guess = recording.lower().endswith(".wav"), mimetypes.guess_type(recording)[0] or ""
     kind = "audio/x-wav" if is_wav else "video/*" if guess.startswith("video") else "audio/*"
     path = Path(os.path.abspath(recording))

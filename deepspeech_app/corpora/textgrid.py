@@ -1,0 +1,107 @@
+"""Praat's TextGrid files, in the long and the short text form.
+
+Praat reads both as one series of numbers and quoted texts, and passes over all else. So does this,
+as praatio drops the sign of a time, fails on an exponent, and takes some texts for structure.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NoReturn
+
+from deepspeech_app.errors import UserError
+
+Intervals = list[tuple[float, float, str]]
+
+_TOKEN = re.compile(
+    # Scripts forget to double the quotes in a text. In the long form, the line's end closes it.
+    r'(?<=text = )"(?P<loose>(?:[^"]|""|"(?!"|[ \t]*$|[ \t]+!))*)"'
+    r'|"(?P<text>(?:[^"]|"")*)"'
+    r"|(?P<number>[-+.\d][^\s\"!]*)"
+    r"|(?P<absent><absent>)"
+    r'|!.*|\[[^\[\]\n"]*\]|[^\s"=\[]+',  # comments, indices and labels
+    re.MULTILINE,
+)
+
+
+def interval_tiers(path: Path, content: str) -> list[tuple[str, Intervals]]:
+    """Each interval tier's name and intervals. Point tiers have no stretches of speech."""
+    if "ooTextFile" not in content[:100]:
+        raise UserError(f"{path} is not a TextGrid in text form. In Praat, use Save as text file.")
+    values = _Values(path, content)
+    values.text()  # the file's type
+    if (kind := values.text()) != "TextGrid":
+        raise UserError(f"{path} holds a {kind[:40]}, and not a TextGrid.")
+    values.skip_limits()
+    tiers = []
+    for _ in range(values.count()):
+        kind = values.text()
+        if kind not in ("IntervalTier", "TextTier"):
+            values.refuse("a tier should start here")
+        name = values.text()
+        values.skip_limits()
+        entries = range(values.count())
+        if kind == "IntervalTier":
+            intervals = [(values.number(), values.number(), values.text()) for _ in entries]
+            tiers.append((name, intervals))
+        else:
+            for _ in entries:
+                values.number()
+                values.text()
+    values.finish()
+    return tiers
+
+
+class _Values:
+    """A file's numbers and texts, which are taken in turn."""
+
+    def __init__(self, path: Path, content: str) -> None:
+        self._path = path
+        self._content = content
+        self._tokens: Iterator[re.Match[str]] = (
+            token for token in _TOKEN.finditer(content) if token.lastgroup
+        )
+        self._place = 0
+
+    def text(self) -> str:
+        token = self._next()
+        if token.lastgroup not in ("loose", "text"):
+            self.refuse(f"{token[0][:40]} stands in place of a text in quotes")
+        return token[0][1:-1].replace('""', '"')
+
+    def number(self) -> float:
+        return self._as_number(self._next())
+
+    def count(self) -> int:
+        token = self._next()
+        return 0 if token["absent"] else int(self._as_number(token))
+
+    def skip_limits(self) -> None:
+        self.number()
+        self.number()
+
+    def finish(self) -> None:
+        if token := next(self._tokens, None):
+            self._place = token.start()
+            self.refuse("it has more tiers or intervals than its sizes say")
+
+    def refuse(self, reason: str) -> NoReturn:
+        line = self._content.count("\n", 0, self._place) + 1
+        raise UserError(f"{self._path}:{line}: the TextGrid is damaged: {reason}.")
+
+    def _next(self) -> re.Match[str]:
+        token = next(self._tokens, None)
+        if token is None:
+            self.refuse("it is cut short, or has fewer tiers or intervals than its sizes say")
+        self._place = token.start()
+        return token
+
+    def _as_number(self, token: re.Match[str]) -> float:
+        try:
+            value = float(token[0])
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            self.refuse(f"{token[0][:40]} stands in place of a number, such as 1.5")
+        return value
