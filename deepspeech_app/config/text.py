@@ -59,6 +59,12 @@ class TextConfig(Section):
         None, "espeak, or one of its voices: pronounce the words that the lexicon lacks."
     )
     plain_i: bool = setting(True, "Lower a dotted capital I to i, without a second dot.")
+    edition: int = setting(
+        1,
+        "Of the rules for apostrophes and numerals. A model keeps its own.",
+        at_least=0,
+        at_most=1,
+    )
 
     def check(self) -> None:
         if self.language and not re.fullmatch(r"[a-z]{2,3}([-_]\w+)*", self.language):

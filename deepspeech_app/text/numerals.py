@@ -12,6 +12,51 @@ _MAX_DIGITS = 15  # a longer numeral is a code, and is read digit by digit
 # With its separators, and any suffix. French parts thousands by a space that does not break.
 _NUMERAL = re.compile(r"\d+(?:[.,]\d+|[\u00a0\u202f]\d{3}(?!\d))*(?P<ordinal>(?i:st|nd|rd|th)\b)?")
 _SPACED_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?: \d{3}){1,4}(?!\d)")
+_THIN_SPACES = "\u00a0\u2007\u2009\u200a\u202f"
+_ALWAYS_THOUSANDS = "\u066c'\u2019\u02bc"  # the Arabic separator, and Swiss apostrophes
+_COMMAS = ",\u060c\uff0c"  # with the Arabic and the full-width one
+_OTHER_POINT = re.compile(r"(?<=\d)[\u066b\uff0e](?=\d)")  # Arabic and full-width
+
+
+def without_thin_spaces(text: str) -> str:
+    """Join the thousands that a typographer's space parts, as any language may have them."""
+    return _grouped(_THIN_SPACES).sub(_digits_alone, text)
+
+
+def plain_numerals(text: str, language: str) -> str:
+    """Drop the separators of thousands, and give each fraction the language's usual point."""
+    thousands, point = _marks(language.replace("-", "_"))
+    text = _grouped(thousands).sub(_digits_alone, text)
+    if point == ",":  # these languages also part thousands by spaces
+        text = _grouped(" ").sub(_digits_alone, text)
+    return _OTHER_POINT.sub(point, text)
+
+
+@cache
+def _marks(code: str) -> tuple[str, str]:
+    """All that may part thousands in a language, and its decimal point."""
+    own = _thousands_mark(code)
+    if not own:
+        return _ALWAYS_THOUSANDS, "."
+    point = str(_babel()[1].get_decimal_symbol(code))
+    return _ALWAYS_THOUSANDS + (_COMMAS if own == "," else own.strip()), point
+
+
+@cache
+def _grouped(marks: str) -> re.Pattern[str]:
+    """Matches a whole numeral in groups of three, or in India's groups, as in 12,50,000."""
+    mark = f"[{re.escape(marks)}]"
+    groups = rf"\d{{1,3}}(?:{mark}\d{{3}}){{1,4}}(?!\d)"
+    if marks.isspace():  # another numeral may follow after a space
+        return re.compile(rf"(?<!\d)(?<!\d[.,]){groups}")
+    indian = rf"\d{{1,2}}(?:{mark}\d\d){{1,5}}{mark}\d{{3}}(?!\d)"
+    start = rf"(?<!\d)(?<!\d[.,\u066b])(?<!\d{mark})"
+    return re.compile(rf"{start}(?:{groups}|{indian})(?!{mark}\d)")
+
+
+def _digits_alone(numeral: re.Match[str]) -> str:
+    is_code = int(numeral[0][0]) == 0
+    return numeral[0] if is_code else re.sub(r"\D", "", numeral[0])
 
 
 def spell_numerals(text: str, language: str) -> str:

@@ -7,26 +7,32 @@ from functools import cache, lru_cache
 from typing import Any
 
 from deepspeech_app.config.text import Case, Punctuation, TextConfig
-from deepspeech_app.text.numerals import spell_numerals
+from deepspeech_app.text.numerals import plain_numerals, spell_numerals, without_thin_spaces
+from deepspeech_app.text.scripts import is_written_without_spaces
 
 # Invisible, and never spoken: zero-width space, soft hyphen, direction marks, byte-order mark.
 _INVISIBLE = re.compile("[\u200b\u00ad\u200e\u200f\ufeff]")
-_INNER_APOSTROPHE = re.compile(r"(?<=\w)['\u2019](?=\w)")
+_APOSTROPHES = "'\u2019"
 _NOT_A_LETTER = re.compile(r"[^\w\s]|_")
+_IN_WORDS = ("L", "N", "M", "Sk", "Cf")  # letters, digits, accents, tone letters and joiners
 _WITH_DOTLESS_I = ("tr", "tur", "az", "aze", "crh", "gag")
 
 
 def normalise_text(text: str, rules: TextConfig, case: Case | None = None) -> str:
-    """`case` is the one that a model's labels impose."""
+    """Apply the rules to a text. `case` is the one that a model's labels impose."""
     if not text.isascii():
+        if rules.numbers and rules.edition >= 1:  # NFKC would make ordinary spaces of them
+            text = without_thin_spaces(text)
         text = unicodedata.normalize(rules.unicode.value, _INVISIBLE.sub("", text))
     if rules.replace:
         text = _replace(text, rules)
     if rules.numbers:
+        if rules.edition >= 1:
+            text = plain_numerals(text, str(rules.language))
         text = spell_numerals(text, str(rules.language))
     text = in_case(text, case or rules.case, rules.language, rules.plain_i)
     if rules.punctuation is Punctuation.remove:
-        text = _remove_punctuation(text, rules.letters)
+        text = _remove_punctuation(text, rules.letters, rules.edition)
     if not text.isascii():  # changing the case can undo the Unicode normalisation
         text = unicodedata.normalize(rules.unicode.value, text)
     return " ".join(text.split())
@@ -50,7 +56,9 @@ def _replacer(
     accents = {
         ord(old): table[old] for old in table if len(old) == 1 and unicodedata.combining(old)
     }
-    pattern = re.compile("|".join(keys + ["[^\x00-\x7f]"] * bool(accents)))
+    if accents:
+        keys.append("[^\x00-\x7f]")
+    pattern = re.compile("|".join(keys))
 
     def replacement(match: re.Match[str]) -> str:
         if match[0] in table:
@@ -60,14 +68,32 @@ def _replacer(
     return lambda text: pattern.sub(replacement, text)
 
 
-def _remove_punctuation(text: str, letters: str) -> str:
+def _remove_punctuation(text: str, letters: str, edition: int) -> str:
     if "'" in letters or "\u2019" in letters:  # keyboards and editors swap the two
-        text, letters = text.replace("\u2019", "'"), letters + "'"
+        text = text.replace("\u2019", "'")
+        letters += "'"
 
     def remove(mark: re.Match[str]) -> str:
-        return mark[0] if mark[0] in letters else _space_if_punctuation(mark[0])
+        if mark[0] in letters:
+            return mark[0]
+        if mark[0] in _APOSTROPHES and 0 < mark.start() < len(text) - 1:
+            sides = text[mark.start() - 1] + text[mark.end()]
+            if _are_in_one_word(sides, letters, edition):
+                return "'"
+        return _space_if_punctuation(mark[0])
 
-    return "'".join(_NOT_A_LETTER.sub(remove, part) for part in _INNER_APOSTROPHE.split(text))
+    return _NOT_A_LETTER.sub(remove, text)
+
+
+def _are_in_one_word(sides: str, letters: str, edition: int) -> bool:
+    """Whether an apostrophe between these two characters is inside a word."""
+    if edition == 0:
+        return all(each.isalnum() or each == "_" for each in sides)
+    if all(map(is_written_without_spaces, sides)):  # there it closes a quotation
+        return False
+    return all(
+        each in letters or unicodedata.category(each).startswith(_IN_WORDS) for each in sides
+    )
 
 
 @cache
