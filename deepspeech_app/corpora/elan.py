@@ -118,7 +118,7 @@ def _timed_places(aligned: dict[str, Any], times: dict[str, int | None]) -> dict
     """Annotations that meet at a slot without a time are parts of one stretch."""
     ending_at = {last: key for key, (_, last, *_) in aligned.items() if times[last] is None}
     previous = {key: ending_at.get(first) for key, (first, *_) in aligned.items()}
-    places = {}
+    places: dict[str, _Place] = {}
     for chain in _chains(previous):
         slots = aligned[chain[0]][0], aligned[chain[-1]][1]
         places |= {key: _Place(slots, (number,)) for number, key in enumerate(chain)}

@@ -73,7 +73,7 @@ def _cues(characters: list[Span]) -> list[Span]:
 
 def _words(text: str, characters: list[Span]) -> list[Span]:
     """The parts that a cue may begin with. Each holds the space after it, but not its time."""
-    places = set()
+    places: set[int] = set()
     for start, end in word_ranges(text):
         is_too_long = _columns(text[start:end]) > _LINE_COLUMNS
         places.update(range(start, end) if is_too_long else [start])
