@@ -20,14 +20,15 @@ _WITH_DOTLESS_I = ("tr", "tur", "az", "aze", "crh", "gag")
 
 def normalise_text(text: str, rules: TextConfig, case: Case | None = None) -> str:
     """Apply the rules to a text. `case` is the one that a model's labels impose."""
+    reads_all_separators = rules.edition >= 1
     if not text.isascii():
-        if rules.numbers and rules.edition >= 1:  # NFKC would make ordinary spaces of them
+        if rules.numbers and reads_all_separators:  # NFKC would make ordinary spaces of them
             text = without_thin_spaces(text)
         text = unicodedata.normalize(rules.unicode.value, _INVISIBLE.sub("", text))
     if rules.replace:
         text = _replace(text, rules)
     if rules.numbers:
-        if rules.edition >= 1:
+        if reads_all_separators:
             text = plain_numerals(text, str(rules.language))
         text = spell_numerals(text, str(rules.language))
     text = in_case(text, case or rules.case, rules.language, rules.plain_i)
