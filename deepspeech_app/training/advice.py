@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 
 from deepspeech_app.config.model import PretrainedConfig
 from deepspeech_app.config.train import Monitor, TrainConfig
+from deepspeech_app.tracking.history import Record
 from deepspeech_app.training.state import Run
 
 _SCRATCH_HOURS = 50  # with less speech than this, a pretrained encoder is far better
 _PRETRAINED_HOURS = 1  # with less than this, no setting helps as much as more speech
 _NEGLIGIBLE_LOSS = 0.1  # in nats for each clip
+_STEEP_FALL = 1.0  # in points of error for each epoch
 _NEW_RUN = tuple(f"checkpointing.{kind}save_folder" for kind in ("", "gcs_", "s3_", "oss_"))
 
 
@@ -35,7 +37,7 @@ def next_steps(run: Run, config: TrainConfig, command: CommandLine) -> Iterator[
     results, final = run.state.results, run.state.results.final_model
     records = [json.loads(line) for line in results.history if '"validation"' in line]
     losses = [record["loss"] for record in records if record["loss"] is not None]
-    if not final or len(losses) < 3:
+    if not final or len(losses) < 2:
         return
     hours, wer = run.data.train.durations.sum() / 3600, final.metrics.get("wer", 0)
     amount = f"{hours:.1f} h" if hours >= 1 else f"{60 * hours:.2g} min"
@@ -62,13 +64,10 @@ def next_steps(run: Run, config: TrainConfig, command: CommandLine) -> Iterator[
             command.train(f"data.train_manifest={manifests}", without=_NEW_RUN),
         )
 
-    lowest, score, epochs = min(losses), run.data.monitor, int(run.training.epochs)
-    errors = [100 - r[score] if score is Monitor.accuracy else r[score] for r in records]
-    earlier = min(errors[: 2 * len(errors) // 3])
-    # The error falls at the end of any decaying schedule, so the loss has to agree.
-    has_lower_loss = lowest < 0.99 * min(losses[: 2 * len(losses) // 3])
-    is_improving = has_lower_loss and min(errors) < min(0.95 * earlier, earlier - 0.5)
-    if losses[-1] > 1.15 * lowest + _NEGLIGIBLE_LOSS:
+    lowest = min(losses)
+    score = run.data.monitor
+    overfits = losses[-1] > 1.15 * lowest + _NEGLIGIBLE_LOSS
+    if overfits:
         dropout = min(0.5, round(getattr(config.model, "dropout", 0.5) + 0.1, 2))
         if dropout > getattr(config.model, "dropout", 0.5):
             yield (
@@ -76,13 +75,12 @@ def next_steps(run: Run, config: TrainConfig, command: CommandLine) -> Iterator[
                 "More speech helps most. Otherwise, raise the dropout",
                 command.train(f"model.dropout={dropout}", without=_NEW_RUN),
             )
-    elif is_improving and not run.has_stopped_early:
+    loss_agrees = not overfits and lowest < 0.99 * min(losses[: 2 * len(losses) // 3])
+    gain = _late_gain(records, score, loss_agrees)
+    if gain and not run.has_stopped_early:
         yield (
-            f"It was still improving: the last third cut the error from {earlier:.1f}% to "
-            f"{min(errors):.1f}%. Train a new run for longer",
-            command.train(
-                f"training.epochs={2 * epochs}", without=(*_NEW_RUN, "training.max_steps")
-            ),
+            f"It was still improving: {gain}. Train a new run for longer",
+            command.train(*_twice_as_long(run), without=_NEW_RUN),
         )
 
     if score is Monitor.wer and 5 < wer < 95 and not results.language_model:
@@ -90,6 +88,35 @@ def next_steps(run: Run, config: TrainConfig, command: CommandLine) -> Iterator[
             "A language model usually lowers the WER. Add one to this run",
             command.train("training.build_lm=true"),
         )
+
+
+def _late_gain(records: list[Record], score: Monitor, loss_agrees: bool) -> str | None:
+    """Describe how the error fell in the last third of the validations, if it fell by enough.
+
+    It falls a little at the end of any decaying schedule, so a small gain needs the loss to agree.
+    """
+    split = 2 * len(records) // 3
+    epochs = max(1, records[-1]["epoch"] - records[split - 1]["epoch"])
+    if score is Monitor.accuracy:
+        curves = {"error": [100 - record["accuracy"] for record in records]}
+    else:  # the WER stays near 100% for as long as most words have a wrong letter
+        curves = {name.upper(): [record[name] for record in records] for name in ("wer", "cer")}
+    for name, errors in curves.items():
+        earlier = min(errors[:split])
+        gain = earlier - min(errors)
+        is_steep = name != "WER" and gain >= _STEEP_FALL * epochs  # the WER is too noisy for this
+        if is_steep or (loss_agrees and gain > max(0.05 * earlier, 0.5)):
+            return f"its last validations cut the {name} from {earlier:.1f}% to {min(errors):.1f}%"
+    return None
+
+
+def _twice_as_long(run: Run) -> list[str]:
+    """The settings that double what the run did, whichever limit ended it."""
+    position = run.state.position
+    settings = [f"training.epochs={2 * position.epochs_begun}"]
+    if run.training.max_steps:
+        settings.append(f"training.max_steps={2 * position.step}")
+    return settings
 
 
 def _manifests(config: TrainConfig) -> list[str]:

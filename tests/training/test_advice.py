@@ -1,5 +1,4 @@
 import shlex
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,6 +6,7 @@ import pytest
 
 from deepspeech_app.cli.parsing.hydra_app import compose_request
 from deepspeech_app.config.train import Monitor
+from deepspeech_app.data.plan import Position
 from deepspeech_app.tracking.history import to_line
 from deepspeech_app.training.advice import CommandLine, next_steps
 from deepspeech_app.training.state import Results, ValidatedModel
@@ -15,19 +15,24 @@ FALLING, FLAT = [9, 8, 7, 6, 5, 4], [9, 5, 4, 4, 4, 4]
 MINE = ["data.train_manifest=my list.csv", "checkpointing.save_folder=run"]
 
 
-def advice(overrides, losses, wers, hours=2):
+def advice(overrides, losses, wers, hours=2, cers=None):
     """Each suggestion's text, and the settings that its command composes to."""
     config = compose_request(overrides).config
+    cers = cers or [wer / 4 for wer in wers]
     records = [
-        {"event": "validation", "loss": a, "wer": b} for a, b in zip(losses, wers, strict=True)
+        {"event": "validation", "epoch": epoch, "loss": loss, "wer": wer, "cer": cer}
+        for epoch, (loss, wer, cer) in enumerate(zip(losses, wers, cers, strict=True), 1)
     ]
     best = ValidatedModel({}, min(wers), {"wer": min(wers), "loss": min(losses)}, {})
     run = SimpleNamespace(
-        state=SimpleNamespace(results=Results(list(map(to_line, records)), [best])),
+        state=SimpleNamespace(
+            results=Results(list(map(to_line, records)), [best]),
+            position=Position(step=10 * len(losses), epoch=len(losses)),
+        ),
         data=SimpleNamespace(
             train=SimpleNamespace(durations=np.array([hours * 3600])), monitor=Monitor.wer
         ),
-        training=replace(config.training, epochs=len(losses)),
+        training=config.training,
         has_stopped_early=False,
     )
     return {
@@ -45,6 +50,28 @@ def test_a_run_that_still_improves_is_doubled_in_a_new_folder():
     assert "from 6.0% to 4.0%" in text
     assert (config.training.epochs, config.optim.kind) == (12, "sgd")
     assert (config.data.train_manifest, config.checkpointing.save_folder) == ("my list.csv", None)
+
+
+@pytest.mark.parametrize(
+    ("losses", "cers"),
+    [
+        (FALLING, [90, 88, 86, 84, 82, 80]),
+        (FLAT, [30, 28, 26, 24, 22, 20]),
+        ([9, 5, 4, 5, 6, 7], [30, 28, 26, 24, 22, 20]),
+        ([9, 8], [62, 60]),
+    ],
+)
+def test_a_cer_that_falls_by_two_points_an_epoch_asks_for_a_longer_run(losses, cers):
+    given = advice(MINE, losses, [100] * len(cers), cers=cers)
+    [(text, config)] = [pair for pair in given.items() if "still improving" in pair[0]]
+    assert f"to {cers[-1]}.0%" in text
+    assert config.training.epochs == 2 * len(cers)
+
+
+def test_a_run_that_max_steps_ended_is_doubled_from_what_it_did():
+    limits = ["training.epochs=50", "training.max_steps=60"]
+    [config] = advice([*MINE, *limits], FALLING, FALLING).values()
+    assert (config.training.epochs, config.training.max_steps) == (12, 120)
 
 
 def test_a_last_drop_in_the_error_alone_is_not_called_improving():
