@@ -34,6 +34,9 @@ class LmConfig(Section):
     beam_width: int = setting(100, "Hypotheses kept at each frame.", at_least=1)
     top_paths: int = setting(1, "Hypotheses to return.", at_least=1)
     cutoff_top_n: int = setting(40, "Maximum labels tried at each frame.", at_least=1)
+    cutoff_prob: float = setting(
+        1.0, "Try only the likeliest labels that add up to this probability.", above=0, at_most=1
+    )
     lm_workers: int = setting(2, "Beam search threads, each on its own recording.", at_least=1)
     hotwords: Any = setting(None, "Names or phrases to favour, as in [Okoyo,New York].")
     hotwords_path: str | None = setting(None, "Or a text file of them, with one on each line.")
@@ -87,5 +90,6 @@ def as_list(hotwords: Any) -> list[object]:
     return [] if hotwords in (None, "") else [hotwords]
 
 
-def _beam_settings(config: LmConfig) -> dict[str, int]:
-    return {name: getattr(config, name) for name in ("beam_width", "top_paths", "cutoff_top_n")}
+def _beam_settings(config: LmConfig) -> dict[str, float]:
+    names = ("beam_width", "top_paths", "cutoff_top_n", "cutoff_prob")
+    return {name: getattr(config, name) for name in names}

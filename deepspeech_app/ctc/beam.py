@@ -43,8 +43,8 @@ class BeamSearch:
         callback = self.lm.binary.callback() if self.lm and self.lm.binary else None
         scorer = self._scorer(ctypes.cast(callback, ctypes.c_void_p).value or 0 if callback else 0)
         work, frames = self._workspace(scorer, len(log_probs)), for_kernel(log_probs)
-        margins = float(self.label_margin), float(self.beam_margin)
-        beam = work.beam[: kernel.search(scorer, work, frames, self.blank, *margins)]
+        pruning = map(float, (self.label_margin, self.config.cutoff_prob, self.beam_margin))
+        beam = work.beam[: kernel.search(scorer, work, frames, self.blank, *pruning)]
         parents, last_labels = work.prefixes["parent"], work.prefixes["label"]
         texts: dict[str, Hypothesis] = {}
         for entry in beam[np.argsort(-beam["score"], kind="stable")]:

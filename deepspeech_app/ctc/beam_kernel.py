@@ -200,7 +200,20 @@ def _extend(scorer: Scorer, prefix: Any, label: int) -> None:
 
 
 @compiled
-def _choose_labels(row: NDArray[np.float32], margin: float, work: Workspace) -> int:
+def _count_up_to(probability: float, row: NDArray[np.float32], labels: Indices) -> int:
+    """How many of the first `labels` it takes to reach `probability`, or else all of them."""
+    total = 0.0
+    for place in range(len(labels)):
+        total += exp(row[labels[place]])
+        if total >= probability:
+            return place + 1
+    return len(labels)
+
+
+@compiled
+def _choose_labels(
+    row: NDArray[np.float32], margin: float, cutoff_prob: float, work: Workspace
+) -> int:
     """Fill `candidates` and `rank`, and return their number."""
     best, count, labels = -inf, 0, work.candidates
     for label in range(len(row)):
@@ -213,6 +226,8 @@ def _choose_labels(row: NDArray[np.float32], margin: float, work: Workspace) -> 
                 labels[place] = labels[place - 1]
                 place -= 1
             labels[place] = label
+    if cutoff_prob < 1:  # 1 keeps them all, though rounding may bring the sum there sooner
+        count = _count_up_to(cutoff_prob, row, labels[:count])
     for place in range(count):
         work.rank[labels[place]] = place
     return count
@@ -334,13 +349,14 @@ def search(
     log_probs: NDArray[np.float32],
     blank: int,
     label_margin: float,
+    cutoff_prob: float,
     beam_margin: float,
 ) -> int:
     """From a beam that holds the empty prefix to the last beam. Returns its size."""
     size = used = _int(1)
     for frame in range(len(log_probs)):
         row, best = log_probs[frame], -inf
-        labels = _choose_labels(row, label_margin, work)
+        labels = _choose_labels(row, label_margin, cutoff_prob, work)
         if not labels:
             continue  # the frame is not a number
         for slot in range(size):

@@ -17,6 +17,7 @@ from deepspeech_app.ctc.kneser_ney import arpa_lines, estimate
 from deepspeech_app.ctc.language_model import from_arpa_text, load_language_model
 from deepspeech_app.ctc.metrics import basecall_accuracy
 from deepspeech_app.ctc.viterbi import align
+from deepspeech_app.errors import SettingError
 from tests.support.language_models import ARPA, score_of, written
 from tests.support.reference_search import KenLmWords, ReferenceSearch
 
@@ -110,6 +111,27 @@ def test_cutoff_top_n_limits_the_labels_tried_at_each_frame():
     config = LmConfig(DecoderType.beam, top_paths=4, cutoff_top_n=2)
     found = BeamSearch(("", "a", "b", "c"), 0, config)(np.log([[0.1, 0.4, 0.3, 0.2]]))
     assert [each.labels for each in found] == [[1], [2]]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"cutoff_prob": 0.1}, [[1]]),
+        ({"cutoff_prob": 0.69}, [[1], [2]]),
+        ({"cutoff_prob": 0.71}, [[1], [2], [3]]),
+        ({"cutoff_prob": 0.95, "cutoff_top_n": 2}, [[1], [2]]),
+        ({}, [[1], [2], [3], []]),
+    ],
+)
+def test_cutoff_prob_keeps_the_likeliest_labels_until_they_reach_it(options, expected):
+    config = LmConfig(DecoderType.beam, top_paths=4, **options)
+    found = BeamSearch(("", "a", "b", "c"), 0, config)(np.log([[0.1, 0.4, 0.3, 0.2]]))
+    assert [each.labels for each in found] == expected
+
+
+def test_cutoff_prob_is_refused_without_a_beam():
+    with pytest.raises(SettingError, match=r"lm.cutoff_prob.*lm.decoder_type=beam"):
+        LmConfig(cutoff_prob=0.9).refuse_unused()
 
 
 LETTERS = ("", " ", "a", "b", "c")

@@ -10,6 +10,7 @@ from omegaconf import MissingMandatoryValue
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from deepspeech_app.cli.parsing.commands import Command, Key, all_keys, presets
+from deepspeech_app.cli.parsing.old_keys import advice_for_old_key
 from deepspeech_app.errors import SettingError, missing_extra, nearest
 
 _TYPE_NAMES = {
@@ -26,7 +27,9 @@ _IN_SWEEPS_EXTRA = ("optuna", "joblib", "submitit_local", "submitit_slurm")
 
 def unknown_key(command: Command, name: str) -> SettingError:
     keys = all_keys(command)
-    if (advice := _advice_for_old_key(name)) and name not in {key.name for key in keys}:
+    if (advice := advice_for_old_key(command.name, name)) and name not in {
+        key.name for key in keys
+    }:
         return SettingError(f"{name} is deepspeech.pytorch's key. Here, {advice}.")
     if owners := [key.option for key in keys if key.name == name and key.option]:
         return SettingError(f"{name} is a setting only with {' or '.join(owners)}.")
@@ -105,49 +108,3 @@ def _wrong_type(key: Key, value: str) -> SettingError:
     if kind is list and key.default:
         expected = f"a list like {str(key.default).replace(' ', '')}"
     return SettingError(f"{key.name}={value} is not possible: it must be {expected}.")
-
-
-# deepspeech.pytorch's keys that have another name here.
-_RENAMED = {
-    "data.train_path": "data.train_manifest",
-    "data.val_path": "data.val_manifest",
-    "test_path": "test_manifest",
-    "seed": "training.seed",
-    "load_auto_checkpoint": "checkpointing.load_auto_checkpoint",
-    "trainer.max_epochs": "training.epochs",
-    "trainer.max_steps": "training.max_steps",
-    "trainer.precision": "training.precision",
-    "trainer.gradient_clip_val": "optim.max_norm",
-    "trainer.accumulate_grad_batches": "training.micro_batches",
-    "trainer.deterministic": "training.deterministic",
-    "trainer.val_check_interval": "training.validate_every",
-    "trainer.log_every_n_steps": "visualization.log_every",
-    "trainer.resume_from_checkpoint": "checkpointing.continue_from",
-    "trainer.default_root_dir": "checkpointing.save_folder",
-    "trainer.enable_checkpointing": "checkpointing.checkpoint",
-    "trainer.fast_dev_run": "+debug=dry_run",
-    "trainer.overfit_batches": "+debug=overfit",
-    "checkpoint.dirpath": "checkpointing.save_folder",
-    "checkpoint.filepath": "checkpointing.save_folder",
-    "checkpoint.filename": "checkpointing.best_val_model_name",
-    "checkpoint.monitor": "training.monitor",
-    "checkpoint.save_top_k": "training.keep_best",
-    "checkpoint.every_n_train_steps": "checkpointing.checkpoint_per_iteration",
-    "checkpoint.gcs_bucket": "checkpointing.gcs_bucket",
-    "checkpoint.gcs_save_folder": "checkpointing.gcs_save_folder",
-    "checkpoint": "checkpointing",
-    "model.precision": "model.use_half",
-}
-_TORCHRUN_KEYS = ("gpus", "devices", "num_nodes", "accelerator", "strategy")
-
-
-def _advice_for_old_key(key: str) -> str | None:
-    if new_key := _RENAMED.get(key):
-        return f"use {new_key}"
-    if key.startswith("augmentation."):
-        return f"use data.{key}"
-    if key.startswith("trainer.") and key.removeprefix("trainer.") in _TORCHRUN_KEYS:
-        return "the device is found automatically, and torchrun starts one process for each GPU"
-    if key.startswith(("trainer.", "checkpoint.")):
-        return "see the training.* and checkpointing.* keys in --help"
-    return None
