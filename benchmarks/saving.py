@@ -16,6 +16,7 @@ from benchmarks.measure import compose, timed
 from deepspeech_app.checkpoint.run_folder import open_run_folder
 from deepspeech_app.config.identity import RunNames
 from deepspeech_app.models.processor import tune_cpu
+from deepspeech_app.training.advice import CommandLine
 from deepspeech_app.training.build import build_run
 from deepspeech_app.training.launch.ranks import Ranks
 from deepspeech_app.training.saving import Checkpoints
@@ -31,7 +32,7 @@ def main(folder: str) -> None:
     )
     tune_cpu(None)
     run, config = build_run(config, None, Ranks(torch.device("cpu")), {})
-    state, info = run.state, checkpoint_info(run, config, [])
+    state, info = run.state, checkpoint_info(run, config, [], CommandLine())
 
     def plain_save() -> None:
         with Path(folder, "plain.pth").open("wb") as file:

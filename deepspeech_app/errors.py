@@ -67,6 +67,10 @@ def nearest(word: str, options: Iterable[str]) -> str:
     return difflib.get_close_matches(word, list(options), 1, 0)[0]
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
 def require(module: str, extra: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)

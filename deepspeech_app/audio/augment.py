@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from deepspeech_app.audio.decode import audio_seconds, read_twice_if_needed
 from deepspeech_app.audio.samples import Samples, resample
-from deepspeech_app.audio.source import AudioSource, file_checksum, find_audio_by_address
+from deepspeech_app.audio.source import AudioSource, audio_digest, find_audio_by_address
 from deepspeech_app.config.data import AugmentationConfig as Config
 from deepspeech_app.errors import (
     AudioError,
@@ -40,7 +40,7 @@ def find_noises(folder: str | None) -> list[Noise]:
     if folder is None:
         return []
     paths = find_audio_by_address(str(folder))
-    noises = [Noise(path, audio_seconds(path), file_checksum(path)) for path in paths]
+    noises = [Noise(path, audio_seconds(path), audio_digest(path)) for path in paths]
     if not any(noise.seconds for noise in noises):
         raise SettingError(f"data.augmentation.noise_dir: there is no audio in {folder}.")
     return [noise for noise in noises if noise.seconds]

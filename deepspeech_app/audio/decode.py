@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import IO, Any
 
 import av
@@ -103,7 +104,7 @@ def open_audio(source: AudioSource) -> Iterator[Audio]:
 
 
 def _choose_decoder(source: AudioSource, raw: IO[bytes], stack: ExitStack) -> Audio:
-    ffmpeg, head = FfmpegAudio(raw, f"{source.address} {source.byte_range}"), raw.read(12)
+    ffmpeg, head = FfmpegAudio(raw, partial(source.digest_of, raw)), raw.read(12)
     if head[4:8] == b"ftyp" or head.startswith(b"\x1a\x45\xdf\xa3"):  # MP4 and Matroska
         return ffmpeg
     # This comes first, since libsndfile prints its own warning about a joined MP3.

@@ -5,12 +5,11 @@ guesses. So one whole decode notes which sample each half second's packet begins
 is found by that index.
 """
 
-import hashlib
 import io
 import itertools
 import os
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import IO, Any
@@ -72,7 +71,7 @@ class _Tail(io.RawIOBase):
 @dataclass
 class FfmpegAudio:
     file: IO[bytes]
-    name: str  # tells files apart in the cache
+    digest: Callable[[], int]  # of the file, which is its index's key in the cache
     container: str | None = None  # by default, FFmpeg finds out
     options: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)  # filled in by a whole decode
@@ -208,13 +207,7 @@ class FfmpegAudio:
                 return np.asarray(end.value)
 
     def _key(self) -> bytes:
-        place, size = self.file.tell(), self.file.seek(0, os.SEEK_END)
-        digest = hashlib.sha256(repr([self.name, size, av.__version__]).encode())
-        for start in (0, size // 2, max(size - 4096, 0)):
-            self.file.seek(start)
-            digest.update(self.file.read(4096))
-        self.file.seek(place)
-        return digest.digest()
+        return f"{self.digest()} {av.__version__}".encode()
 
 
 def _sound_delay(container: Any, stream: Any) -> float:

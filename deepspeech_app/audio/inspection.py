@@ -3,10 +3,10 @@
 import json
 import logging
 import os
-import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from enum import Enum, auto
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,16 +21,25 @@ from deepspeech_app.audio.decode import (
     joined_error,
     open_audio,
 )
-from deepspeech_app.audio.source import AudioSource, file_checksum
+from deepspeech_app.audio.source import AudioSource, audio_digest
 from deepspeech_app.errors import AudioError
+from deepspeech_app.storage.digests import recall_local
 from deepspeech_app.storage.files import CONNECTIONS
-from deepspeech_app.storage.local import cache_folder
+from deepspeech_app.storage.memory import memory
 from deepspeech_app.storage.store import is_remote
 
 log = logging.getLogger(__name__)
 
 _SILENT_PEAK = 1e-4  # three steps of 16-bit audio
-_CHUNK = 256  # files between commits to the cache, so an interrupted check keeps its work
+_CHUNK = 256  # files in one step of the progress bar
+
+
+class Depth(Enum):
+    """How closely a file is looked at, besides taking its digest."""
+
+    NOTHING = auto()
+    HEADER = auto()
+    SAMPLES = auto()
 
 
 class AudioInfo(NamedTuple):
@@ -40,6 +49,7 @@ class AudioInfo(NamedTuple):
     problem: str | None = None
     warnings: Sequence[str] = ()
     is_silent: Sequence[bool] = ()  # for each channel, if the file was decoded
+    digest: int = 0  # from `inspect_files`, if the file could be read
 
 
 def read_header(path: str) -> AudioInfo:
@@ -70,80 +80,55 @@ def inspect_audio(path: str) -> AudioInfo:
     return AudioInfo(seconds, silence, audio.warnings, is_silent)
 
 
-def inspect_files(
-    paths: Sequence[str], deep: bool, checksums: dict[str, int] | None = None
-) -> dict[str, AudioInfo]:
-    """With `deep`, decode each file that is not in the cache. Without it, read its header.
-
-    `checksums` is filled in on the way, while a file from a bucket is still on this disk.
-    """
-
-    def add_checksum(path: str) -> None:
-        if checksums is not None:
-            with suppress(AudioError):
-                checksums[path] = file_checksum(path)
-
-    def inspect(path: str) -> AudioInfo:
-        add_checksum(path)
-        return inspect_audio(path) if deep else read_header(path)
-
+def inspect_files(paths: Sequence[str], depth: Depth) -> dict[str, AudioInfo]:
+    """Each file's digest, and what is found at that depth or was found by decoding it before."""
     has_remote = any(map(is_remote, paths))
     threads = CONNECTIONS if has_remote else min(16, os.cpu_count() or 1)
     infos: dict[str, AudioInfo] = {}
-    chunks = [paths[start : start + _CHUNK] for start in range(0, len(paths), _CHUNK)]
-    console = Console(stderr=True)
-    if console.is_terminal and len(chunks) > 1:
-        progress = track(chunks, "Checking audio", console=console, transient=True)
-    else:
-        progress = chunks
-        if len(paths) > (_CHUNK if has_remote else 5000 if deep else len(paths)):
-            log.info("Checking %d audio files.", len(paths))
-    with _open_cache() as cache, ThreadPoolExecutor(threads) as pool:
-        for chunk in progress:
-            keys = {path: _cache_key(path) for path in chunk}
-            known = {path: found for path in chunk if (found := _cached(cache, keys[path]))}
-            new = [path for path in chunk if path not in known]
-            results = (pool.map if deep or has_remote else map)(inspect, new)
-            for path in known:
-                add_checksum(path)
-            infos |= known | dict(zip(new, results, strict=True))
-            # Problems are not cached: their cause may be a permission or an outage.
-            good = [
-                (keys[p], json.dumps(infos[p]))
-                for p in new
-                if deep and keys[p] and not infos[p].problem
-            ]
-            with suppress(sqlite3.Error), cache:
-                cache.executemany("INSERT OR REPLACE INTO good VALUES (?, ?)", good)
+    with ThreadPoolExecutor(threads) as pool:
+        for chunk in _in_chunks(paths, _CHUNK if has_remote else 5000):
+            # Threads would only slow down the files that need no reading.
+            for path in chunk:
+                digest = recall_local(path)
+                if digest and (info := _without_decoding(path, digest, depth)):
+                    infos[path] = info
+            rest = [path for path in chunk if path not in infos]
+            infos |= zip(rest, pool.map(partial(_inspect, depth=depth), rest), strict=True)
+    memory().commit()
     return infos
 
 
-def _cache_key(path: str) -> bytes:
+def _in_chunks(paths: Sequence[str], announce_from: int) -> Iterable[Sequence[str]]:
+    chunks = [paths[start : start + _CHUNK] for start in range(0, len(paths), _CHUNK)]
+    console = Console(stderr=True)
+    if console.is_terminal and len(chunks) > 1:
+        return track(chunks, "Checking audio", console=console, transient=True)
+    if len(paths) > announce_from:
+        log.info("Checking %d audio files.", len(paths))
+    return chunks
+
+
+def _inspect(path: str, depth: Depth) -> AudioInfo:
     try:
-        status = os.stat(path)
-    except OSError:
-        return b""
-    stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} "
-    return stamp.encode() + os.fsencode(os.path.abspath(path))
+        digest = audio_digest(path)
+    except AudioError as error:
+        return AudioInfo(problem=str(error).removeprefix(f"{path} "))
+    if info := _without_decoding(path, digest, depth):
+        return info
+    info = inspect_audio(path)._replace(digest=digest)
+    if not info.problem:  # the cause of one may be a permission or an outage
+        memory().put(_key(path, digest), json.dumps(info))
+    return info
 
 
-def _cached(cache: sqlite3.Connection, key: bytes) -> AudioInfo | None:
-    with suppress(sqlite3.Error):
-        if row := cache.execute("SELECT info FROM good WHERE file = ?", [key]).fetchone():
-            return AudioInfo(*json.loads(row[0]))
-    return None
+def _without_decoding(path: str, digest: int, depth: Depth) -> AudioInfo | None:
+    if depth is Depth.NOTHING:
+        return AudioInfo(digest=digest)
+    if known := memory().get(_key(path, digest)):
+        return AudioInfo(*json.loads(known))
+    return read_header(path)._replace(digest=digest) if depth is Depth.HEADER else None
 
 
-@contextmanager
-def _open_cache() -> Iterator[sqlite3.Connection]:
-    """Errors are ignored, because the cache only saves time."""
-    folder = cache_folder()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        cache = sqlite3.connect(folder / "audio-2.sqlite", timeout=1)
-    except (OSError, sqlite3.Error):
-        cache = sqlite3.connect(":memory:")
-    with closing(cache):
-        with suppress(sqlite3.Error):
-            cache.execute("CREATE TABLE IF NOT EXISTS good (file BLOB PRIMARY KEY, info TEXT)")
-        yield cache
+def _key(path: str, digest: int) -> str:
+    # libsndfile knows some files only by their suffix.
+    return f"audio {digest} {os.path.splitext(path)[1].lower()}"

@@ -2,15 +2,20 @@
 
 import io
 import logging
-import os
 import zlib
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from deepspeech_app.errors import DamagedAudioError, DamagedFileError, UnavailableAudioError
+from deepspeech_app.errors import (
+    AudioError,
+    DamagedAudioError,
+    DamagedFileError,
+    UnavailableAudioError,
+)
 from deepspeech_app.storage import files
+from deepspeech_app.storage.digests import is_sampled, open_file_digest
 from deepspeech_app.storage.folders import walk_files
 from deepspeech_app.storage.store import is_remote, open_store
 from deepspeech_app.storage.transfer import verified_download
@@ -31,7 +36,7 @@ class AudioSource:
     seconds: float | None = None  # None reads to the end
     channel: int | None = None  # counted from 0; None mixes all channels down
     byte_range: tuple[int, int] | None = None  # the start and size of an audio file in a shard
-    checksum: int | None = None  # a byte range's CRC-32, or a file's quick checksum or size
+    checksum: int | None = None  # a byte range's CRC-32, or a file's digest
 
     @property
     def is_local_file(self) -> bool:
@@ -48,13 +53,16 @@ class AudioSource:
                 file = files.open_cached(self.address, self.checksum)
             except DamagedFileError as error:
                 raise DamagedAudioError(str(error).rstrip(".")) from error
-        if self.checksum is None or self._is_unchanged(file):
+        if self.checksum is None or files.has_checksum(file, self.address, self.checksum):
             return file
         file.close()
         raise UnavailableAudioError(f"{self.address} is cut short or changed")
 
-    def _is_unchanged(self, file: IO[bytes]) -> bool:
-        return self.checksum in (os.fstat(file.fileno()).st_size, files.quick_checksum(file))
+    def digest_of(self, opened: IO[bytes]) -> int:
+        """The digest of the file that `open` gave."""
+        if self.checksum and not is_sampled(self.checksum):
+            return self.checksum  # `open` has checked it
+        return open_file_digest(opened)
 
     def _open_member(self, start: int, size: int) -> IO[bytes]:
         store, name = files.split_address(self.address)
@@ -85,13 +93,25 @@ class AudioSource:
         return files.through_cache(f"{self.address} {start} {self.checksum}", fetch, is_intact)
 
 
-def file_checksum(address: str) -> int:
-    """Raises UnavailableAudioError."""
+def audio_digest(address: str) -> int:
+    """Raises AudioError."""
     try:
-        with AudioSource(address).open() as file:
-            return files.quick_checksum(file)
+        return files.file_digest(address)
+    except DamagedFileError as error:
+        raise DamagedAudioError(str(error).rstrip(".")) from error
+    except FileNotFoundError as error:
+        raise UnavailableAudioError(f"{address} does not exist") from error
     except OSError as error:
         raise UnavailableAudioError(f"{address} cannot be read ({error.strerror})") from error
+
+
+def is_unchanged(address: str, checksum: int) -> bool:
+    """Whether a file can be read, and has this checksum."""
+    try:
+        AudioSource(address, checksum=checksum).open().close()
+    except (OSError, AudioError):
+        return False
+    return True
 
 
 def find_audio(folder: Path, expected: tuple[str, ...] = ()) -> list[Path]:

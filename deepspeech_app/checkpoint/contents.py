@@ -7,6 +7,7 @@ from torch.overrides import TorchFunctionMode
 from deepspeech_app.config.fields import from_flat, to_plain
 from deepspeech_app.config.model import ModelConfig, SpectConfig
 from deepspeech_app.config.text import TextConfig
+from deepspeech_app.data.heard import Heard
 from deepspeech_app.models import build_model
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.text.alphabet import Alphabet
@@ -35,6 +36,11 @@ def stored_alphabet(contents: Contents) -> Alphabet:
     lexicon = dict(line.split("\t") for line in contents["lexicon"].split("\n") if line)
     config = from_flat(TextConfig, contents["text"])
     return Alphabet(tuple(contents["labels"]), config, contents["bpe_model"], lexicon)
+
+
+def stored_heard(contents: Contents) -> Heard | None:
+    """A model file that is away from its run's folder has none."""
+    return Heard.from_plain(contents["heard"]) if contents.get("heard") else None
 
 
 def restore_model(contents: Contents) -> AcousticModel:

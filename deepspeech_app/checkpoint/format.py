@@ -15,9 +15,10 @@ import torch
 from deepspeech_app.checkpoint import legacy
 from deepspeech_app.checkpoint.contents import Contents
 from deepspeech_app.checkpoint.safe_pickle import OLD_TORCH_MAGIC, load_safely
+from deepspeech_app.checkpoint.upgrades import upgrade
 from deepspeech_app.errors import DamagedFileError, UserError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _TAG = b"sha256:"
 _COMMENT_SIZE = len(_TAG) + 64
@@ -55,18 +56,7 @@ def read_checkpoint(file: IO[bytes], name: str) -> Contents:
         return legacy.convert(load_safely(file, name), name)
     if version > FORMAT_VERSION:
         raise UserError(f"{name} has format version {version}. Upgrade deepspeech_app to open it.")
-    return _from_version_1(contents) if version == 1 else dict(contents)
-
-
-def _from_version_1(contents: Contents) -> Contents:
-    """It keyed the optimizer's state by position, and stored neither the task nor the recipes."""
-    is_basecaller = contents["spect"]["features"] == "raw" and contents["labels"] == ["", *"ACGT"]
-    task = contents.get("settings", {}).get("data.task", "basecall" if is_basecaller else "speech")
-    upgraded = contents | {"task": task, "recipes": None}
-    if "optimizer" in contents:
-        names = [name for name in contents["state_dict"] if ".running_" not in name]
-        upgraded["optimizer"] = {names[n]: state for n, state in contents["optimizer"].items()}
-    return upgraded
+    return upgrade(dict(contents), version)
 
 
 def _verify(file: IO[bytes], name: str) -> None:

@@ -7,7 +7,8 @@ from pathlib import Path
 import yaml
 
 from deepspeech_app.checkpoint.contents import Contents, describe_model
-from deepspeech_app.checkpoint.run_folder import CONFIG, CheckpointSeries, read_from
+from deepspeech_app.checkpoint.run_folder import CONFIG, PRIVATE, CheckpointSeries, read_from
+from deepspeech_app.checkpoint.sharing import with_private_part
 from deepspeech_app.config.checkpointing import BEST_MODEL_NAME
 from deepspeech_app.config.model import PretrainedConfig, SpectConfig
 from deepspeech_app.errors import SettingError, UserError
@@ -42,7 +43,7 @@ def _load_published(name: str, language: str | None) -> Contents:
 def model_files(address: str) -> list[Path]:
     """The local files that loading this model may read."""
     path = Path(address).expanduser()
-    return [path, *path.glob("*.pth"), *path.glob(CONFIG)]
+    return [path, *path.glob("*.pth"), path / CONFIG, path / PRIVATE]
 
 
 def load_checkpoint(address: str, newest: bool = False) -> Contents:
@@ -50,9 +51,12 @@ def load_checkpoint(address: str, newest: bool = False) -> Contents:
     parent, name = os.path.split(address)
     if name.endswith(".onnx"):
         raise UserError(f"{address} is for onnxruntime. Give the checkpoint that it was made from.")
+    if name == PRIVATE:
+        raise UserError(f"{address} is only a part of a model. Give its folder.")
     if name and not parent.endswith(":") and not os.path.isdir(address):
         try:
-            return read_from(open_store(parent), name)
+            store = open_store(parent)
+            return with_private_part(read_from(store, name), store, use_full_lm=False)
         except (FileNotFoundError, NotADirectoryError):
             pass  # in a bucket, the address may still be a folder
     store = open_store(address)
@@ -69,7 +73,7 @@ def load_checkpoint(address: str, newest: bool = False) -> Contents:
         return found[1]
     if best not in names:
         raise UserError(f"{address} holds neither {best} nor a checkpoint. Name the model's file.")
-    return read_from(store, best)
+    return with_private_part(read_from(store, best), store, use_full_lm=True)
 
 
 def _best_model_name(store: Store) -> str:

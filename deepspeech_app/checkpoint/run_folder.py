@@ -102,6 +102,9 @@ METRICS_ARCHIVE = "metrics_to_step_{}.jsonl"
 RESULT = "result.json"
 CURVES = "curves.png"
 SKIPPED = "skipped.txt"
+HELD_OUT = "val.jsonl"
+PRIVATE = "deepspeech_private.pt"  # what the final model leaves out, to be fit to share
+_REPLACED = (CONFIG, METRICS, RESULT, CURVES, SKIPPED, AVERAGE, PRIVATE)  # by any run
 _COMMAND = ".command"
 _TRACKING_ID = ".tracking_id"
 
@@ -131,7 +134,8 @@ class RunFolder:
         names, best = self.store.list(), self.config.best_val_model_name
         taken = [name for name in names if name.startswith(CHECKPOINT_PREFIX) or name == best]
         if not (CONFIG in names and b"save_n_recent_models:" in get_bytes(self.store, CONFIG)):
-            taken += [name for name in (CONFIG, METRICS, RESULT) if name in names]  # not ours
+            # The folder is not ours, so neither are these.
+            taken += [n for n in names if n in _REPLACED or n.startswith(BEST_STEP_PREFIX)]
         found = self.series.newest() if self.config.load_auto_checkpoint else None
         if taken and not found:
             why = "but no checkpoint of this program to resume from"

@@ -48,9 +48,11 @@ def run(config: AlignConfig, job: Job) -> None:
         len(recordings) + len(failures.messages),
         in_output_order(recordings, form),
     )
+    output = Output(config, form, [each.name for each in recordings])
+    inputs = [config.manifest, *texts.values(), *model_files(config.model.model_path)]
+    passed_over = output.check(inputs)
     with open_journal(config, recogniser, recordings, "align", config.max_duration) as journal:
-        output = Output(config, form, [each.name for each in recordings])
-        output.check([config.manifest, *texts.values(), *model_files(config.model.model_path)])
+        recordings = [each for each in recordings if each.name not in passed_over]
         results = _aligned(recogniser, recordings, config, texts, journal, failures)
         output.write_rows(results, with_words=True)
         failures.check(total, "recordings")
@@ -78,14 +80,14 @@ def _aligned(
     with reading_progress("Aligning", unfinished, recogniser.sample_rate) as tracked:
         for recording in recordings:
             source = str(texts.get(recording.name) or f"{config.manifest}:{recording.line}")
-            if journal.get(key := journal.key(recording)) is None:
+            if journal.get(recording) is None:
                 try:
                     segments = align_recording(recogniser, tracked(recording), config.max_duration)
                 except UserError as error:
                     failures.add(f"{source}: {error}")
                     continue
-                journal.put(key, list(map(asdict, segments)))
-            segments = list(map(restore_segment, journal.get(key)))
+                journal.put(recording, list(map(asdict, segments)))
+            segments = list(map(restore_segment, journal.get(recording)))
             _warn_of_poor_rows(segments, source, recording, config)
             yield recording, segments
 

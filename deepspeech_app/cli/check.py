@@ -8,6 +8,9 @@ from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import CheckConfig
 from deepspeech_app.data import screening
 from deepspeech_app.data.description import describe
+from deepspeech_app.data.heard import describe_overlap, describe_voices
+from deepspeech_app.data.sides import choose_sides, describe_unused
+from deepspeech_app.data.splitting import Side
 from deepspeech_app.data.utterances import AudioCheck, load_utterances
 from deepspeech_app.errors import UserError
 from deepspeech_app.models.deepspeech.network import deepspeech_frames
@@ -24,15 +27,21 @@ def run(config: CheckConfig, job: Job) -> None:
     speed, rows = data.fastest_speed, np.arange(len(train))
     frames = partial(deepspeech_frames, data.spect, config.time_stride)
     screening.screen_for_training(train, rows, alphabet, frames, data.spect.sample_rate, speed)
-    screening.warn_of_duplicates(train)
+    sides = choose_sides(train, None, 0, None)
+    trained = np.intersect1d(train.usable(), np.flatnonzero(sides == Side.TRAIN))
+    screening.warn_of_duplicates(train, trained)
     sets = [train]
+    warnings = describe_unused(sides)
     if config.val_manifest:
         sets.append(val := load_utterances([config.val_manifest], AudioCheck.EVERYTHING))
         screening.warn_of_unknown_labels(val, np.arange(len(val)), alphabet)
-        screening.warn_of_overlap(val, train)
+        screening.warn_of_overlap(val, train, trained)
+        held = val.spans().take(val.usable())
+        warnings += describe_overlap(held, train.spans().take(trained), "validation")
+        warnings += describe_voices(held, "validation")
 
     problems = [line for table in sets for line in screening.describe_problems(table)]
-    warnings = [line for table in sets for line in table.warnings]
+    warnings += [line for table in sets for line in table.warnings]
     lines = list(describe(train, alphabet))
     for title, items in (("Warnings", warnings), ("Problems", problems)):
         lines += ["", f"{title}: {len(items) or 'none'}", *items]

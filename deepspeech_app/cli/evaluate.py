@@ -4,11 +4,14 @@ import json
 
 from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import EvaluateConfig, ReportFormat
+from deepspeech_app.evaluation.novelty import voice_lines
 from deepspeech_app.evaluation.scoring import score_model
 
 
 def run(config: EvaluateConfig, job: Job) -> float:
     task, scores, _ = score_model(config, ranks_rows=bool(config.rows or config.report))
-    as_json = config.format is ReportFormat.json
-    print(json.dumps(scores) if as_json else task.score_format.format(**scores))
+    if config.format is ReportFormat.json:
+        print(json.dumps(scores))
+    else:
+        print(task.score_format.format(**scores), *voice_lines(scores), sep="\n")
     return float(scores[task.main_score])

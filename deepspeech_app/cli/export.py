@@ -14,7 +14,7 @@ from deepspeech_app.inference.onnx_files import copy_onnx, onnx_size, weights_fi
 from deepspeech_app.inference.onnx_model import OnnxModel, clips_to_measure, measure
 from deepspeech_app.inference.quantisation import quantise
 from deepspeech_app.inference.recogniser import Recogniser, load_recogniser
-from deepspeech_app.storage.outputs import refuse_overwriting
+from deepspeech_app.storage.outputs import Writer
 from deepspeech_app.tasks.task import Recording
 
 log = logging.getLogger(__name__)
@@ -22,10 +22,11 @@ log = logging.getLogger(__name__)
 
 def run(config: ExportConfig, job: Job) -> None:
     inputs = [config.manifest, *model_files(config.model.model_path)]
-    refuse_overwriting({"output": config.output}, inputs)
+    writer = Writer("export", config.overwrite)
+    output = Path(config.output)
+    writer.check({"output": {output, weights_file(output)}}, inputs)
     recogniser = load_recogniser(config.model.model_path, "cpu", language=config.model.language)
     clips = clips_to_measure(recogniser, config.manifest) if config.manifest else []
-    output = Path(config.output)
     with tempfile.TemporaryDirectory() as folder:
         # A graph names the file of its weights, so each draft has the output's name already.
         draft = Path(folder, "fp32", output.name)
@@ -39,7 +40,7 @@ def run(config: ExportConfig, job: Job) -> None:
                 raise UserError("The int8 model gives no usable output, and was not written.")
             ratio = onnx_size(drafts["fp32"]) / onnx_size(draft)
             summary = f"{ratio:.1f} times smaller than in fp32"
-        copy_onnx(draft, output)
+        copy_onnx(draft, output, writer)
         print(f"{config.output}: {onnx_size(draft) / 1e6:.1f} MB, {summary}", flush=True)
         if weights_file(draft).exists():
             log.info("Its weights are in %s. Keep the two files together.", weights_file(output))

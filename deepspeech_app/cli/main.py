@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from deepspeech_app.errors import SettingError, UserError, nearest
 from deepspeech_app.training.launch import signals
+from deepspeech_app.version import __version__
 
 log = logging.getLogger(__name__)
 
@@ -52,16 +53,14 @@ def _exit(code: int) -> NoReturn:
 
 
 def _dispatch(arguments: list[str]) -> None:
-    from importlib import metadata
-
     from deepspeech_app.cli.parsing.commands import COMMANDS, command_help, program_help
 
     if not arguments or arguments[0] in ("-h", "--help"):
         print(program_help())
         return
     name, *rest = arguments
-    if name == "--version":
-        print(metadata.version("deepspeech-app"))
+    if "--version" in arguments:
+        print(__version__)
         return
     if name not in COMMANDS:
         raise SettingError(f"There is no command {name}. Did you mean {nearest(name, COMMANDS)}?")

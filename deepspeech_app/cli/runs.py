@@ -10,7 +10,7 @@ from deepspeech_app.checkpoint.run_listing import differing_keys, list_runs
 from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import RunsConfig, TableFormat
 from deepspeech_app.errors import UserError
-from deepspeech_app.storage.outputs import spreadsheet_cell
+from deepspeech_app.text.spreadsheet import escape_cell
 from deepspeech_app.tracking.terminal import format_duration, printable
 
 
@@ -29,7 +29,7 @@ def run(config: RunsConfig, job: Job) -> None:
         print(json.dumps(rows, indent=2, ensure_ascii=False))
     elif config.format is TableFormat.csv:
         writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerows([rows[0], *(map(spreadsheet_cell, row.values()) for row in rows)])
+        writer.writerows([rows[0], *(map(escape_cell, row.values()) for row in rows)])
     else:
         table = [list(rows[0]), *([_text_cell(value) for value in row.values()] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]

@@ -25,6 +25,7 @@ from deepspeech_app.inference.recogniser import Recogniser, open_recogniser
 from deepspeech_app.inference.subtitles import subtitles
 from deepspeech_app.inference.transcript_formats import Transcribed, document, lines
 from deepspeech_app.inference.transcription import transcribe_all
+from deepspeech_app.storage.outputs import Place
 from deepspeech_app.tasks.task import Recording
 
 log = logging.getLogger(__name__)
@@ -55,8 +56,10 @@ def _transcribe_archive(recogniser: Recogniser, config: TranscribeConfig, form: 
         recordings = list(file_recordings(paths, recogniser, failures))
     total, recordings = len(recordings) + len(failures.messages), in_output_order(recordings, form)
     max_seconds = config.max_duration if form in ROW_FORMATS else None
+    output = Output(config, form, [each.name for each in recordings])
+    passed_over = output.check(_inputs(config))
     with open_journal(config, recogniser, recordings, max_seconds) as journal:
-        output = _open_output(config, form, [each.name for each in recordings])
+        recordings = [each for each in recordings if each.name not in passed_over]
         options = config.batch_size, config.num_workers, max_seconds
         results = transcribe_all(recogniser, recordings, journal, failures, *options)
         if form in ROW_FORMATS:
@@ -74,14 +77,14 @@ def _transcribe_stream(recogniser: Recogniser, config: TranscribeConfig, form: F
     else:
         paths = find_files(str(config.audio_path), recogniser.task.find_files, config.output_dir)
         results = _from_reads(recogniser, paths, config, failures)
-    _write(results, _open_output(config, form, paths), config, recogniser)
+    output = Output(config, form, paths)
+    output.check(_inputs(config))
+    _write(results, output, config, recogniser)
     failures.check(len(paths), "files")
 
 
-def _open_output(config: TranscribeConfig, form: Format, names: list[str]) -> Output:
-    output = Output(config, form, names)
-    output.check([config.manifest, *config.lm.files, *model_files(config.model.model_path)])
-    return output
+def _inputs(config: TranscribeConfig) -> list[Place | None]:
+    return [config.manifest, *config.lm.files, *model_files(config.model.model_path)]
 
 
 def _write(

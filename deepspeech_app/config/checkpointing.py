@@ -26,11 +26,15 @@ class CheckpointingConfig(Section):
     role: ClassVar[Role] = Role.FREE
 
     save_folder: str | None = setting(None, "Run folder. Default: runs/NAME-HASH.", local=True)
-    checkpoint: bool = setting(True, "Save after each validation.")
-    checkpoint_per_iteration: int = setting(0, "Also save every N steps; 0 for never.", at_least=0)
-    checkpoint_seconds: float = setting(60.0, "Also save every N seconds; 0 for never.", at_least=0)
-    save_n_recent_models: int = setting(3, "Checkpoints to keep.", at_least=1)
-    best_val_model_name: str = setting(BEST_MODEL_NAME, "File name of the best model.")
+    checkpoint: bool = setting(True, "Save after each validation.", Role.KEPT)
+    checkpoint_per_iteration: int = setting(
+        0, "Also save every N steps; 0 for never.", Role.KEPT, at_least=0
+    )
+    checkpoint_seconds: float = setting(
+        60.0, "Also save every N seconds; 0 for never.", Role.KEPT, at_least=0
+    )
+    save_n_recent_models: int = setting(3, "Checkpoints to keep.", Role.KEPT, at_least=1)
+    best_val_model_name: str = setting(BEST_MODEL_NAME, "File name of the best model.", Role.KEPT)
     continue_from: str | None = setting(None, "A checkpoint or run to start from.", Role.LOCATION)
     load_auto_checkpoint: bool = setting(True, "Resume from the folder's newest checkpoint.")
 

@@ -32,6 +32,11 @@ def _strings(given: Any) -> list[str]:
     return [str(each) for each in given] if isinstance(given, list) else [str(given)]
 
 
+@dataclass(kw_only=True)
+class WritesFiles(Section):
+    overwrite: bool = setting(False, "Replace files that were edited, or that others wrote.")
+
+
 @dataclass
 class RunsConfig(Section):
     """Compare runs in a table."""
@@ -41,12 +46,14 @@ class RunsConfig(Section):
 
 
 @dataclass
-class PrepareConfig(ReadsText):
+class PrepareConfig(WritesFiles, ReadsText):
     """Write train, val and test manifests for a corpus."""
 
     corpus: Corpus = setting(REQUIRED, "The layout of the source.")
     source: Any = setting(None, "A folder, archive, manifest or URL, or [several] to merge.")
-    target: str = setting(REQUIRED, "The folder for train.jsonl, val.jsonl and test.jsonl.")
+    target: str = setting(
+        REQUIRED, "The folder for train.jsonl, val.jsonl and test.jsonl.", local=True
+    )
     tier: Any = setting(None, "For elan and textgrid: the transcript's tier, or [several].")
     text_suffix: str | None = setting(
         None, "For folder and subtitles: how the text files end, as in .mb.cleaned or .en.srt."
@@ -77,7 +84,7 @@ class PrepareConfig(ReadsText):
 
 
 @dataclass
-class PackConfig(ReadsText):
+class PackConfig(WritesFiles, ReadsText):
     """Pack a manifest's audio into shards, to train from a bucket."""
 
     manifest: str = setting(REQUIRED, "The manifest to pack.")
@@ -139,15 +146,21 @@ class BatchInferenceConfig(InferenceConfig):
 
 
 @dataclass
-class EvaluateConfig(BatchInferenceConfig):
+class EvaluateConfig(WritesFiles, BatchInferenceConfig):
     """Score a model on a manifest."""
 
     test_manifest: str = setting(REQUIRED, "The utterances to score, or a folder of chunks.")
     verbose: bool = setting(False, "Show each reference and hypothesis, on stderr.")
-    save_output: str | None = setting(None, "Save (probabilities, lengths, references) here.")
-    report: str | None = setting(None, "Write an HTML page to listen to and work from, here.")
+    save_output: str | None = setting(
+        None, "Save (probabilities, lengths, references) here.", local=True
+    )
+    report: str | None = setting(
+        None, "Write an HTML page to listen to and work from, here.", local=True
+    )
     rows: str | None = setting(
-        None, "List every utterance in this .jsonl or .csv file, the most suspect transcript first."
+        None,
+        "List every utterance in this .jsonl or .csv file, the most suspect transcript first.",
+        local=True,
     )
     format: ReportFormat = setting(ReportFormat.text, "How to print the scores.")
 
@@ -162,7 +175,7 @@ ROW_FORMATS = ("manifest", "eaf", "textgrid")  # those of `transcribe` that cut 
 
 
 @dataclass
-class TimedOutputConfig(Section):
+class TimedOutputConfig(WritesFiles):
     """What `transcribe` and `align` share."""
 
     output: str | None = setting(
@@ -261,11 +274,15 @@ class AlignConfig(TimedOutputConfig, ReadsText):
 
 
 @dataclass
-class BuildLmConfig(ReadsText):
+class BuildLmConfig(WritesFiles, ReadsText):
     """Estimate an n-gram language model."""
 
-    manifest: str = setting(REQUIRED, "A manifest, or a .txt file with a sentence on each line.")
-    output: str = setting(REQUIRED, "The ARPA file to write; gzipped, if it ends in .gz.")
+    manifest: Any = setting(
+        REQUIRED, "A manifest, a .txt file with a sentence on each line, or [several]."
+    )
+    output: str = setting(
+        REQUIRED, "The ARPA file to write; gzipped, if it ends in .gz.", local=True
+    )
     unit: LmUnit = setting(LmUnit.auto, "Default: character for a script without spaces, or word.")
     order: int | None = setting(
         None,
@@ -280,6 +297,10 @@ class BuildLmConfig(ReadsText):
     letters: str = setting("", "As the model's data.text.letters.")
     numbers: bool = setting(False, "As the model's data.text.numbers.")
     replace: Any = setting(None, "As the model's data.text.replace.")
+
+    @property
+    def manifests(self) -> list[str]:
+        return _strings(self.manifest)
 
     def rules(self) -> TextConfig:
         names = ("case", "punctuation", "unicode", "language", "letters", "numbers", "replace")
@@ -309,11 +330,11 @@ class TuneLmConfig(BatchInferenceConfig):
 
 
 @dataclass
-class ExportConfig(ReadsText):
+class ExportConfig(WritesFiles, ReadsText):
     """Write a model as one ONNX file."""
 
     model: ModelPathConfig = field(default_factory=ModelPathConfig)
-    output: str = setting(REQUIRED, "The .onnx file to write.")
+    output: str = setting(REQUIRED, "The .onnx file to write.", local=True)
     int8: bool = setting(False, "Store the weights in 8 bits, for a smaller file.")
     streaming: bool = setting(False, "Take audio in chunks, with the state as inputs and outputs.")
     manifest: str | None = setting(None, "Measure the file's accuracy and speed on these clips.")

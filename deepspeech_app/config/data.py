@@ -60,7 +60,7 @@ class DataConfig(Section):
         None, "A manifest, [several], or {name:manifest}. Default: held out.", Role.LOCATION
     )
     held_out_share: float = setting(
-        0.05, "Share held out without a val_manifest.", above=0, below=1
+        0.07, "Share of the speech to hold out, without a val_manifest.", above=0, below=1
     )
     labels_path: str | None = setting(
         None, "A JSON list of characters; _ is the blank. Default: from the text.", Role.LOCATION
@@ -78,13 +78,13 @@ class DataConfig(Section):
     max_clips: int | None = setting(None, "Use only each manifest's first rows.", at_least=1)
     validate_on_train: bool = setting(False, "Validate on the training data, to debug.")
     max_bad_share: float = setting(
-        0.2, "Stop if more than this share of rows is unusable.", Role.FREE, at_least=0, at_most=1
+        0.2, "Stop if more than this share of rows is unusable.", Role.KEPT, at_least=0, at_most=1
     )
     outage_seconds: float = setting(
         600.0, "How long to wait for data that was readable before.", Role.FREE, at_least=0
     )
     skip_unreadable: bool = setting(
-        False, "Skip unreadable files without waiting. This changes the model.", Role.FREE
+        False, "Skip unreadable files without waiting. This changes the model.", Role.KEPT
     )
     cache_dir: str | None = setting(
         None, "For data in buckets. Default: ~/.cache/deepspeech_app/data.", Role.FREE, local=True

@@ -31,7 +31,8 @@ class Role(Enum):
     WEIGHTS = auto()  # it is a different run
     LENGTH = auto()  # the default folder changes, but a named folder resumes
     LOCATION = auto()  # like LENGTH, if the content at the new location is the same
-    FREE = auto()  # no effect on the weights
+    KEPT = auto()  # it may change at any launch, and otherwise stays as it was
+    FREE = auto()  # it belongs to the launch, and has no effect on the result
 
 
 def setting(

@@ -18,6 +18,8 @@ from deepspeech_app.config.fields import GROUPS, Role, Settings, flatten, from_f
 from deepspeech_app.config.resolve import Request
 from deepspeech_app.config.train import AUTO, TrainConfig
 
+_NOT_IN_THE_NAME = (Role.FREE, Role.KEPT)
+
 
 class RunNames(NamedTuple):
     current: str  # the default folder of a new run
@@ -32,7 +34,9 @@ def is_network_key(key: str) -> bool:
 
 
 def run_names(request: Request) -> RunNames:
-    values = {key: v for key, v, role in iter_settings(request.config) if role is not Role.FREE}
+    values = {
+        key: v for key, v, role in iter_settings(request.config) if role not in _NOT_IN_THE_NAME
+    }
     given = {key: values[key] for key in (request.typed | request.own_keys) & values.keys()}
     command = _hash([given, sorted(request.recipes)])
     return RunNames(_name(values, request.chosen), _version_1_name(request, given), command)
@@ -78,10 +82,24 @@ def conflicts(request: Request, stored: Settings, recipes: list[str] | None) -> 
 def resumed_config(request: Request, stored: Settings, recipes: list[str] | None) -> TrainConfig:
     """The command's settings, with the stored run's value for each key that was not typed."""
     binding, settings = _binding_keys(request, stored, recipes), dict(stored)
-    for key, value, role in iter_settings(request.config):
-        # Dropping max_steps or patience lifts that limit. Data may move, as its content is checked.
-        is_changed = (role is Role.LENGTH and not value) or (role is Role.LOCATION and value)
-        if role is Role.FREE or is_changed or (key in binding and not _is_auto(key, value)):
+    given = request.typed.union(*request.recipes.values())
+    current = list(iter_settings(request.config))
+    # A command that describes the run lifts a limit by leaving it out. One that only names the
+    # folder asks for the run as it was.
+    describes_run = any(key in given and role not in _NOT_IN_THE_NAME for key, _, role in current)
+    for key, value, role in current:
+        match role:
+            case Role.FREE:
+                is_changed = True
+            case Role.KEPT:
+                is_changed = key in given or key not in stored
+            case Role.LENGTH:
+                is_changed = describes_run and not value
+            case Role.LOCATION:  # data may move, as its content is checked
+                is_changed = bool(value)
+            case Role.WEIGHTS:
+                is_changed = False
+        if is_changed or (key in binding and not _is_auto(key, value)):
             settings[key] = value
     config: TrainConfig = from_flat(TrainConfig, settings)
     return config

@@ -39,6 +39,8 @@ _IMPLIED = {
     "schedule.warmup": "schedule.warmup_steps",
     "optim.learning_anneal": "schedule.kind",
     "apex.opt_level": "training.precision",
+    "training.device": "training.no_cuda",
+    "training.no_cuda": "training.device",
 }
 _TASK_SCORES = {TaskName.speech: [Monitor.wer, Monitor.cer], TaskName.basecall: [Monitor.accuracy]}
 

@@ -67,7 +67,7 @@ class TrainingConfig(Section):
         None, "Micro-batches per step. Default: the first launch's number of ranks.", at_least=1
     )
     precision: Precision = setting(Precision.auto, "auto is fp16 on CUDA, and else fp32.")
-    deterministic: bool = setting(False, "On a GPU, use only deterministic kernels.", Role.FREE)
+    deterministic: bool = setting(False, "On a GPU, use only deterministic kernels.", Role.KEPT)
 
     finetune: bool = setting(False, "Start a new run with only continue_from's weights.")
     load_parts: list[PartConfig] = setting(
@@ -91,13 +91,13 @@ class TrainingConfig(Section):
     )
     keep_best: int = setting(1, "Keep this many best models, and their average.", at_least=1)
 
-    build_lm: bool = setting(False, "End by adding a tuned language model.", Role.FREE)
+    build_lm: bool = setting(False, "End by adding a tuned language model.", Role.KEPT)
 
     max_skipped_steps: int = setting(
-        25, "Give up after N non-finite steps in a row.", Role.FREE, at_least=1
+        25, "Give up after N non-finite steps in a row.", Role.KEPT, at_least=1
     )
-    device: Device = setting(Device.auto, "auto is CUDA if it works, and never mps.", Role.FREE)
-    no_cuda: bool = setting(False, "The same as training.device=cpu.", Role.FREE)
+    device: Device = setting(Device.auto, "auto is CUDA if it works, and never mps.", Role.KEPT)
+    no_cuda: bool = setting(False, "The same as training.device=cpu.", Role.KEPT)
     threads: int | None = setting(
         None, "CPU threads for each rank. Default: torch's choice.", Role.FREE, at_least=1
     )
@@ -108,13 +108,13 @@ class TrainingConfig(Section):
         600.0, "Longest wait for another rank.", Role.FREE, above=0
     )
     sharding: Sharding = setting(
-        Sharding.none, "fsdp splits a trained encoder between the ranks.", Role.FREE
+        Sharding.none, "fsdp splits a trained encoder between the ranks.", Role.KEPT
     )
     activation_checkpointing: bool = setting(
-        False, "Run a trained encoder's layers twice, to save memory.", Role.FREE
+        False, "Run a trained encoder's layers twice, to save memory.", Role.KEPT
     )
     ordered_sum: bool = setting(
-        True, "Sum gradients in a fixed order, which is the same on any number of ranks.", Role.FREE
+        True, "Sum gradients in a fixed order, which is the same on any number of ranks.", Role.KEPT
     )
 
     @property
@@ -159,7 +159,7 @@ class VisualizationConfig(Section):
     prefix: ClassVar[str] = "visualization"
     role: ClassVar[Role] = Role.FREE
 
-    log_every: int = setting(10, "Steps between lines in metrics.jsonl.", at_least=1)
+    log_every: int = setting(10, "Steps between lines in metrics.jsonl.", Role.KEPT, at_least=1)
     id: str | None = setting(None, "The run's name on dashboards.")
     tensorboard: bool = setting(False, "Write TensorBoard's event files.")
     log_dir: str | None = setting(None, "Event folder. Default: <run>/tensorboard.", local=True)

@@ -8,11 +8,12 @@ import hashlib
 import io
 import json
 import logging
+import re
 import tarfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import IO, Any
 
 import numpy as np
@@ -20,19 +21,23 @@ import soundfile
 
 from deepspeech_app.audio.decode import decode_blocks
 from deepspeech_app.config.commands import PackConfig
-from deepspeech_app.data.dataset import Indices, UtteranceTable
+from deepspeech_app.data.dataset import UtteranceTable
 from deepspeech_app.data.manifests.files import read_manifest
 from deepspeech_app.data.manifests.row import Reading, Row
 from deepspeech_app.data.prefetching import prefetch
 from deepspeech_app.data.screening import describe_problems, first_few
+from deepspeech_app.data.spans import Indices
 from deepspeech_app.data.utterances import MAX_CHECKED_ROWS, AudioCheck, load_utterances
 from deepspeech_app.errors import AudioError, UserError
+from deepspeech_app.storage.local import PARTIAL_SUFFIX
+from deepspeech_app.storage.outputs import Writer
 from deepspeech_app.storage.store import Store, get_bytes, open_store, put_bytes
 
 log = logging.getLogger(__name__)
 
 MANIFEST = "manifest.jsonl"
 _READERS = 4
+_SHARD = re.compile(r"shard-\d{5,}-[0-9a-f]{8}(?=\.tar|\.index\.json)")
 
 Index = dict[str, list[int]]  # a row's number: the start, size and CRC-32 of its audio
 
@@ -41,10 +46,15 @@ def pack(config: PackConfig, show: Callable[[float], None]) -> str:
     """Shards that are there already are kept. Returns a line that describes the result."""
     store = open_store(config.target)
     present = set(store.list())
+    writer = Writer("pack", config.overwrite)
+    manifest = f"{store.address}/{MANIFEST}"
+    writer.check({"target": manifest}, [config.manifest])
     table = _checked_table(config.manifest)
     shards = _plan_shards(table, 60 * config.shard_minutes)
-    if MANIFEST in present:
-        _refuse_other_data(store, set(shards))
+    if MANIFEST in present and not config.overwrite:
+        _refuse_other_data(manifest, table)
+    for left_by_a_kill in Path(store.address).glob(f".shard-*{PARTIAL_SUFFIX}"):
+        left_by_a_kill.unlink()
     places: dict[int, tuple[str, list[int]]] = {}
     for name, rows in shards.items():
         # The index is written second, so a shard that has one is whole.
@@ -55,9 +65,11 @@ def pack(config: PackConfig, show: Callable[[float], None]) -> str:
         index = json.loads(get_bytes(store, _index_name(name)))
         places |= {int(row): (name, place) for row, place in index.items()}
         show(len(places) / (len(table) - len(table.problems)))
-    store.put(MANIFEST, partial(_write_manifest, table, config.manifest, places), replace=True)
+    _delete_outdated(store, present, shards)
+    with writer.open(manifest) as file:
+        _write_manifest(table, config.manifest, places, file)
     hours = sum(table.durations[rows].sum() for rows in shards.values()) / 3600
-    return f"{store.address}/{MANIFEST}: {len(places)} rows, {hours:.2f} h, in {len(shards)} shards"
+    return f"{manifest}: {len(places)} rows, {hours:.2f} h, in {len(shards)} shards"
 
 
 def _checked_table(manifest: str) -> UtteranceTable:
@@ -80,7 +92,7 @@ def _checked_table(manifest: str) -> UtteranceTable:
 
 def _plan_shards(table: UtteranceTable, seconds: float) -> dict[str, Indices]:
     """A shard's name holds a hash of its rows, so a changed row gives another name."""
-    rows = np.setdiff1d(np.arange(len(table)), list(table.problems))
+    rows = table.usable()
     starts = (table.durations[rows].cumsum() - table.durations[rows]) // seconds
     shards = {}
     for number, part in enumerate(np.split(rows, np.flatnonzero(np.diff(starts)) + 1)):
@@ -93,14 +105,30 @@ def _index_name(shard: str) -> str:
     return shard.removesuffix(".tar") + ".index.json"
 
 
-def _refuse_other_data(store: Store, planned: set[str]) -> None:
-    """A run may be reading the manifest that is there."""
-    rows = read_manifest(f"{store.address}/{MANIFEST}")
-    if {row.member.shard for row in rows if row.member} != planned:
+def _refuse_other_data(manifest: str, table: UtteranceTable) -> None:
+    """A pack is brought up to date, but a mistyped target must not cost another corpus its own."""
+    digests, texts = set(table.audio_checksums.tolist()), set(table.texts)
+    is_kept = [
+        row.member.fingerprint in digests or row.text in texts
+        for row in read_manifest(manifest)
+        if row.member
+    ]
+    if is_kept.count(False) > len(is_kept) / 2:
         raise UserError(
-            f"{store.address}/{MANIFEST} exists, and lists other data. "
-            "Use another target, or delete that file."
+            f"{manifest} exists, and lists other data. Use another target, or add overwrite=true."
         )
+
+
+def _delete_outdated(store: Store, present: set[str], planned: Iterable[str]) -> None:
+    """They may hold audio that was withdrawn. Those that another manifest lists stay."""
+    needed = set(_SHARD.findall(" ".join(planned)))
+    for name in present - {MANIFEST}:
+        if name.endswith(".jsonl"):
+            needed.update(_SHARD.findall(get_bytes(store, name).decode(errors="replace")))
+    for name in sorted(present):  # an index goes before its shard
+        stem = name.removesuffix(".tar").removesuffix(".index.json")
+        if (match := _SHARD.match(name)) and match[0] == stem and stem not in needed:
+            store.delete(name)
 
 
 def _write_shard(table: UtteranceTable, rows: Indices, index: Index, file: IO[bytes]) -> None:
@@ -173,4 +201,6 @@ def _entries(
             entry["cut_channel"] = row.channel
         if row.offset is not None:
             entry["cut_from"] = [row.offset, row.duration or 0]
-        yield entry | ({"speaker": row.speaker} if row.speaker else {})
+        draft = row.text if row.is_draft else None
+        optional = {"speaker": row.speaker, "split": row.split, "draft": draft}
+        yield entry | {name: value for name, value in optional.items() if value}

@@ -1,22 +1,38 @@
 """From a corpus in its own layout to train, val and test manifests."""
 
+import json
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from deepspeech_app.audio.headers import TOLERANCE_SECONDS
-from deepspeech_app.audio.inspection import inspect_files
+from deepspeech_app.audio.inspection import Depth, inspect_files
+from deepspeech_app.audio.source import is_audio
 from deepspeech_app.config.commands import Corpus, PrepareConfig
-from deepspeech_app.corpora import annotations, readers, subtitles
+from deepspeech_app.corpora import annotations, readers, subtitles, tables
 from deepspeech_app.corpora.archives import is_archive, unpack
 from deepspeech_app.corpora.download import download
-from deepspeech_app.corpora.splitting import add_missing_splits
+from deepspeech_app.corpora.splitting import (
+    add_missing_splits,
+    describe_split,
+    read_earlier_split,
+    without_repeats,
+)
 from deepspeech_app.corpora.utterance import Utterance
-from deepspeech_app.data.manifests.files import path_in_manifest, write_manifest
-from deepspeech_app.errors import SettingError, UserError, count_hidden_warnings, warn_first_few
+from deepspeech_app.data.manifests.files import manifest_line, path_in_manifest
+from deepspeech_app.data.manifests.own_columns import with_own_columns
+from deepspeech_app.data.splitting import SIDE_NAMES
+from deepspeech_app.errors import (
+    SettingError,
+    UserError,
+    count_hidden_warnings,
+    counted,
+    warn_first_few,
+)
+from deepspeech_app.storage.folders import walk_files
 from deepspeech_app.storage.local import write_text
-from deepspeech_app.storage.outputs import refuse_overwriting
+from deepspeech_app.storage.outputs import Writer
 
 log = logging.getLogger(__name__)
 
@@ -29,29 +45,69 @@ _DOWNLOADS = {
     Corpus.ljspeech: ["https://data.keithito.com/data/speech/LJSpeech-1.1.tar.bz2"],
 }
 _MAX_OVERRUN_SECONDS = 2  # the last subtitle often lingers after the recording
+_SETTINGS = ".deepspeech-split"  # those that the target's manifests were split with
 
 
 def prepare(config: PrepareConfig) -> Iterator[str]:
     """Write the manifests, and say what each holds. Audio files stay where they are."""
     target = Path(config.target).expanduser()
+    writer = Writer("prepare", config.overwrite)
+    shares = {"val": config.val_share, "test": config.test_share}
+    paths = {split: target / f"{split}.jsonl" for split in ("train", *shares)}
+    # With a share of 0, the user's own file of that name stays, and its rows are not trained on.
+    theirs = [s for s in shares if not shares[s] and not writer.may_replace(paths[s])]
+    written = {split: path for split, path in paths.items() if split not in theirs}
+    warnings_path = target / "warnings.txt"
+    writer.check({"target": {*written.values(), warnings_path}}, _sources(config))
+
     sources = [_fetch(source, target) for source in _sources(config)]
-    names = [target / f"{split}.jsonl" for split in ("train", "val", "test")]
-    refuse_overwriting({"target": {*names, target / "warnings.txt"}}, sources)
     found = [each for source in sources for each in _read(source, target, config)]
     utterances = _with_durations(found, config)
-    if warnings := count_hidden_warnings():
-        write_text(target / "warnings.txt", "".join(f"{line}\n" for line in warnings))
-        log.warning("%s lists every warning.", target / "warnings.txt")
+    _write_warnings(warnings_path, writer)
     if not utterances:
         raise UserError(f"source: no usable recording in {', '.join(map(str, sources))}.")
-    utterances = add_missing_splits(utterances, config)
-    for path in names:
-        chosen = [utterance for utterance in utterances if utterance.split == path.stem]
-        write_manifest(path, (_entry(utterance, target) for utterance in chosen))
-        minutes = sum(utterance.duration or 0 for utterance in chosen) / 60
-        speakers = len({utterance.speaker for utterance in chosen} - {None})
-        who = f", {speakers} speaker{'s' * (speakers > 1)}" if speakers else ""
-        yield f"{path}: {len(chosen)} utterance{'s' * (len(chosen) != 1)}{who}, {minutes:.1f} min"
+
+    settings = json.dumps(shares | {"seed": config.seed})
+    earlier = read_earlier_split(paths.values())
+    binding = earlier
+    if not _was_split_with(settings, target):
+        binding = read_earlier_split(paths[split] for split in theirs)
+    utterances = add_missing_splits(without_repeats(utterances), shares, config.seed, binding)
+    for warning in describe_split(utterances, earlier):
+        log.warning("%s", warning)
+
+    for split in theirs:
+        yield f"{paths[split]}: kept as it is, since prepare did not write it"
+    # The training set goes last: after a stop, it must not be all that is known of the split.
+    parts = {split: [each for each in utterances if each.split == split] for split in written}
+    for split in reversed(written):
+        lines = (manifest_line(_entry(each, target)) for each in parts[split])
+        writer.write_text(written[split], "".join(lines))
+    write_text(target / _SETTINGS, settings)
+    for split, path in written.items():
+        yield f"{path}: {_describe(parts[split])}"
+
+
+def _was_split_with(settings: str, target: Path) -> bool:
+    """Other shares or another seed ask for another split."""
+    path = target / _SETTINGS
+    return not path.is_file() or path.read_text() == settings
+
+
+def _write_warnings(path: Path, writer: Writer) -> None:
+    if warnings := count_hidden_warnings():
+        writer.write_text(path, "".join(f"{line}\n" for line in warnings))
+        log.warning("%s lists every warning.", path)
+    else:
+        writer.delete(path)
+
+
+def _describe(utterances: list[Utterance]) -> str:
+    minutes = sum(utterance.duration or 0 for utterance in utterances) / 60
+    parts = [counted(len(utterances), "utterance")]
+    if speakers := {utterance.speaker for utterance in utterances} - {None}:
+        parts.append(counted(len(speakers), "speaker"))
+    return f"{', '.join(parts)}, {minutes:.1f} min"
 
 
 def _read(source: Path, target: Path, config: PrepareConfig) -> Iterator[Utterance]:
@@ -62,14 +118,27 @@ def _read(source: Path, target: Path, config: PrepareConfig) -> Iterator[Utteran
             return annotations.read_textgrid(source, config.tiers)
         case Corpus.subtitles:
             return subtitles.read_subtitles(source, config.text_suffix)
+        case Corpus.folder | Corpus.manifest if _has_metadata(source, config):
+            return tables.read_audio_folder(source, target / "clips")
         case Corpus.folder:
             return readers.read_folder(source, config.text_suffix)
         case Corpus.manifest:
-            return readers.read_manifest(source, target / "clips")
+            split = tables.split_of_manifest(source) if len(config.sources) > 1 else None
+            return tables.read_manifest(source, target / "clips", split)
         case Corpus.parquet:
-            return readers.read_parquet(source, target / "clips")
+            return tables.read_parquet(source, target / "clips")
     read: Callable[[Path], Iterator[Utterance]] = getattr(readers, f"read_{config.corpus}")
     return read(source)
+
+
+def _has_metadata(source: Path, config: PrepareConfig) -> bool:
+    """Whether a folder's texts are in metadata files, and not beside each clip."""
+    if config.text_suffix or not source.is_dir() or not tables.metadata_files(source):
+        return False
+    clips = filter(is_audio, walk_files(source))
+    return config.corpus is Corpus.manifest or not any(
+        c.with_suffix(".txt").exists() for c in clips
+    )
 
 
 def _sources(config: PrepareConfig) -> list[str]:
@@ -87,7 +156,7 @@ def _fetch(source: str, target: Path) -> Path:
 
 
 def _with_durations(utterances: list[Utterance], config: PrepareConfig) -> list[Utterance]:
-    infos = inspect_files(list({str(each.path): None for each in utterances}), deep=False)
+    infos = inspect_files(list({str(each.path): None for each in utterances}), Depth.HEADER)
     kept, filtered = [], 0
     for utterance in dict.fromkeys(utterances):  # merged sources may overlap
         seconds, problem, *_ = infos[str(utterance.path)]
@@ -102,7 +171,9 @@ def _with_durations(utterances: list[Utterance], config: PrepareConfig) -> list[
             reason = problem or "has an empty transcript"
             warn_first_few(log, "%s %s. Left out.", utterance.path, reason)
         elif fits or utterance.split == "test":  # a filtered test set would not be comparable
-            kept.append(replace(utterance, duration=duration))
+            kept.append(
+                replace(utterance, duration=duration, digest=infos[str(utterance.path)].digest)
+            )
         else:
             filtered += 1
     if filtered:
@@ -119,4 +190,12 @@ def _entry(utterance: Utterance, target: Path) -> dict[str, object]:
         "speaker": utterance.speaker,
         "channel": utterance.channel,
     }
-    return {key: value for key, value in entry.items() if value is not None}
+    # The file that a row is in now gives its split.
+    own = {
+        name: cell for name, cell in utterance.own_columns.items() if not _names_split(name, cell)
+    }
+    return with_own_columns(entry, own)
+
+
+def _names_split(name: str, cell: object) -> bool:
+    return name.strip().lower() == "split" and str(cell).strip().lower() in SIDE_NAMES

@@ -1,4 +1,4 @@
-"""Readers for the layouts of published corpora, and for folders and manifests."""
+"""Readers for the layouts of published corpora, and for folders of clips."""
 
 import logging
 import math
@@ -7,15 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from deepspeech_app.audio.source import find_audio
-from deepspeech_app.corpora.recordings import annotation_files
-from deepspeech_app.corpora.utterance import (
-    SPLIT_NAMES,
-    Utterance,
-    split_from_name,
-    split_of_folder,
-)
+from deepspeech_app.corpora.utterance import Utterance, split_from_name, split_of_folder
 from deepspeech_app.data.manifests import files as manifests
-from deepspeech_app.data.manifests.row import Reading, locate
 from deepspeech_app.errors import UserError, warn_first_few
 from deepspeech_app.text.encoding import open_text
 
@@ -197,24 +190,3 @@ def read_folder(source: Path, suffix: str | None) -> Iterator[Utterance]:
         else:
             template = "%s has no %s beside it (see text_suffix). Left out."
             warn_first_few(log, template, path, names[0].name)
-
-
-def read_manifest(source: Path, clips: Path, split: str = "train") -> Iterator[Utterance]:
-    """`clips` is the folder for any audio that is inside the manifest."""
-    for row in manifests.read_manifest(str(source), Reading(str(source), audio_folder=clips)):
-        if row.problem:
-            warn_first_few(log, "%s:%d: %s. Left out.", source, row.line, row.problem)
-        elif not (found := locate(row.path, str(source))):
-            warn_first_few(log, "%s:%d: %s does not exist. Left out.", source, row.line, row.path)
-        else:
-            times = row.offset, None if row.offset is None else row.duration
-            yield Utterance(Path(found[0]), row.text, row.speaker, split, *times, row.channel)
-
-
-def read_parquet(source: Path, clips: Path) -> Iterator[Utterance]:
-    """The hub names the split in the file, as in test-00000-of-00002.parquet, or in a folder."""
-    for path in annotation_files(source, (".parquet",)):
-        names = [path.name, *reversed(path.relative_to(source).parts[:-1])]
-        words = [word for name in names for word in re.split(r"[\W_]", name.lower())]
-        split = next((word for word in words if word in SPLIT_NAMES), "train")
-        yield from read_manifest(path, clips, split_from_name(split))

@@ -1,87 +1,106 @@
-"""Holding part of a corpus out of training, for the splits that it lacks."""
+"""Giving each row of a corpus its split: the corpus's own, the one that it had, or a new one."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Callable
+import zlib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
+from pathlib import Path
 
-from deepspeech_app.config.commands import PrepareConfig
+import numpy as np
+
 from deepspeech_app.corpora.utterance import Utterance
-from deepspeech_app.data.seeding import RandomStream, generator
+from deepspeech_app.data.heard import Heard, describe_overlap, describe_voices
+from deepspeech_app.data.spans import ALL_CHANNELS, Indices, Spans, replaced_drafts
+from deepspeech_app.data.splitting import SIDE_NAMES, Side, split
+from deepspeech_app.data.utterances import AudioCheck, load_utterances
+from deepspeech_app.errors import UserError
 
 log = logging.getLogger(__name__)
 
-_MIN_SPEAKERS = 3  # to split by
-_NEAR = 2.0  # a split is near its share if it is within this factor of it
 
-Group = Callable[[Utterance], str]
+def without_repeats(utterances: list[Utterance]) -> list[Utterance]:
+    """Leave out a model's rows that were corrected, and training rows that are also held out."""
+    is_draft = np.array([each.is_draft for each in utterances])
+    is_replaced = replaced_drafts(_spans(utterances), is_draft)
+    if is_replaced.any():
+        log.info("A model's own rows that are left out for a corrected one: %d.", is_replaced.sum())
+    utterances = list(compress(utterances, ~is_replaced))
+    is_train = np.array([each.split == "train" for each in utterances])
+    rows = _spans(utterances).keys() + _text_checksums(each.text for each in utterances)
+    is_leak = is_train & np.isin(rows, rows[~is_train])
+    if is_leak.any():
+        log.info("Training rows that are left out, as they are held out too: %d.", is_leak.sum())
+    return list(compress(utterances, ~is_leak))
 
 
-def add_missing_splits(utterances: list[Utterance], config: PrepareConfig) -> list[Utterance]:
-    """Keep the corpus's own splits. For missing ones, hold whole speakers out if they fit."""
-    present = {utterance.split for utterance in utterances}
-    if "train" not in present:
+def add_missing_splits(
+    utterances: list[Utterance], shares: Mapping[str, float], seed: int, earlier: Heard | None
+) -> list[Utterance]:
+    """Keep the corpus's own splits, and hold out those that it lacks."""
+    if not any(each.split == "train" for each in utterances):
         log.info("The source has no training part, so all of it is split again.")
-        utterances, present = [replace(each, split="train") for each in utterances], {"train"}
-    shares = {"val": config.val_share, "test": config.test_share}
-    shares = {split: share for split, share in shares.items() if share and split not in present}
+        utterances = [replace(each, split="train") for each in utterances]
+    present = {each.split for each in utterances}
+    missing = {SIDE_NAMES[n]: share for n, share in shares.items() if share and n not in present}
     pool = [each for each in utterances if each.split == "train"]
-    group: Group = _by_speaker
-    held, is_near = _hold_out(pool, group, shares, config.seed)
-    is_few = len({each.speaker for each in pool} - {None}) < _MIN_SPEAKERS
-    if shares and (is_few or not is_near):
-        log.warning(
-            "%s, so single rows are held out. The scores will flatter the model on new voices.",
-            "There are too few known speakers to hold any out"
-            if is_few
-            else "Whole speakers cannot come near val_share and test_share",
-        )
-        group = _by_file
-        held, _ = _hold_out(pool, group, shares, config.seed)
+    before = _earlier_sides(pool, earlier)
+    before[[each.is_draft for each in pool]] = Side.TRAIN  # a model's own text is no reference
+    sides = iter(split(_spans(pool), missing, seed, before).tolist())
     return [
-        replace(each, split=held.get(group(each), "train")) if each.split == "train" else each
+        replace(each, split=Side(next(sides)).name.lower()) if each.split == "train" else each
         for each in utterances
     ]
 
 
-def _by_file(utterance: Utterance) -> str:
-    return f"{utterance.path} {utterance.offset}"
+def read_earlier_split(manifests: Iterable[Path]) -> Heard | None:
+    """The rows of the manifests that a target holds already."""
+    earlier = None
+    for path in manifests:
+        with suppress(UserError):  # it may be missing, empty, or no manifest
+            table = load_utterances([str(path)], AudioCheck.HEADERS)
+            sides = np.full(len(table), SIDE_NAMES[path.stem], np.int64)
+            found = Heard(table.spans(), _text_checksums(table.texts), sides)
+            earlier = earlier.joined(found) if earlier else found
+    return earlier
 
 
-def _by_speaker(utterance: Utterance) -> str:
-    return utterance.speaker or _by_file(utterance)
+def describe_split(utterances: list[Utterance], earlier: Heard | None) -> list[str]:
+    """Warnings about what the scores on the held-out sets will mean."""
+    parts = {
+        name: _spans([each for each in utterances if each.split == name])
+        for name in ("train", "val", "test")
+    }
+    lines = []
+    for name, what in (("val", "validation"), ("test", "test")):
+        lines += describe_overlap(parts[name], parts["train"], what)
+        lines += describe_voices(parts[name], what)
+    if not parts["train"].voices() and len(parts["train"]) < len(utterances):
+        lines.append("No speakers are named, so the scores may flatter the model on new voices.")
+    before = _earlier_sides(utterances, earlier)
+    now = np.array([SIDE_NAMES[each.split] for each in utterances])
+    if moved := np.count_nonzero((before != Side.UNDECIDED) & (before != now)):
+        lines.append(f"Rows that have changed sides: {moved}. Score no earlier model on them.")
+    return lines
 
 
-def _hold_out(
-    pool: list[Utterance], group: Group, shares: dict[str, float], seed: int
-) -> tuple[dict[str, str], bool]:
-    """The split of each group that is held out, and whether all splits are near their shares."""
-    seconds: defaultdict[str, float] = defaultdict(float)
-    for utterance in pool:
-        seconds[group(utterance)] += utterance.duration or 0
-    names, total = sorted(seconds), sum(seconds.values())
-    order = [names[n] for n in generator(seed, RandomStream.HOLD_OUT).permutation(len(names))]
-    held, is_near = dict[str, str](), True
-    for split, share in shares.items():
-        wanted = share * total
-        # A count of groups comes first, which keeps the splits that earlier releases made.
-        chosen = order[: min(max(1, round(len(names) * share)), len(order) - 1)]
-        if chosen and abs(sum(seconds[name] for name in chosen) - wanted) > wanted / 4:
-            chosen = _nearest(order, seconds, wanted)
-        is_near &= wanted / _NEAR <= sum(seconds[name] for name in chosen) <= wanted * _NEAR
-        held |= dict.fromkeys(chosen, split)
-        order = [name for name in order if name not in held]
-    return held, is_near
+def _earlier_sides(utterances: list[Utterance], earlier: Heard | None) -> Indices:
+    if not earlier:
+        return np.full(len(utterances), Side.UNDECIDED, np.int64)
+    return earlier.sides_of(_spans(utterances), _text_checksums(each.text for each in utterances))
 
 
-def _nearest(order: list[str], seconds: dict[str, float], wanted: float) -> list[str]:
-    """Each group that does not overshoot, but always one, and never all."""
-    chosen: list[str] = []
-    total = 0.0
-    for name in order:
-        is_nearer = total + seconds[name] / 2 < wanted
-        if is_nearer and total + seconds[name] <= 1.25 * wanted and len(chosen) < len(order) - 1:
-            chosen.append(name)
-            total += seconds[name]
-    single = min(order, key=lambda name: abs(seconds[name] - wanted))
-    return chosen if chosen and abs(total - wanted) <= abs(seconds[single] - wanted) else [single]
+def _text_checksums(texts: Iterable[str]) -> Indices:
+    return np.array([zlib.crc32(ascii(text.split()).encode()) for text in texts], np.int64)
+
+
+def _spans(utterances: list[Utterance]) -> Spans:
+    channels = [ALL_CHANNELS if each.channel is None else each.channel for each in utterances]
+    return Spans(
+        np.array([each.digest for each in utterances], np.int64),
+        np.array(channels, np.int64),
+        np.array([each.offset or 0.0 for each in utterances]),
+        np.array([each.duration or 0.0 for each in utterances]),
+        [each.speaker or "" for each in utterances],
+    )

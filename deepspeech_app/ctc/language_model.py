@@ -22,7 +22,7 @@ from deepspeech_app.ctc.kneser_ney import END, SPACE, START
 from deepspeech_app.ctc.trie import Indices, Trie, code_points, parents_of, spell
 from deepspeech_app.errors import UserError
 from deepspeech_app.storage.cache import BoundedCache
-from deepspeech_app.storage.files import quick_checksum
+from deepspeech_app.storage.digests import open_file_digest
 from deepspeech_app.storage.local import cache_folder
 from deepspeech_app.text.alphabet import is_unspaced
 from deepspeech_app.text.encoding import encodings
@@ -84,10 +84,9 @@ def load_language_model(path: str) -> LanguageModel:
         with open(path, "rb") as file:
             head, size = file.read(len(kenlm.MAGIC)), file.seek(0, 2)
             file.seek(0)
+            fingerprint = str(open_file_digest(file))
             if head == kenlm.MAGIC:
-                return _from_binary(path, str(quick_checksum(file)))
-            fingerprint = hashlib.file_digest(file, "sha256").hexdigest()
-            file.seek(0)
+                return _from_binary(path, fingerprint)
             lines = gzip.open(file) if head.startswith(b"\x1f\x8b") else file  # noqa: SIM115
             if size < _CACHED_FROM_BYTES:
                 return LanguageModel(*_tables(lines), fingerprint)

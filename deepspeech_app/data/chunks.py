@@ -12,8 +12,10 @@ import torch
 from numpy.typing import NDArray
 
 from deepspeech_app.audio.samples import Samples
-from deepspeech_app.data.dataset import Indices, Seconds
+from deepspeech_app.data.spans import Indices, Seconds
 from deepspeech_app.errors import AudioError, UnreadableFileError, UserError
+from deepspeech_app.storage.digests import is_sampled
+from deepspeech_app.storage.files import file_digest
 from deepspeech_app.text.alphabet import BLANK, Alphabet
 
 log = logging.getLogger(__name__)
@@ -58,14 +60,22 @@ class Chunks:
         return needed
 
     def fingerprint(self) -> torch.Tensor:
-        """Every reference, and a hundred signals: reading them all could take minutes."""
+        """The signals' shape, a checksum of the references, and the digest of the signals."""
         checksum = zlib.crc32(self.lengths.tobytes())
         for _, bases, is_real in _blocks(self.references, self.lengths):
             checksum = zlib.crc32(bases[is_real].astype(np.uint8).tobytes(), checksum)
         if self.is_indexed:
             checksum = zlib.crc32(self.rows.tobytes(), checksum)
-        sampled = self.signals[:: len(self.signals) // 100 + 1].astype(np.float32)
-        return torch.tensor([*self.signals.shape, checksum, zlib.crc32(sampled.tobytes())])
+        digest = file_digest(str(self.folder / "chunks.npy"))
+        return torch.tensor([*self.signals.shape, checksum, digest])
+
+    def matches(self, stored: torch.Tensor) -> bool:
+        """Format versions 1 and 2 stored a checksum of a hundred signals, and no digest."""
+        current = self.fingerprint()
+        if is_sampled(int(stored[-1])):
+            sampled = self.signals[:: len(self.signals) // 100 + 1].astype(np.float32)
+            current[-1] = zlib.crc32(sampled.tobytes())
+        return current.equal(stored)
 
 
 def as_signal(row: NDArray[Any], name: str) -> Samples:

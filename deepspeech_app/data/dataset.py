@@ -6,7 +6,6 @@ from itertools import chain
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
 from deepspeech_app.audio.augment import Noise
@@ -15,12 +14,14 @@ from deepspeech_app.audio.inspection import inspect_audio
 from deepspeech_app.audio.samples import Samples
 from deepspeech_app.audio.source import LOSSY_SUFFIXES, AudioSource
 from deepspeech_app.config.train import Monitor
+from deepspeech_app.data.heard import Heard
+from deepspeech_app.data.manifests.own_columns import Cells
+from deepspeech_app.data.spans import ALL_CHANNELS, Indices, Mask, Seconds, Spans
 from deepspeech_app.errors import AudioError, DamagedAudioError, UnavailableAudioError
+from deepspeech_app.storage.digests import is_sampled
 from deepspeech_app.storage.store import is_remote
 from deepspeech_app.text.alphabet import Alphabet
 
-Indices = NDArray[np.int64]
-Seconds = NDArray[np.float64]
 Fingerprint = Tensor  # checksums of a dataset, which a checkpoint stores
 
 _MAX_CACHED_SECONDS = 3600  # 230 MB at 16 kHz
@@ -58,16 +59,21 @@ class UtteranceTable:
     offsets: Seconds  # negative for a whole file
     durations: Seconds
     text_checksums: Indices  # a checksum of each row's text and segment
-    audio_checksums: Indices  # a checksum of each row's audio file
+    audio_checksums: Indices  # the digest of each row's audio file
+    origins: Seconds  # like `offsets`, but for a packed row too: in the file that it was cut from
+    speakers: list[str]  # empty where unknown
+    stated_sides: Indices  # as a `split` column gives them
+    is_draft: Mask
     problems: dict[int, str] = field(default_factory=dict)  # why a row cannot be used
     warnings: list[str] = field(default_factory=list)  # about rows that are still used
     shards: list[str] = field(default_factory=list)
     members: Indices | None = None  # [rows, 4]: a packed row's shard, start, size and CRC-32
-    is_trusted: bool = False  # it is so large that its files were not opened
+    is_trusted: bool = False  # it is so large that its files were not decoded
     channels: dict[int, int] = field(default_factory=dict)  # of the rows that name one
     unused_columns: list[str] = field(default_factory=list)
-    # Only for reports: each row's offset in the file that it was first cut from, and its speaker.
-    origins: list[tuple[float | None, str | None]] = field(default_factory=list)
+    own_columns: list[Cells] = field(default_factory=list)  # only if they were asked for
+    # Format versions 1 and 2 took a spreadsheet's escaping apostrophe for a part of the text.
+    escaped_checksums: dict[int, int] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -77,6 +83,19 @@ class UtteranceTable:
 
     def is_packed(self, index: int) -> bool:
         return self.members is not None and self.members[index, 0] >= 0
+
+    def usable(self) -> Indices:
+        return np.setdiff1d(np.arange(len(self)), list(self.problems))
+
+    def spans(self) -> Spans:
+        audio = self.audio_checksums
+        if self.members is not None:  # an old pack has no digests, but has its clips' own CRC-32
+            is_old = (self.members[:, 0] >= 0) & is_sampled(audio)
+            audio = np.where(is_old, self.members[:, 2] << 32 | self.members[:, 3], audio)
+        channels = np.full(len(self), ALL_CHANNELS)
+        channels[list(self.channels)] = list(self.channels.values())
+        seconds = self.durations.round(9)  # as a checkpoint and a pack store them
+        return Spans(audio, channels, self.origins.clip(min=0), seconds, self.speakers)
 
     def source(self, index: int) -> AudioSource:
         if self.members is not None and self.is_packed(index):
@@ -102,6 +121,9 @@ class SpeechDataset:
         self.fetch = (
             self._fetch if any(map(is_remote, chain(utterances.shards, utterances.paths))) else None
         )
+
+    def spans(self) -> Spans:
+        return self.utterances.spans().take(self.rows)
 
     def _fetch(self, index: int) -> None:
         source = self.utterances.source(self.rows[index])
@@ -156,3 +178,6 @@ class TrainingData:
     notices: list[str]  # about where the data came from
     warnings: list[str] = field(default_factory=list)
     noises: list[Noise] = field(default_factory=list)
+    heard: Heard | None = None
+    held_out: SpeechDataset | None = None  # the validation set, if the run split its own data
+    mended: list[str] = field(default_factory=list)  # skipped rows that could be used now

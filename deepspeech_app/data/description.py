@@ -9,7 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from deepspeech_app.config.text import Case, TextConfig, Tokens
-from deepspeech_app.data.dataset import Seconds, UtteranceTable
+from deepspeech_app.data.dataset import UtteranceTable
+from deepspeech_app.data.spans import Seconds
 from deepspeech_app.text.alphabet import Alphabet, case_of
 
 _BAR_WIDTH = 40

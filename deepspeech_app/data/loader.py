@@ -18,7 +18,7 @@ from deepspeech_app.audio.augment import (
 )
 from deepspeech_app.config.data import DataConfig
 from deepspeech_app.data.batch import Batch, Example, collate
-from deepspeech_app.data.dataset import Dataset, Indices, Seconds, TrainingData
+from deepspeech_app.data.dataset import Dataset, TrainingData
 from deepspeech_app.data.plan import BatchBudget, Position, plan, sorted_batches
 from deepspeech_app.data.prefetching import (
     Attempt,
@@ -30,6 +30,7 @@ from deepspeech_app.data.prefetching import (
     fetch_ahead,
 )
 from deepspeech_app.data.seeding import RandomStream, generator
+from deepspeech_app.data.spans import Indices, Seconds
 from deepspeech_app.errors import AudioError, StoreError, UserError
 from deepspeech_app.models.base import AcousticModel
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from deepspeech_app.data.dataset import Indices, Seconds
 from deepspeech_app.data.seeding import RandomStream, generator
+from deepspeech_app.data.spans import Indices, Seconds
 
 _JITTER = 0.015  # share of a clip's length; varies the batches while adding little padding
 
@@ -74,10 +74,3 @@ def pack(order: Indices, durations: Seconds, budget: BatchBudget) -> list[Indice
 def sorted_batches(durations: Seconds, budget: BatchBudget) -> list[Indices]:
     """Deterministic batches in order of length, for validation and inference."""
     return pack(np.argsort(durations, kind="stable"), durations, budget)
-
-
-def hold_out(rows: int, share: float, seed: int) -> tuple[Indices, Indices]:
-    """The rows to train on, and at least one row to validate on."""
-    order = generator(seed, RandomStream.HOLD_OUT).permutation(rows)
-    count = max(1, round(rows * share))
-    return np.sort(order[count:]), np.sort(order[:count])

@@ -1,17 +1,15 @@
 """Finding the rows that cannot be trained on, duplicates, and overlap between sets."""
 
-import filecmp
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
-from deepspeech_app.audio.source import AudioSource
 from deepspeech_app.config.commands import LONG_ROW_SECONDS
 from deepspeech_app.config.text import Tokens
 from deepspeech_app.ctc.loss import frames_needed
-from deepspeech_app.data.dataset import Indices, UtteranceTable
-from deepspeech_app.data.utterances import MAX_CHECKED_ROWS
+from deepspeech_app.data.dataset import UtteranceTable
+from deepspeech_app.data.spans import Indices, overlaps
 from deepspeech_app.errors import SHOWN_WARNINGS, UserError
 from deepspeech_app.models.base import OutputFrames
 from deepspeech_app.text.alphabet import Alphabet
@@ -75,57 +73,20 @@ def warn_of_unknown_labels(table: UtteranceTable, rows: Indices, alphabet: Alpha
             )
 
 
-def warn_of_duplicates(table: UtteranceTable) -> None:
-    for row, first in _repeats(table, table):
-        table.warnings.append(f"{table.where(row)}: a duplicate of {table.where(first)}.")
+def warn_of_duplicates(table: UtteranceTable, rows: Indices) -> None:
+    _, firsts, groups = np.unique(table.spans().keys()[rows], True, True)
+    for row, first in zip(rows.tolist(), rows[firsts[groups]].tolist(), strict=True):
+        if row != first:
+            table.warnings.append(f"{table.where(row)}: a duplicate of {table.where(first)}.")
 
 
-def warn_of_overlap(validation: UtteranceTable, train: UtteranceTable) -> None:
-    for row, first in _repeats(validation, train):
+def warn_of_overlap(validation: UtteranceTable, train: UtteranceTable, trained: Indices) -> None:
+    rows = validation.usable()
+    found = overlaps(validation.spans().take(rows), train.spans().take(trained))
+    for row, other in zip(rows[found >= 0], trained[found[found >= 0]], strict=True):
         validation.warnings.append(
-            f"{validation.where(row)}: overlap with training, at {train.where(first)}."
+            f"{validation.where(row)}: overlap with training, at {train.where(other)}."
         )
-
-
-def _repeats(table: UtteranceTable, other: UtteranceTable) -> Iterator[tuple[int, int]]:
-    """Each row of `table` whose audio is also on another row of `other`, and the first such row."""
-    by_path = max(len(table), len(other)) > MAX_CHECKED_ROWS  # their files were not opened
-    our_keys = _audio_keys(table, by_path)
-    other_keys = our_keys if table is other else _audio_keys(other, by_path)
-    keys, firsts = np.unique(other_keys, return_index=True)
-    first_of = firsts[np.searchsorted(keys, our_keys).clip(max=len(keys) - 1)]
-    is_repeat = other_keys[first_of] == our_keys
-    if table is other:
-        is_repeat &= first_of != np.arange(len(table))
-    for row in np.flatnonzero(is_repeat).tolist():
-        first = int(first_of[row])
-        is_usable = row not in table.problems and first not in other.problems
-        if is_usable and _is_same_audio(table.source(row), other.source(first)):
-            yield row, first
-
-
-def _audio_keys(table: UtteranceTable, by_path: bool) -> Indices:
-    """Equal for the same part of the same audio."""
-    files = table.audio_checksums
-    if by_path and (table.members is None or (table.members[:, 0] < 0).any()):
-        files = np.fromiter(map(hash, table.paths), np.int64)
-    if table.members is not None:
-        files = np.where(table.members[:, 0] < 0, files, table.members[:, 3])
-    channels = np.zeros(len(table), np.int64)
-    channels[list(table.channels)] = list(table.channels.values())
-    starts = np.rint(table.offsets.clip(min=0) * 1000).astype(int)
-    return np.asarray((files * 1_000_003 + starts) * 31 + channels)
-
-
-def _is_same_audio(first: AudioSource, second: AudioSource) -> bool:
-    """Their keys are equal already. Only local files are compared in full."""
-    if first.byte_range and second.byte_range:
-        return first.byte_range[1] == second.byte_range[1]
-    try:
-        is_same_path = first.address == second.address
-        return is_same_path or filecmp.cmp(first.address, second.address, shallow=False)
-    except OSError:
-        return False
 
 
 def _quoted(characters: Iterable[str]) -> str:

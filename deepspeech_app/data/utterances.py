@@ -1,6 +1,6 @@
-"""Loading manifests into a table of utterances, and fingerprinting it to notice any change."""
+"""Loading manifests into a table of utterances."""
 
-import hashlib
+import sys
 import zlib
 from array import array
 from collections.abc import Sequence
@@ -9,19 +9,23 @@ from functools import cache, partial
 from itertools import islice
 
 import numpy as np
-import torch
 
 from deepspeech_app.audio.decode import decode_blocks
 from deepspeech_app.audio.headers import TOLERANCE_SECONDS
-from deepspeech_app.audio.inspection import AudioInfo, inspect_audio, inspect_files
+from deepspeech_app.audio.inspection import AudioInfo, Depth, inspect_files
 from deepspeech_app.data.dataset import Fingerprint, UtteranceTable
 from deepspeech_app.data.manifests.files import read_manifest
+from deepspeech_app.data.manifests.own_columns import Cells
 from deepspeech_app.data.manifests.row import Reading, Row, locate
 from deepspeech_app.data.prefetching import prefetch
+from deepspeech_app.data.spans import Indices
+from deepspeech_app.data.splitting import SIDE_NAMES, Side
 from deepspeech_app.data.strings import Strings
 from deepspeech_app.errors import AudioError, DataOutageError, UserError
+from deepspeech_app.storage.digests import was_ever_read
 from deepspeech_app.storage.files import CONNECTIONS, split_address
 from deepspeech_app.storage.store import is_remote
+from deepspeech_app.text.spreadsheet import escape_cell
 
 # Above this many rows, `train` trusts the stated durations, as decoding all files would take hours.
 MAX_CHECKED_ROWS = 100_000
@@ -40,36 +44,28 @@ def load_utterances(
     check: AudioCheck = AudioCheck.USUAL,
     max_rows: int | None = None,
     stored: Fingerprint | None = None,
-    with_origins: bool = False,
+    keeps_columns: bool = False,
 ) -> UtteranceTable:
-    """With a resumed run's `stored` fingerprint, files in buckets are checked only when read."""
-    table, has_new_rows = _read_rows(manifests, max_rows, True, with_origins)
+    """`stored` is the fingerprint of a run that is resumed."""
+    table, has_new_rows = _read_rows(manifests, max_rows, True, keeps_columns)
     if has_new_rows and stored is not None and not _starts_alike(table, stored):
-        table, _ = _read_rows(manifests, max_rows, False, with_origins)
+        table, _ = _read_rows(manifests, max_rows, False, keeps_columns)
     table.is_trusted = len(table) > MAX_CHECKED_ROWS and check is not AudioCheck.EVERYTHING
-    is_unknown = table.durations <= 0 if table.is_trusted else np.ones(len(table), bool)
+    if table.members is not None and check is AudioCheck.EVERYTHING:
+        _check_members(table)
+    rows = table.usable()
     if table.members is not None:
-        is_unknown &= table.members[:, 0] < 0
-        if check is AudioCheck.EVERYTHING:
-            _check_members(table)
-    rows = [row for row in np.flatnonzero(is_unknown).tolist() if row not in table.problems]
+        rows = rows[table.members[rows, 0] < 0]
+    is_decoded = check is not AudioCheck.HEADERS and not table.is_trusted
     if stored is not None and len(stored) == len(table):
-        remote = [row for row in rows if is_remote(table.paths[row])]
-        table.audio_checksums[remote] = stored.numpy()[remote, 1]
-        table.durations[remote] = stored.numpy()[remote, 2] / 1e9
-        rows = [row for row in rows if not is_remote(table.paths[row])]
-    paths = list(dict.fromkeys(table.paths[row] for row in rows))
-    infos, checksums = _inspect(paths, check is not AudioCheck.HEADERS and not table.is_trusted)
-    unreported = {path: info.warnings for path, info in infos.items() if info.warnings}
-    for row in rows:
-        path = table.paths[row]
-        table.audio_checksums[row] = checksums[path]
-        if problem := _set_duration(table, row, infos[path]) or _check_channel(
-            table, row, infos[path]
-        ):
-            table.problems[row] = f"{path} {problem}"
-        for warning in unreported.pop(path, ()):
-            table.warnings.append(f"{table.where(row)}: {path} {warning}.")
+        was_skipped = stored.numpy()[rows, 2] == 0
+        _inspect(table, rows[was_skipped], Depth.SAMPLES)  # to tell whether they were mended
+        rows = _take_unseen_on_trust(table, rows[~was_skipped], stored)
+    if table.is_trusted:
+        has_duration = table.durations[rows] > 0
+        _inspect(table, rows[has_duration], Depth.NOTHING)
+        rows = rows[~has_duration]
+    _inspect(table, rows, Depth.SAMPLES if is_decoded else Depth.HEADER)
     for row in np.flatnonzero(table.durations > MAX_SECONDS).tolist():
         length = f"{table.paths[row]} lasts {table.durations[row] / 60:.0f} minutes"
         limit = f"over the limit of {MAX_SECONDS // 60} for one row"
@@ -89,13 +85,34 @@ def _check_channel(table: UtteranceTable, row: int, info: AudioInfo) -> str | No
     return f"is silent on channel {channel}" if info.is_silent[channel] else None
 
 
-def _inspect(paths: list[str], deep: bool) -> tuple[dict[str, AudioInfo], dict[str, int]]:
-    """Each file's length or problem, and its checksum."""
-    infos = inspect_files(paths, deep, checksums := dict.fromkeys(paths, 0))
-    for path in paths:
-        if not (checksums[path] or infos[path].problem):
-            raise DataOutageError(f"{path} was there a moment ago, and cannot be read now.")
-    return infos, checksums
+def _take_unseen_on_trust(table: UtteranceTable, rows: Indices, stored: Fingerprint) -> Indices:
+    """A new machine does not download a bucket to resume: each file is checked when it is read.
+
+    Returns the other rows.
+    """
+    paths = (table.paths[row] for row in rows.tolist())
+    is_unseen = np.array([is_remote(path) and not was_ever_read(path) for path in paths], bool)
+    unseen = rows[is_unseen]
+    table.audio_checksums[unseen] = stored.numpy()[unseen, 1]
+    table.durations[unseen] = stored.numpy()[unseen, 2] / 1e9
+    return np.asarray(rows[~is_unseen])
+
+
+def _inspect(table: UtteranceTable, rows: Indices, depth: Depth) -> None:
+    """Fill in these rows' digests, and their durations or problems."""
+    paths = [table.paths[row] for row in rows.tolist()]
+    infos = inspect_files(list(dict.fromkeys(paths)), depth)
+    unreported = {path: info.warnings for path, info in infos.items() if info.warnings}
+    for row, path in zip(rows.tolist(), paths, strict=True):
+        info = infos[path]
+        table.audio_checksums[row] = info.digest
+        problem = info.problem
+        if depth is not Depth.NOTHING:
+            problem = _set_duration(table, row, info) or _check_channel(table, row, info)
+        if problem:
+            table.problems[row] = f"{path} {problem}"
+        for warning in unreported.pop(path, ()):
+            table.warnings.append(f"{table.where(row)}: {path} {warning}.")
 
 
 def _check_members(table: UtteranceTable) -> None:
@@ -111,7 +128,7 @@ def _check_members(table: UtteranceTable) -> None:
 
 
 def _read_rows(
-    manifests: Sequence[str], max_rows: int | None, with_new_rows: bool, with_origins: bool
+    manifests: Sequence[str], max_rows: int | None, with_new_rows: bool, keeps_columns: bool
 ) -> tuple[UtteranceTable, bool]:
     """Also says whether there are rows that format version 1 took for titles."""
     has_new_rows = False
@@ -119,31 +136,42 @@ def _read_rows(
     unused: dict[str, None] = {}
     channels: dict[int, int] = {}
     names: list[str] = []
-    origins: list[tuple[float | None, str | None]] = []
+    speakers: list[str] = []
+    own_columns: list[Cells] = []
+    escaped: dict[int, int] = {}
+    origins, sides, drafts = array("d"), array("q"), array("b")
     paths, texts = Strings(), Strings()
     problems: dict[int, str] = {}
     shards: dict[str, int] = {}
-    lines, checksums, sizes, members = array("q"), array("q"), array("q"), array("q")
+    lines, checksums, digests, members = array("q"), array("q"), array("q"), array("q")
     offsets, durations = array("d"), array("d")
     for manifest in manifests:
         find_shard = cache(partial(locate, manifest=manifest))
-        rows = read_manifest(manifest, Reading(manifest, warnings.append, unused=unused))
+        reading = Reading(manifest, warnings.append, unused=unused, keeps_columns=keeps_columns)
+        rows = read_manifest(manifest, reading)
         for row in islice((r for r in rows if with_new_rows or not r.was_title), max_rows):
             has_new_rows |= row.was_title
             if row.channel is not None:
                 channels[len(lines)] = row.channel
-            if with_origins:
-                origins.append((row.segment[0], row.speaker))
+            if keeps_columns:
+                own_columns.append(row.own_columns or {})
+            if (cell := escape_cell(row.text)) != row.text:
+                escaped[len(lines)] = _text_checksum(row._replace(text=cell))
+            origin, _ = row.segment
+            origins.append(-1 if origin is None else origin)
+            speakers.append(sys.intern(row.speaker or ""))
+            sides.append(SIDE_NAMES.get(row.split, Side.UNDECIDED))
+            drafts.append(row.is_draft)
             if member := row.member:
                 file = find_shard(member.shard)
-                path, size = row.path, member.fingerprint
+                path, digest = row.path, member.fingerprint
                 if loose := 4 * len(lines) - len(members):
                     members.extend([-1] * loose)
                 shard = shards.setdefault(file[0] if file else member.shard, len(shards))
                 members.extend((shard, member.start, member.size, member.crc32))
             else:
                 file = None if row.problem else locate(row.path, manifest)
-                path, size = file or (row.path, 0)
+                path, digest = file[0] if file else row.path, 0
             if file is None:
                 missing = member.shard if member else row.path
                 problems[len(lines)] = row.problem or f"{missing} {_MISSING}"
@@ -151,7 +179,7 @@ def _read_rows(
             texts.append(row.text)
             lines.append(row.line)
             checksums.append(_text_checksum(row))
-            sizes.append(size)
+            digests.append(digest)
             offsets.append(-1 if row.offset is None else row.offset)
             durations.append(-1 if row.duration is None else row.duration)
         if len(paths) == len(names):
@@ -167,14 +195,19 @@ def _read_rows(
         offsets=np.asarray(offsets),
         durations=np.asarray(durations),
         text_checksums=np.asarray(checksums),
-        audio_checksums=np.asarray(sizes),
+        audio_checksums=np.asarray(digests),
+        origins=np.asarray(origins),
+        speakers=speakers,
+        stated_sides=np.asarray(sides),
+        is_draft=np.asarray(drafts, bool),
         problems=problems,
         shards=list(shards),
         members=np.frombuffer(members, np.int64).reshape(-1, 4) if shards else None,
         warnings=warnings,
         channels=channels,
         unused_columns=list(unused),
-        origins=origins,
+        own_columns=own_columns,
+        escaped_checksums=escaped,
     )
     return table, has_new_rows
 
@@ -229,63 +262,3 @@ def _set_duration(table: UtteranceTable, row: int, info: AudioInfo) -> str | Non
         )
     table.durations[row] = seconds
     return None
-
-
-DATA_CHANGED_ADVICE = (
-    "Restore the data to resume this run. To train on the new data, name another "
-    "checkpointing.save_folder, with checkpointing.continue_from to keep this run's progress."
-)
-
-
-def take_fingerprint(table: UtteranceTable) -> Fingerprint:
-    """int64 [rows, 3]: the text's checksum, the audio's, and nanoseconds (0 if skipped)."""
-    nanoseconds = (table.durations * 1e9).round().astype(np.int64)
-    nanoseconds[list(table.problems)] = 0
-    return torch.from_numpy(
-        np.stack([table.text_checksums, table.audio_checksums, nanoseconds], axis=1)
-    )
-
-
-def restore_rows(table: UtteranceTable, stored: Fingerprint, may_skip: bool = False) -> None:
-    """Restore the rows and durations that the run started with, or say what has changed.
-
-    With `may_skip`, a row whose file has gone bad keeps its place, so the others keep their order.
-    """
-    names = " and ".join(dict.fromkeys(table.manifests))
-    if len(stored) != len(table):
-        raise UserError(
-            f"{names} changed since the checkpoint: {len(stored)} rows then, "
-            f"{len(table)} now. {DATA_CHANGED_ADVICE}"
-        )
-    old, new = stored.numpy(), take_fingerprint(table).numpy()
-    was_used = old[:, 2] > 0
-    differs = (old != new)[:, :2].any(axis=1) | (was_used != (new[:, 2] > 0))
-    for row in np.flatnonzero(differs).tolist():
-        if not was_used[row]:
-            table.problems.setdefault(row, "it was unusable when this run started")
-        elif old[row, 0] != new[row, 0]:
-            if "the transcript" in table.problems.get(row, ""):
-                raise DataOutageError(f"{table.where(row)}: {table.problems[row]}.")
-            cause = f" ({table.problems[row]})" if row in table.problems else ""
-            raise _changed(table, row, f"its text or offset{cause}")
-        elif row not in table.problems and (
-            table.is_packed(row) or not (problem := inspect_audio(table.paths[row]).problem)
-        ):
-            raise _changed(table, row, "its audio")
-        else:
-            reason = table.problems.pop(row, None) or f"{table.paths[row]} {problem}"
-            message = f"{table.where(row)}: {reason}, though it was fine before."
-            if not may_skip:
-                raise DataOutageError(message)
-            table.warnings.append(message)
-    table.durations, table.audio_checksums = old[:, 2] / 1e9, old[:, 1]
-
-
-def _changed(table: UtteranceTable, row: int, what: str) -> UserError:
-    return UserError(
-        f"{table.where(row)}: {what} changed since the checkpoint. {DATA_CHANGED_ADVICE}"
-    )
-
-
-def digest(fingerprints: dict[str, Fingerprint]) -> dict[str, bytes]:
-    return {name: hashlib.sha256(f.numpy().tobytes()).digest() for name, f in fingerprints.items()}

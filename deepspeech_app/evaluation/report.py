@@ -8,14 +8,13 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from deepspeech_app.ctc.metrics import ErrorCounts
 from deepspeech_app.evaluation.analysis import Column
 from deepspeech_app.evaluation.clips import MAX_AUDIO_MINUTES, choose_clips, encode_clip
 from deepspeech_app.evaluation.comparison import Comparison, compare, readable, split_at_differences
 from deepspeech_app.evaluation.rows import ScoredRow, most_suspect_first
-from deepspeech_app.storage.local import atomic_write
 from deepspeech_app.tracking.terminal import progress_bar
 
 log = logging.getLogger(__name__)
@@ -27,7 +26,7 @@ Json = dict[str, Any]
 
 
 def write_report(
-    path: Path, title: str, scores: Json, rows: Iterable[ScoredRow], sample_rate: int
+    file: IO[bytes], title: str, scores: Json, rows: Iterable[ScoredRow], sample_rate: int
 ) -> None:
     ranked = most_suspect_first(rows)
     clips = choose_clips([row.recording for row in ranked])
@@ -38,7 +37,7 @@ def write_report(
             f"utterances. It holds at most {MAX_AUDIO_MINUTES} minutes, the most suspect first."
         )
         log.warning("%s", warning)
-    with atomic_write(path) as file, progress_bar("Writing the report") as show:
+    with progress_bar("Writing the report") as show:
         file.write(Path(__file__).with_name("report.html").read_bytes())
         data = {"title": title, "scores": scores, "warning": warning, **_tables(ranked, clips)}
         file.write(b'<script type="application/json" id="data">%b</script>\n' % _json(data))

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from deepspeech_app.ctc.metrics import ErrorCounts
-from deepspeech_app.data.manifests.files import path_in_manifest
-from deepspeech_app.storage.outputs import spreadsheet_cell, write_editable
+from deepspeech_app.data.manifests.files import manifest_line, path_in_manifest
+from deepspeech_app.data.manifests.own_columns import with_own_columns
 from deepspeech_app.tasks.task import Recording
+from deepspeech_app.text.spreadsheet import escape_cell
 
 
 @dataclass(frozen=True)
@@ -26,19 +27,24 @@ def most_suspect_first(rows: Iterable[ScoredRow]) -> list[ScoredRow]:
     return sorted(rows, key=lambda row: (row.confidence, -row.errors.rates()["cer"]))
 
 
-def write_rows(path: Path, rows: Iterable[ScoredRow]) -> None:
-    """Either form is a manifest too, so it can be corrected and trained on."""
+def rows_text(path: Path, rows: Iterable[ScoredRow]) -> str:
+    """The contents of a .jsonl or .csv file. Either is a manifest, to correct and train on."""
     entries = row_entries(rows, path.parent)
-    used = [key for key in entries[0] if any(entry[key] is not None for entry in entries)]
     if path.suffix.lower() == ".jsonl":
-        filled = ({k: v for k, v in entry.items() if v is not None} for entry in entries)
-        write_editable(path, "".join(json.dumps(e, ensure_ascii=False) + "\n" for e in filled))
-        return
+        return "".join(map(manifest_line, entries))
+    names = dict.fromkeys(name for entry in entries for name in entry)
+    used = [name for name in names if any(entry.get(name) is not None for entry in entries)]
     table = io.StringIO()
     table.write("\ufeff")  # without this mark, Excel takes UTF-8 for a code page
     writer = csv.writer(table)
-    writer.writerows([used, *([spreadsheet_cell(e[key]) for key in used] for e in entries)])
-    write_editable(path, table.getvalue())
+    writer.writerow(map(_cell, used))
+    writer.writerows([_cell(entry.get(name)) for name in used] for entry in entries)
+    return table.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    is_nested = isinstance(value, list | dict)
+    return json.dumps(value, ensure_ascii=False) if is_nested else escape_cell(value)
 
 
 def row_entries(rows: Iterable[ScoredRow], folder: Path) -> list[dict[str, Any]]:
@@ -48,7 +54,7 @@ def row_entries(rows: Iterable[ScoredRow], folder: Path) -> list[dict[str, Any]]
 
 def _entry(row: ScoredRow, folder: Path) -> dict[str, Any]:
     recording, rates = row.recording, row.errors.rates()
-    return {
+    ours = {
         "audio_filepath": path_in_manifest(recording.name, folder),
         "text": recording.text,
         "hypothesis": row.hypothesis,
@@ -61,3 +67,4 @@ def _entry(row: ScoredRow, folder: Path) -> dict[str, Any]:
         "channel": recording.channel,
         "speaker": recording.speaker,
     }
+    return with_own_columns(ours, recording.own_columns)

@@ -3,17 +3,16 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from deepspeech_app.ctc.alignment import LogProbs
-from deepspeech_app.storage.local import atomic_write
+from deepspeech_app.storage.outputs import Writer
 
 
 @contextmanager
-def saving_output(path: str | None) -> Iterator[Callable[[LogProbs, str], None]]:
+def saving_output(path: str | None, writer: Writer) -> Iterator[Callable[[LogProbs, str], None]]:
     """Each utterance is a batch of one. They are spooled to disk to bound memory."""
     entries: list[tuple[tuple[int, ...], str]] = []
     with tempfile.NamedTemporaryFile() as spool:
@@ -31,5 +30,5 @@ def saving_output(path: str | None) -> Iterator[Callable[[LogProbs, str], None]]
                 (part.view(1, *shape), torch.tensor(shape[:1]), [reference])
                 for part, (shape, reference) in zip(parts, entries, strict=True)
             ]
-            with atomic_write(Path(path)) as file:
+            with writer.open(path) as file:
                 torch.save(batches, file)

@@ -12,12 +12,13 @@ from deepspeech_app.ctc.alignment import text_confidence
 from deepspeech_app.ctc.metrics import count_errors
 from deepspeech_app.errors import SettingError
 from deepspeech_app.evaluation.analysis import Analysis
+from deepspeech_app.evaluation.novelty import novelty_scores, spans_of, warnings_about
 from deepspeech_app.evaluation.report import write_report
-from deepspeech_app.evaluation.rows import ScoredRow, write_rows
+from deepspeech_app.evaluation.rows import ScoredRow, rows_text
 from deepspeech_app.evaluation.saved_output import saving_output
 from deepspeech_app.inference.batching import recognising
 from deepspeech_app.inference.recogniser import Recogniser, open_recogniser
-from deepspeech_app.storage.outputs import refuse_losing_work, refuse_overwriting
+from deepspeech_app.storage.outputs import Writer
 from deepspeech_app.tasks.task import Recording, Task
 
 log = logging.getLogger(__name__)
@@ -33,39 +34,50 @@ def score_model(
         key = "report" if config.report else "rows"
         raise SettingError(f"{key} aligns words, so it is for speech models only.")
     recordings = list(recogniser.test_recordings(config.test_manifest))
-    _check_outputs(config, recordings)
-    rows = list(_scored_rows(recogniser, recordings, config, ranks_rows and task.is_speech))
+    writer = _checked_writer(config, recordings)
+    if task.is_speech:
+        for warning in warnings_about(spans_of(recordings), recogniser.heard):
+            log.warning("%s", warning)
+    rows = list(_scored_rows(recogniser, recordings, config, writer, ranks_rows and task.is_speech))
     scores: dict[str, Any]
     if task.is_speech:
         analysis = Analysis()
         for row in rows:
             analysis.add(row.recording.reference, row.hypothesis)
         scores = analysis.scores()
+        if recogniser.heard:
+            scores |= novelty_scores(rows, recogniser.heard)
     else:
         scores = task.score((row.recording.reference, row.hypothesis) for row in rows)
         scores["utterances"] = len(rows)
     if config.rows:
-        write_rows(Path(config.rows), rows)
+        writer.write_text(config.rows, rows_text(Path(config.rows), rows))
     if config.report:
         title = f"{config.model.model_path} on {config.test_manifest}"
-        write_report(Path(config.report), title, scores, rows, recogniser.sample_rate)
+        with writer.open(config.report) as file:
+            write_report(file, title, scores, rows, recogniser.sample_rate)
     return task, scores, rows
 
 
-def _check_outputs(config: EvaluateConfig, recordings: list[Recording]) -> None:
+def _checked_writer(config: EvaluateConfig, recordings: list[Recording]) -> Writer:
     outputs = {"report": config.report, "rows": config.rows, "save_output": config.save_output}
     named = [config.test_manifest, *config.lm.files, *model_files(config.model.model_path)]
-    refuse_overwriting(outputs, chain(named, (each.name for each in recordings)))
-    refuse_losing_work("rows", config.rows)
+    writer = Writer("evaluate", config.overwrite)
+    writer.check(outputs, chain(named, (each.name for each in recordings)))
+    return writer
 
 
 def _scored_rows(
-    recogniser: Recogniser, recordings: list[Recording], config: EvaluateConfig, ranks: bool
+    recogniser: Recogniser,
+    recordings: list[Recording],
+    config: EvaluateConfig,
+    writer: Writer,
+    ranks: bool,
 ) -> Iterator[ScoredRow]:
     alphabet = recogniser.decoder.alphabet
     options = config.batch_size, config.num_workers, ranks or bool(config.save_output)
     with (
-        saving_output(config.save_output) as save,
+        saving_output(config.save_output, writer) as save,
         recognising(recogniser, recordings, *options) as results,
     ):
         for each in results:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from deepspeech_app.audio.decode import stream_audio
 from deepspeech_app.audio.headers import TOLERANCE_SECONDS
-from deepspeech_app.audio.inspection import inspect_files
+from deepspeech_app.audio.inspection import Depth, inspect_files
 from deepspeech_app.audio.source import AudioSource, find_audio
 from deepspeech_app.corpora.recordings import folded, format_rank
 from deepspeech_app.data.manifests.files import read_manifest
@@ -86,7 +86,9 @@ def manifest_recordings(
     manifest: str, needs_text: bool, rate: int, failures: Failures
 ) -> list[Recording]:
     rows = []
-    for row in read_manifest(manifest, Reading(manifest, needs_text=needs_text)):
+    for row in read_manifest(
+        manifest, Reading(manifest, needs_text=needs_text, keeps_columns=True)
+    ):
         where, name = f"{manifest}:{row.line}: ", row.member.shard if row.member else row.path
         if found := not row.problem and locate(name, manifest):
             rows.append((row, found[0], where))
@@ -99,15 +101,17 @@ def manifest_recordings(
 
 def _recordings(rows: list[tuple[Row, str, str]], rate: int, failures: Failures) -> list[Recording]:
     """Each row comes with the address of its audio, and with its place for messages."""
-    checksums = {address: 0 for row, address, _ in rows if not row.member}
-    infos, recordings = inspect_files(list(checksums), False, checksums), []
+    addresses = dict.fromkeys(address for row, address, _ in rows if not row.member)
+    infos = inspect_files(list(addresses), Depth.HEADER)
+    recordings = []
     for row, address, where in rows:
         if member := row.member:
             name, seconds, checksum = row.path, row.duration or 0, member.crc32
             source = AudioSource(address, byte_range=(member.start, member.size), checksum=checksum)
         else:
-            name, (seconds, problem, *_), checksum = address, infos[address], checksums[address]
-            source = AudioSource(address, channel=row.channel)
+            name, checksum = address, infos[address].digest
+            seconds, problem, *_ = infos[address]
+            source = AudioSource(address, channel=row.channel, checksum=checksum)
             if row.offset is not None and not problem:
                 end = row.offset + (row.duration or 0)
                 if row.offset >= seconds or end > seconds + TOLERANCE_SECONDS:
@@ -118,7 +122,14 @@ def _recordings(rows: list[tuple[Row, str, str]], rate: int, failures: Failures)
                 failures.add(f"{where}{address} {problem}")
                 continue
         read = partial(stream_audio, source, rate)
-        details = row.line, row.segment[0], row.channel, row.speaker, checksum
+        details = (
+            row.line,
+            row.segment[0],
+            row.channel,
+            row.speaker,
+            checksum,
+            row.own_columns or {},
+        )
         recordings.append(Recording(name, seconds, read, "", row.text, *details))
     return recordings
 

@@ -1,7 +1,8 @@
 """The results of finished recordings, so that a command that was stopped can carry on.
 
 A journal is a file with one line of JSON for each result. Its key covers all that the result
-depends on, so a changed recording, text, model or setting is worked on again.
+depends on, so a changed recording, text, model, setting or program is worked on again. A result
+is deleted once its recording is gone or changed, because people do that to withdraw what was said.
 """
 
 import hashlib
@@ -11,15 +12,18 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from importlib import metadata
+from functools import cache
+from itertools import compress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
+from deepspeech_app.audio.source import is_unchanged
 from deepspeech_app.config.commands import AlignConfig, TranscribeConfig
 from deepspeech_app.config.fields import flatten
 from deepspeech_app.inference.recogniser import Recogniser
-from deepspeech_app.storage.local import cache_folder
+from deepspeech_app.storage.local import atomic_write, cache_folder, remove_partial_files
 from deepspeech_app.tasks.task import Recording
+from deepspeech_app.version import program_digest
 
 log = logging.getLogger(__name__)
 
@@ -31,9 +35,32 @@ def _digest(*facts: object) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:_KEY_LENGTH]
 
 
+def _key(job: str, recording: Recording) -> str:
+    """A hash of all that a result depends on. Without the path, the work survives a move."""
+    segment = recording.offset, recording.seconds, recording.channel
+    name = os.path.basename(recording.name)
+    return _digest(job, name, recording.checksum, segment, recording.text)
+
+
+class _Entry(NamedTuple):
+    key: str
+    job: str
+    path: str  # of the recording, from the journal's folder
+    checksum: int
+    result: Any
+
+
+def _parse(line: bytes) -> _Entry | None:
+    with suppress(ValueError, TypeError):  # a kill may have cut the line short
+        return _Entry(*json.loads(line))
+    return None
+
+
 class Journal:
-    def __init__(self, file: IO[bytes], job: str) -> None:
-        self._file, self._job = file, job
+    def __init__(self, file: IO[bytes], job: str, folder: Path = Path()) -> None:
+        self._file = file
+        self._job = job
+        self._folder = folder
         self._places: dict[str, tuple[IO[bytes], int]] = {}
         if not self.include(file):
             file.write(b"\n")
@@ -43,33 +70,29 @@ class Journal:
         file.seek(place := 0)
         line = b"\n"
         for line in file:
-            with suppress(ValueError):  # a kill may have cut the line short
-                key, _ = json.loads(line)
-                self._places[key] = file, place
+            if entry := _parse(line):
+                self._places[entry.key] = file, place
             place += len(line)
         return line.endswith(b"\n")
 
-    def key(self, recording: Recording) -> str:
-        """It leaves the path out, so the work survives a move to another machine."""
-        segment = recording.offset, recording.seconds, recording.channel
-        name = os.path.basename(recording.name)
-        return _digest(self._job, name, recording.checksum, segment, recording.text)
-
     def unfinished(self, recordings: list[Recording]) -> list[Recording]:
-        left = [each for each in recordings if self.key(each) not in self._places]
+        left = [each for each in recordings if _key(self._job, each) not in self._places]
         if done := len(recordings) - len(left):
             log.info("%d of %d recordings were finished earlier.", done, len(recordings))
         return left
 
-    def get(self, key: str) -> Any:
-        if key not in self._places:
+    def get(self, recording: Recording) -> Any:
+        if (key := _key(self._job, recording)) not in self._places:
             return None
         file, place = self._places[key]
         file.seek(place)
-        return json.loads(file.readline())[1]
+        return _Entry(*json.loads(file.readline())).result
 
-    def put(self, key: str, value: object) -> None:
-        line = json.dumps([key, value], separators=(",", ":")).encode() + b"\n"
+    def put(self, recording: Recording, result: object) -> None:
+        key = _key(self._job, recording)
+        path = os.path.relpath(recording.name, self._folder)
+        entry = _Entry(key, self._job, path, recording.checksum or 0, result)
+        line = json.dumps(entry, separators=(",", ":")).encode() + b"\n"
         self._file.seek(0, os.SEEK_END)
         self._file.write(line)
         self._file.flush()
@@ -91,7 +114,7 @@ def open_journal(
     if is_printed and len(recordings) < 2:
         yield Journal(io.BytesIO(), "")
         return
-    job = _digest(_model_facts(recogniser), settings, metadata.version("deepspeech-app"))
+    job = _digest(_model_facts(recogniser), settings, program_digest())
     stays = config.output or config.chosen_format in ("eaf", "textgrid")
     if config.output:
         path = Path(config.output).with_name(_NAME)
@@ -99,6 +122,11 @@ def open_journal(
         path = Path(config.output_dir, _NAME if stays else f"{_NAME}-subtitles")
     else:
         path = cache_folder() / "progress" / _digest(job, [each.name for each in recordings])
+    # The same recordings are often written as a manifest, and then into a folder beside it.
+    beside = path.absolute().parents[1] / _NAME
+    others = [beside] if config.output_dir and beside.is_file() else []
+    for each in [*path.parent.glob("[!.]*" if is_printed else f"{_NAME}*"), *others]:
+        _forget_outdated(each, job, recordings)
     with ExitStack() as stack:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -108,10 +136,9 @@ def open_journal(
                 raise
             log.warning("A stop will lose this work, since the cache is unusable: %s", error)
             file = io.BytesIO()
-        journal = Journal(file, job)
-        # The same recordings are often written as a manifest, and then into a folder beside it.
-        if config.output_dir and (beside := path.absolute().parents[1] / _NAME).is_file():
-            journal.include(stack.enter_context(beside.open("rb")))
+        journal = Journal(file, job, path.parent)
+        for other in others:
+            journal.include(stack.enter_context(other.open("rb")))
         try:
             yield journal
             is_needed = stays and not is_printed
@@ -124,10 +151,41 @@ def open_journal(
                     path.unlink()
 
 
+def _forget_outdated(path: Path, job: str, recordings: list[Recording]) -> None:
+    """Other commands may share the journal, so their results stay while their audio does."""
+    wanted = {_key(job, each) for each in recordings}
+    names = {os.path.relpath(each.name, path.parent) for each in recordings}
+    is_there = cache(is_unchanged)
+
+    def is_current(line: bytes) -> bool:
+        if not (entry := _parse(line)):
+            return False
+        if entry.key in wanted:
+            return True
+        if entry.job == job and entry.path in names:  # its text or its times have changed
+            return False
+        return is_there(os.path.abspath(path.parent / entry.path), entry.checksum)
+
+    remove_partial_files({path})
+    with suppress(FileNotFoundError), path.open("rb") as old:  # another command may just finish
+        verdicts = list(map(is_current, old))
+        if not all(verdicts):
+            old.seek(0)
+            with atomic_write(path) as new:
+                new.writelines(compress(old, verdicts))
+
+
 def _model_facts(recogniser: Recogniser) -> list[object]:
     weights, decoder = hashlib.sha256(), recogniser.decoder
     for tensor in recogniser.model.state_dict().values():
         weights.update(tensor.cpu().numpy().tobytes())
     search = flatten(decoder.config) | {"lm_workers": None, "hotwords_path": None}
     search |= {"lm_path": decoder.lm and decoder.lm.fingerprint, "hotwords": decoder.phrases}
-    return [weights.hexdigest(), decoder.alphabet, recogniser.precision, search]
+    model = recogniser.model
+    network = (
+        flatten(model.config),
+        flatten(model.spect),
+        model.architecture,
+        recogniser.clip_seconds,
+    )
+    return [weights.hexdigest(), network, decoder.alphabet, recogniser.precision, search]

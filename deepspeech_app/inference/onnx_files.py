@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from deepspeech_app.errors import require
-from deepspeech_app.storage.local import atomic_write
+from deepspeech_app.storage.outputs import Writer
 
 MAX_INLINE_BYTES = 2_000_000_000  # of weights. With its graph, a file cannot pass 2 GiB.
 _MIN_EXTERNAL_BYTES = 1024  # smaller tensors may be shapes, which a runtime needs in the graph
@@ -34,11 +34,11 @@ def onnx_size(path: Path) -> int:
     return sum(file.stat().st_size for file in (path, weights_file(path)) if file.exists())
 
 
-def copy_onnx(source: Path, target: Path) -> None:
+def copy_onnx(source: Path, target: Path, writer: Writer) -> None:
     """Copy a model to the same name in another folder. Its graph arrives last."""
-    with source.open("rb") as graph, atomic_write(target) as copy:
+    with source.open("rb") as graph, writer.open(target) as copy:
         shutil.copyfileobj(graph, copy)
         if weights_file(source).exists():
-            with weights_file(source).open("rb") as data, atomic_write(weights_file(target)) as out:
+            with weights_file(source).open("rb") as data, writer.open(weights_file(target)) as out:
                 shutil.copyfileobj(data, out)
-                target.unlink(missing_ok=True)  # an older graph must not meet these weights
+                writer.delete(target)  # an older graph must not meet these weights

@@ -1,7 +1,6 @@
 """The output of `transcribe` and `align`: stdout, one file, or a file for each recording."""
 
 import io
-import json
 import logging
 import os
 import sys
@@ -17,20 +16,14 @@ import numpy as np
 
 from deepspeech_app.audio.decode import sound_delay
 from deepspeech_app.audio.inspection import read_header
-from deepspeech_app.config.commands import FILE_FORMATS, TimedOutputConfig
-from deepspeech_app.data.manifests.files import path_in_manifest
+from deepspeech_app.config.commands import FILE_FORMATS, TimedOutputConfig, TranscribeConfig
+from deepspeech_app.data.manifests.files import manifest_line, path_in_manifest
+from deepspeech_app.data.manifests.own_columns import with_own_columns, without_results
 from deepspeech_app.errors import SettingError, UserError, warn_first_few
 from deepspeech_app.inference.annotation_files import TimedRow, eaf_text, textgrid_text
 from deepspeech_app.inference.segments import Segment
 from deepspeech_app.inference.subtitles import aligned_subtitles
-from deepspeech_app.storage.local import write_text
-from deepspeech_app.storage.outputs import (
-    Place,
-    holds_other_work,
-    refuse_losing_work,
-    refuse_overwriting,
-    write_editable,
-)
+from deepspeech_app.storage.outputs import Place, Writer, check_places
 from deepspeech_app.tasks.task import Recording
 from deepspeech_app.tracking.terminal import printable
 
@@ -51,15 +44,35 @@ class Output:
     form: str
     names: list[str]  # of the audio files
 
-    def check(self, inputs: list[Place]) -> None:
-        """Before any work is done."""
+    @property
+    def _is_draft(self) -> bool:
+        return isinstance(self.config, TranscribeConfig)
+
+    @cached_property
+    def _writer(self) -> Writer:
+        return Writer("transcribe" if self._is_draft else "align", self.config.overwrite)
+
+    def check(self, inputs: list[Place | None]) -> set[str]:
+        """Before any work is done. Returns the recordings to pass over, as their files are kept."""
         if self.form in FILE_FORMATS and len(set(self.names)) > 1 and not self.config.output_dir:
             raise SettingError(
                 f"format={self.form} for {len(set(self.names))} recordings needs output_dir=FOLDER."
             )
-        key = "output" if self.config.output else "output_dir"
-        refuse_overwriting({key: set(self._targets.values())}, [*inputs, *self.names])
-        refuse_losing_work("output", self.config.output)
+        if not self.config.output_dir:
+            self._writer.check({"output": self.config.output}, [*inputs, *self.names])
+            return set()
+        check_places({"output_dir": set(self._targets.values())}, [*inputs, *self.names])
+        return {name for name in self._targets if self._is_kept(name)}
+
+    def _is_kept(self, name: str) -> bool:
+        """One corrected file must not hold up the rest of a folder."""
+        if self._writer.may_replace(self._targets[name]):
+            return False
+        template = "%s may hold corrections, so it is kept as it is. overwrite=true replaces it."
+        warn_first_few(log, template, self._targets[name])
+        if self.form == "textgrid":
+            _link_recording(name, self._targets[name])
+        return True
 
     @cached_property
     def _targets(self) -> dict[str, Path]:
@@ -80,8 +93,7 @@ class Output:
             for line in lines:
                 print(line, flush=True)
         elif text := "".join(f"{line}\n" for line in lines):
-            refuse_losing_work("output", self.config.output)  # it may have changed since the start
-            write_editable(Path(self.config.output), text)
+            self._writer.write_text(self.config.output, text)
         else:
             raise UserError(f"There is nothing to write to {self.config.output}.")
 
@@ -90,12 +102,10 @@ class Output:
         if not (target := self._targets.get(name)):
             print(text)
             return
-        is_guarded = self.config.output or self.form in ("eaf", "textgrid")
-        if is_guarded and holds_other_work(target):
-            warn_first_few(log, "%s may hold corrections, so it is kept as it is.", target)
-        else:
-            (write_editable if is_guarded else write_text)(target, text)
-            print(printable(str(target)), flush=True)
+        if self.config.output_dir and self._is_kept(name):  # it was edited during the work
+            return
+        self._writer.write_text(target, text)
+        print(printable(str(target)), flush=True)
         if self.form == "textgrid":
             _link_recording(name, target)
 
@@ -110,8 +120,12 @@ class Output:
                 self.write_file(name, self._file_text(name, rows))
         else:
             folder = Path(self.config.output).parent if self.config.output else None
-            entries = (_entry(each, row, folder, with_words) for each, rows in kept for row in rows)
-            self.write_lines(json.dumps(entry, ensure_ascii=False) for entry in entries)
+            entries = (
+                _entry(each, row, folder, with_words, self._is_draft)
+                for each, rows in kept
+                for row in rows
+            )
+            self.write_lines(manifest_line(entry).removesuffix("\n") for entry in entries)
         for line in summary.lines():
             log.info("%s", line)
 
@@ -143,7 +157,7 @@ def _link_recording(name: str, grid: Path) -> None:
 
 
 def _entry(
-    recording: Recording, segment: Segment, folder: Path | None, with_words: bool
+    recording: Recording, segment: Segment, folder: Path | None, with_words: bool, is_draft: bool
 ) -> dict[str, Any]:
     words = [replace(word, confidence=round(word.confidence, 4)) for word in segment.words]
     entry = {
@@ -156,8 +170,9 @@ def _entry(
         "speaker": recording.speaker,
         "line": segment.line and (recording.line or segment.line),
         "words": list(map(asdict, words)) if with_words else None,
+        "draft": segment.text if is_draft else None,  # so that a correction can be told from it
     }
-    return {key: value for key, value in entry.items() if value is not None}
+    return with_own_columns(entry, without_results(recording.own_columns))
 
 
 @dataclass

@@ -15,7 +15,7 @@ from torch import Tensor
 from deepspeech_app.audio.decode import stream_audio
 from deepspeech_app.audio.levels import LevelMeter
 from deepspeech_app.audio.samples import Resampler, Samples, as_samples, resample
-from deepspeech_app.checkpoint.contents import restore_model, stored_alphabet
+from deepspeech_app.checkpoint.contents import restore_model, stored_alphabet, stored_heard
 from deepspeech_app.checkpoint.loading import load_model_file
 from deepspeech_app.config.commands import LoadConfig
 from deepspeech_app.config.decoding import LmConfig
@@ -23,6 +23,7 @@ from deepspeech_app.config.train import Device, Precision
 from deepspeech_app.ctc.alignment import LogProbs
 from deepspeech_app.ctc.loss import log_probabilities
 from deepspeech_app.data.batch import pad_signals
+from deepspeech_app.data.heard import Heard
 from deepspeech_app.errors import SettingError, UserError
 from deepspeech_app.inference.decoder import Decoder, IncrementalDecoder, build_decoder
 from deepspeech_app.inference.long_audio import PauseSplitter, windowed
@@ -82,6 +83,7 @@ class Recogniser:
     clip_seconds: float  # the length of the longer training clips
     task: Task
     precision: Precision = Precision.fp32
+    heard: Heard | None = None  # in training, if the run's folder tells
 
     @property
     def sample_rate(self) -> int:
@@ -177,7 +179,10 @@ def load_recogniser(
     precision = half_precision(model.device) if half else Precision.fp32
     if precision is Precision.bf16:
         freeze_linear_layers(model, torch.bfloat16)
-    return Recogniser(model, decoder, contents["clip_seconds"], TASKS[contents["task"]], precision)
+    task = TASKS[contents["task"]]
+    return Recogniser(
+        model, decoder, contents["clip_seconds"], task, precision, stored_heard(contents)
+    )
 
 
 def _named_device(name: str | None) -> torch.device:

@@ -41,7 +41,7 @@ def transcribe_all(
             failures.add(f"{transcript}, for line {line}" if line else transcript)
             return
         rows = cut_transcript(transcript, meter, max_seconds) if meter and max_seconds else []
-        journal.put(journal.key(result.recording), [transcript.to_plain(), list(map(asdict, rows))])
+        journal.put(result.recording, [transcript.to_plain(), list(map(asdict, rows))])
 
     with reading_progress("Transcribing", unfinished, recogniser.sample_rate) as tracked:
         inputs, is_due = map(measured, map(tracked, unfinished)), set(map(id, unfinished))
@@ -49,7 +49,7 @@ def transcribe_all(
         for recording in recordings:
             if id(recording) in is_due:
                 next(work)
-            if stored := journal.get(journal.key(recording)):
+            if stored := journal.get(recording):
                 transcript, rows = stored
                 segments = list(map(restore_segment, rows))
                 yield recording, recogniser.decoder.restore(transcript), segments

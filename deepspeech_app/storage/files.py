@@ -4,13 +4,13 @@ import logging
 import os
 import posixpath
 import threading
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import IO
 
+from deepspeech_app.storage import digests
 from deepspeech_app.storage.cache import BoundedCache
 from deepspeech_app.storage.local import cache_folder
 from deepspeech_app.storage.store import Store, is_remote, open_store
@@ -29,7 +29,9 @@ class _Reader:
     cache: BoundedCache
     options: dict[str, float]
     stores: dict[str, Store] = field(default_factory=dict)  # a client takes long to make
-    fetched: set[int] = field(default_factory=set)  # hashes of the files that this launch fetched
+    # The digest of each file that this launch fetched, by the hash of its address.
+    fetched: dict[int, int] = field(default_factory=dict)
+    checked: set[int] = field(default_factory=set)  # hashes of the cached copies that were right
 
 
 _readers: list[_Reader] = []
@@ -78,19 +80,53 @@ def open_file(address: str) -> IO[bytes]:
     return store.get(name)
 
 
-def open_cached(address: str, checksum: int | None) -> IO[bytes]:
-    """A file in a bucket. Without its `quick_checksum`, only this launch's copy is trusted."""
+def file_digest(address: str) -> int:
+    """The digest of a file on disk or in a bucket. Raises OSError, or StoreError."""
+    if not is_remote(address):
+        with open(address, "rb") as file:
+            return digests.open_file_digest(file)
+    store, name = split_address(address)
+    stamp = store.stamp(name)
+    if digest := digests.recall(address, stamp):
+        return digest
     fetched = _reader().fetched
+    fetched.pop(hash(address), None)  # it may have changed since
+    open_cached(address, None).close()
+    digests.remember(address, stamp, fetched[hash(address)])
+    return fetched[hash(address)]
+
+
+def open_cached(address: str, checksum: int | None) -> IO[bytes]:
+    """A file in a bucket. Without its checksum, only what this launch fetched is trusted."""
+    reader = _reader()
 
     def fetch() -> IO[bytes]:
         file = open_file(address)
-        fetched.add(hash(address))
+        reader.fetched[hash(address)] = digests.content_digest(file)
         return file
 
     def is_intact(file: IO[bytes]) -> bool:
-        return hash(address) in fetched if checksum is None else checksum == quick_checksum(file)
+        expected = checksum or reader.fetched.get(hash(address))
+        return expected is not None and has_checksum(file, address, expected)
 
     return through_cache(address, fetch, is_intact)
+
+
+def has_checksum(file: IO[bytes], address: str, checksum: int) -> bool:
+    """Whether the open file, or the copy of a file in a bucket, is the one that was expected."""
+    if digests.is_sampled(checksum):
+        return digests.matches_sampled(file, checksum)
+    if not is_remote(address):
+        return digests.open_file_digest(file) == checksum
+    # Each use changes a cached copy's times. It is never edited, so once in a launch is enough.
+    status = os.fstat(file.fileno())
+    copy = hash((address, checksum, status.st_ino, status.st_size))
+    if copy in _reader().checked:
+        return True
+    is_right = digests.content_digest(file) == checksum
+    if is_right and isinstance(file.name, str):  # the next download may reuse a temporary's inode
+        _reader().checked.add(copy)
+    return is_right
 
 
 def through_cache(
@@ -116,12 +152,3 @@ def through_cache(
 def _warn_of_cache(folder: Path, reason: str) -> None:
     advice = "Files are fetched again when needed. See data.cache_gb and data.cache_dir"
     log.warning("The data cache in %s cannot be written: %s. %s.", folder, reason, advice)
-
-
-def quick_checksum(file: IO[bytes]) -> int:
-    """A checksum of a file's size and of 4 kB from its middle."""
-    size = file.seek(0, os.SEEK_END)
-    file.seek(size // 2)
-    checksum = zlib.crc32(file.read(4096), size & 0xFFFFFFFF)
-    file.seek(0)
-    return checksum

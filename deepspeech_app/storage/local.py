@@ -33,6 +33,15 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
         _sync_folder(path.parent)
 
 
+def remove_partial_files(paths: set[Path]) -> None:
+    """Delete what a kill left of earlier writes to these paths."""
+    for folder in {path.parent for path in paths}:
+        for partial in folder.glob(f".*.????????{PARTIAL_SUFFIX}"):
+            name = partial.name[1:].rsplit(".", 2)[0]
+            if folder / name in paths:
+                partial.unlink(missing_ok=True)
+
+
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "deepspeech_app"
 

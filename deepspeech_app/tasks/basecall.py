@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from deepspeech_app.config.commands import TranscriptFormat
 from deepspeech_app.config.data import DataConfig
@@ -14,9 +15,10 @@ from deepspeech_app.config.train import Monitor
 from deepspeech_app.ctc.metrics import basecall_accuracy, score_calls
 from deepspeech_app.data.chunks import BASES, Chunks, as_signal, load_array, open_chunks
 from deepspeech_app.data.dataset import TrainingData
+from deepspeech_app.data.fingerprints import DATA_CHANGED_ADVICE
 from deepspeech_app.data.nanopore_reads import reads_in
-from deepspeech_app.data.plan import hold_out
-from deepspeech_app.data.utterances import DATA_CHANGED_ADVICE, digest
+from deepspeech_app.data.spans import Indices, Spans
+from deepspeech_app.data.splitting import Side, split, split_by_position
 from deepspeech_app.errors import AudioError, UserError, warn_first_few
 from deepspeech_app.models.base import OutputFrames
 from deepspeech_app.storage.folders import walk_files
@@ -77,20 +79,22 @@ def _load_chunks(
 
     folder = Path(config.train_manifests[0])
     train, notices = first_rows(folder), []
+    fingerprints = {}
     if config.validate_on_train:
         validation = {"val": train}
     elif config.val_manifests or (folder / "validation").is_dir():
         paths = config.val_manifests or {"val": str(folder / "validation")}
         validation = {name: first_rows(Path(path)) for name, path in paths.items()}
     else:
-        kept, held = hold_out(len(train.rows), config.held_out_share, seed)
-        validation = {"val": replace(train, rows=train.rows[held])}
-        train = replace(train, rows=train.rows[kept])
+        sides = _sides(train, config.held_out_share, seed, old)
+        fingerprints["sides"] = torch.tensor(sides, dtype=torch.int8)
+        validation = {"val": replace(train, rows=train.rows[sides == Side.VAL])}
+        train = replace(train, rows=train.rows[sides == Side.TRAIN])
         notices.append(f"{folder} has no validation folder, so some of its chunks are held out.")
 
     sources = {"train": train} | {f"val {name}": chunks for name, chunks in validation.items()}
-    fingerprints = {name: chunks.fingerprint() for name, chunks in sources.items()}
-    if old.fingerprints and digest(old.fingerprints) != digest(fingerprints):
+    fingerprints |= {name: chunks.fingerprint() for name, chunks in sources.items()}
+    if old.fingerprints and not _are_stored(sources, old.fingerprints):
         if any(chunks.is_indexed for chunks in sources.values()):  # format version 1 ignored them
             return _load_chunks(config, seed, old, output_frames, use_indices=False)
         raise UserError(
@@ -101,6 +105,23 @@ def _load_chunks(
     return TrainingData(
         train, validation, BASES, fingerprints, Monitor.accuracy, example, skipped, notices
     )
+
+
+def _sides(chunks: Chunks, share: float, seed: int, old: Inherited) -> Indices:
+    """A chunk is known by its number, so more of them at the end move few others."""
+    count = len(chunks.rows)
+    if old.fingerprints is None:
+        zeros = np.zeros(count, np.int64)
+        spans = Spans(chunks.rows, zeros, np.zeros(count), chunks.durations, [""] * count)
+        return split(spans, {Side.VAL: share}, seed, np.full(count, Side.UNDECIDED, np.int64))
+    if len(stored := old.fingerprints.get("sides", torch.zeros(0))) == count:
+        return stored.long().numpy()
+    return split_by_position(count, share, seed)
+
+
+def _are_stored(sources: dict[str, Chunks], stored: dict[str, torch.Tensor]) -> bool:
+    has_same_sets = sources.keys() == stored.keys() - {"sides"}
+    return has_same_sets and all(chunks.matches(stored[name]) for name, chunks in sources.items())
 
 
 def _screen(

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +16,8 @@ from deepspeech_app.config.train import Monitor, TrainingConfig
 from deepspeech_app.ctc.loss import ctc_loss, smoothing_loss
 from deepspeech_app.data.batch import Batch
 from deepspeech_app.data.dataset import Dataset, Fingerprint, TrainingData
+from deepspeech_app.data.heard import Heard
+from deepspeech_app.data.manifests.own_columns import Cells
 from deepspeech_app.errors import AudioError, UserError
 from deepspeech_app.models.base import OutputFrames
 from deepspeech_app.text.alphabet import Alphabet
@@ -32,6 +34,7 @@ class Inherited(NamedTuple):
     alphabet: Alphabet | None = None
     fingerprints: dict[str, Fingerprint] | None = None  # only when a run is resumed
     finetune: bool = False  # new labels may be added to the alphabet
+    heard: Heard | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Recording:
     channel: int | None = None
     speaker: str | None = None
     checksum: int | None = None  # of its audio, to tell whether earlier work on it still holds
+    own_columns: Cells = field(default_factory=dict)
 
 
 class Task(ABC):

@@ -1,13 +1,17 @@
 """What to do next: a few suggestions from a finished run's curves and data, with their commands."""
 
 import json
+import os
 import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import count
 
+from deepspeech_app.checkpoint.run_folder import RunFolder
 from deepspeech_app.config.model import PretrainedConfig
 from deepspeech_app.config.train import Monitor, TrainConfig
+from deepspeech_app.errors import SHOWN_WARNINGS
 from deepspeech_app.tracking.history import Record
 from deepspeech_app.training.state import Run
 
@@ -16,6 +20,7 @@ _PRETRAINED_HOURS = 1  # with less than this, no setting helps as much as more s
 _NEGLIGIBLE_LOSS = 0.1  # in nats for each clip
 _STEEP_FALL = 1.0  # in points of error for each epoch
 _NEW_RUN = tuple(f"checkpointing.{kind}save_folder" for kind in ("", "gcs_", "s3_", "oss_"))
+_OF_ONE_LAUNCH = re.compile(r"checkpointing(?!\.continue_from)|hydra|callbacks")
 
 
 @dataclass(frozen=True)
@@ -24,12 +29,45 @@ class CommandLine:
     overrides: list[str] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
 
+    def to_plain(self) -> dict[str, list[str]]:
+        return {"overrides": self.overrides, "flags": self.flags}
+
+    def after(self, stored: dict[str, list[str]] | None) -> "CommandLine":
+        """This command with what the run's earlier ones gave, since a short one leaves that out."""
+        if not stored:
+            return self
+        typed = {_key(word) for word in self.overrides}
+        earlier = [word for word in stored["overrides"] if _key(word) not in typed]
+        earlier = [word for word in earlier if not re.match(_OF_ONE_LAUNCH, _key(word))]
+        return CommandLine(self.program, earlier + self.overrides, self.flags or stored["flags"])
+
     def train(self, *added: str, without: tuple[str, ...] = ()) -> str:
         """This command, with some keys replaced and those that start with `without` left out."""
         dropped = (*without, *(word.lstrip("+").partition("=")[0] + "=" for word in added))
         kept = [word for word in self.overrides if not word.lstrip("+").startswith(dropped)]
         kept = [re.sub(r"='([^'\\]*)'$", r"=\1", word) for word in kept]  # Hydra's quotes
         return f"{self.program} train {shlex.join([*kept, *added, *self.flags])}"
+
+
+def _key(word: str) -> str:
+    return word.lstrip("+~").partition("=")[0]
+
+
+def use_mended_rows(run: Run, folder: RunFolder, command: CommandLine) -> tuple[str, str]:
+    """The advice for skipped rows that are usable now, and its command."""
+    places = run.data.mended
+    shown = ", ".join(places[:SHOWN_WARNINGS])
+    if len(places) > SHOWN_WARNINGS:
+        shown += ", ..."
+    name = folder.store.address
+    if bucket := folder.config.bucket:
+        name = name.removeprefix(f"{bucket.address}/")
+    unused = next(f"{name}-{n}" for n in count(2) if not os.path.exists(f"{name}-{n}"))
+    return (
+        f"Rows that this run skipped are usable now ({len(places)}: {shown}). "
+        "It keeps the rows that it began with, so train a new run to use them",
+        command.train(f"{folder.key}={unused}", without=_NEW_RUN),
+    )
 
 
 def next_steps(run: Run, config: TrainConfig, command: CommandLine) -> Iterator[tuple[str, str]]:

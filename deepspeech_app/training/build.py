@@ -10,10 +10,10 @@ from deepspeech_app.checkpoint.loading import load_checkpoint
 from deepspeech_app.config.fields import flatten
 from deepspeech_app.config.train import PartConfig, Precision, TrainConfig
 from deepspeech_app.data.dataset import TrainingData
+from deepspeech_app.data.fingerprints import digest
 from deepspeech_app.data.loader import Loader
 from deepspeech_app.data.prefetching import Fault, FaultKind, attempt
 from deepspeech_app.data.seeding import RandomStream, keyed_seed
-from deepspeech_app.data.utterances import digest
 from deepspeech_app.errors import (
     DataOutageError,
     SettingError,

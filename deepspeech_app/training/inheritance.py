@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from deepspeech_app.checkpoint.contents import stored_alphabet
+from deepspeech_app.checkpoint.contents import stored_alphabet, stored_heard
 from deepspeech_app.config.data import DataConfig
 from deepspeech_app.config.fields import from_flat
 from deepspeech_app.config.model import ModelConfig, PretrainedConfig
@@ -40,7 +40,7 @@ def inherit(config: TrainConfig, start: StartingPoint | None) -> Inheritance:
     origin = open_published(model.encoder, language, stored.get("revision"))
     if model.keep_output_layer:
         alphabet = published_labels(origin).alphabet
-        inherited = Inherited(alphabet, finetune=True)
+        inherited = Inherited(alphabet, finetune=True, heard=inherited.heard)
         data = replace(data, text=fitted_rules(data.text, alphabet.config))
     return Inheritance(_at_rate(data, origin.settings), inherited, {"origin": origin})
 
@@ -49,9 +49,10 @@ def _from_checkpoint(config: TrainConfig, start: StartingPoint | None) -> Inheri
     if start is None:
         return Inherited()
     alphabet = stored_alphabet(start.contents)
+    heard = stored_heard(start.contents)
     if start.is_resume:
-        return Inherited(alphabet, start.contents["data"])
-    return Inherited(alphabet, finetune=config.training.finetune)
+        return Inherited(alphabet, start.contents["data"], heard=heard)
+    return Inherited(alphabet, finetune=config.training.finetune, heard=heard)
 
 
 def _at_rate(data: DataConfig, settings: dict[str, Any]) -> DataConfig:

@@ -14,10 +14,10 @@ import torch
 
 from deepspeech_app.config.model import PretrainedConfig
 from deepspeech_app.config.train import TrainConfig
-from deepspeech_app.data.dataset import Seconds
 from deepspeech_app.data.loader import Step, refuse_faults
 from deepspeech_app.data.plan import Position
 from deepspeech_app.data.prefetching import Workers
+from deepspeech_app.data.spans import Seconds
 from deepspeech_app.errors import UserError
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.models.batch_norm import BatchStatistics

@@ -17,6 +17,7 @@ from deepspeech_app.config.fields import flatten
 from deepspeech_app.config.train import Sharding, TrainConfig
 from deepspeech_app.data.dataset import Dataset
 from deepspeech_app.data.screening import first_few
+from deepspeech_app.errors import counted
 from deepspeech_app.tracking.dashboards.base import TrackedRun
 from deepspeech_app.tracking.dashboards.tracker import DashboardTracker
 from deepspeech_app.tracking.history import MetricsFile, Tracker, hyperparameters
@@ -24,7 +25,7 @@ from deepspeech_app.tracking.plots import CurvesPlot
 from deepspeech_app.tracking.profiler import StepProfiler
 from deepspeech_app.tracking.progress import ProgressDisplay, describe_scores
 from deepspeech_app.tracking.visdom import VisdomPlots
-from deepspeech_app.training.advice import CommandLine, next_steps
+from deepspeech_app.training.advice import CommandLine, next_steps, use_mended_rows
 from deepspeech_app.training.launch.starting_point import StartingPoint
 from deepspeech_app.training.state import Results, Run
 
@@ -37,10 +38,10 @@ def log_start(
     data = run.data
     size = sum(parameter.numel() for parameter in run.state.model.parameters())
     batch = config.data.batch_size
-    budget = _count(batch, "utterance") if batch else f"{config.data.batch_seconds:g} s"
-    length = _count(int(config.training.epochs), "epoch")
+    budget = counted(batch, "utterance") if batch else f"{config.data.batch_seconds:g} s"
+    length = counted(int(config.training.epochs), "epoch")
     if config.training.max_steps:
-        length = f"at most {length} or {_count(config.training.max_steps, 'step')}"
+        length = f"at most {length} or {counted(config.training.max_steps, 'step')}"
     lines = {
         "Run": folder.store.address,
         "Data": f"{_describe_size(data.train)} to train on, "
@@ -80,11 +81,7 @@ def log_start(
 def _describe_size(*datasets: Dataset) -> str:
     minutes = sum(dataset.durations.sum() for dataset in datasets) / 60
     length = f"{minutes / 60:.1f} h" if minutes > 120 else f"{minutes:.1f} min"
-    return f"{_count(sum(len(dataset.durations) for dataset in datasets), 'clip')} ({length})"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{counted(sum(len(dataset.durations) for dataset in datasets), 'clip')} ({length})"
 
 
 def _skipped_note(run: Run) -> str:
@@ -108,6 +105,7 @@ def result_of(run: Run, status: str) -> dict[str, Any]:
         "notes": notes,
         **best_entries(state.results, str(run.data.monitor), str(run.training.monitor)),
         **{f"lm_{name}": lm[name] for name in ("wer", "greedy_wer") if lm},
+        **({"lm_shared_wer": lm["shared"]["wer"]} if lm else {}),
     }
 
 
@@ -138,18 +136,31 @@ def log_end(run: Run, config: TrainConfig, folder: RunFolder, command: CommandLi
         log.warning(
             "Its transcripts are still empty, which is normal early on. Train longer, or add data."
         )
-    if lm := run.state.results.language_model:
-        outcome = (
-            "It is stored with the model" if lm["arpa"] else "That is no gain, so it is not used"
-        )
-        change = f"from {lm['greedy_wer']:.2f}% to {lm['wer']:.2f}%"
-        log.info("The language model takes the WER of its tuning clips %s. %s.", change, outcome)
+    if run.training.build_lm and (lm := run.state.results.language_model):
+        _log_language_model(lm, folder)
+    if run.data.mended:
+        log.warning("%s:\n  %s", *use_mended_rows(run, folder, command))
     for advice, typed in next_steps(run, config, command):
         log.info("%s:\n  %s", advice, typed)
     # Packed and remote clips are not on this disk.
     clip = run.data.example_path if os.path.isfile(run.data.example_path) else "YOUR_CLIP.wav"
     arguments = [f"model.model_path={folder.store.address}", f"audio_path={clip}"]
     log.info("Try it:\n  %s transcribe %s", command.program, shlex.join(arguments))
+
+
+def _log_language_model(lm: dict[str, Any], folder: RunFolder) -> None:
+    change = f"from {lm['greedy_wer']:.2f}% to {lm['wer']:.2f}%"
+    outcome = "That is no gain, so it is not used"
+    if lm["arpa"]:
+        outcome = f"It is stored with the model, in {folder.store.address}"
+    log.info("The language model takes the WER of its tuning clips %s. %s.", change, outcome)
+    shared = lm["shared"]
+    if lm["arpa"] or shared["arpa"]:
+        log.info(
+            "Share only %s. It holds no phrase that was said only once, so alone it gives %.2f%%.",
+            folder.config.best_val_model_name,
+            min(shared["wer"], shared["greedy_wer"]),
+        )
 
 
 def describe_divergence(run: Run) -> str:

@@ -16,8 +16,10 @@ from deepspeech_app.checkpoint.run_folder import (
     BEST_STEP_PREFIX,
     METRICS,
     METRICS_ARCHIVE,
+    PRIVATE,
     RunFolder,
 )
+from deepspeech_app.checkpoint.sharing import private_part, without_paths
 from deepspeech_app.checkpoint.writer import BackgroundWriter, is_finite
 from deepspeech_app.config.checkpointing import CheckpointingConfig as Config
 from deepspeech_app.errors import DivergedError, StoreUnavailableError
@@ -155,19 +157,29 @@ class Checkpoints:
             for name in folder.store.list():
                 if name.startswith(BEST_STEP_PREFIX) and name not in models:
                     folder.delete(name)
-        lm = results.language_model
+        lm = results.language_model if self._run.training.build_lm else None
         for name, model in models.items():
-            has_lm = name == self._config.best_val_model_name and bool(lm and lm["arpa"])
-            if model and self._written_models.get(name) != (model.position, model.metrics, has_lm):
-                contents = (
-                    self._model_info | vars(model) | {"language_model": lm if has_lm else None}
-                )
-                self._written_models.pop(name, None)  # unknown, if this write is abandoned
-                folder.put_model(name, self._with_constants(contents))
-                self._written_models[name] = model.position, model.metrics, has_lm
+            if not model:
+                continue
+            is_final = name == self._config.best_val_model_name
+            version = model.position, model.metrics, is_final and bool(lm)
+            if self._written_models.get(name) == version:
+                continue
+            self._written_models.pop(name, None)  # unknown, if this write is abandoned
+            contents = self._model_info | vars(model) | {"language_model": None}
+            if is_final:
+                contents["language_model"] = _if_useful(lm and lm["shared"])
+                if heard := self._run_info["heard"]:
+                    folder.put_model(PRIVATE, private_part(contents, heard, _if_useful(lm)))
+            folder.put_model(name, self._with_constants(without_paths(contents)))
+            self._written_models[name] = version
 
     def _with_constants(self, contents: Contents) -> Contents:
         return contents | {"state_dict": self._constants | contents["state_dict"]}
+
+
+def _if_useful(lm: dict[str, Any] | None) -> dict[str, Any] | None:
+    return {key: lm[key] for key in ("arpa", "weights", "wer")} if lm and lm["arpa"] else None
 
 
 def _compact(tensor: Tensor) -> Tensor:

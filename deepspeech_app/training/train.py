@@ -26,8 +26,9 @@ from deepspeech_app.errors import DataOutageError, DivergedError, StoreError, Us
 from deepspeech_app.models.processor import tune_cpu
 from deepspeech_app.storage import files, store
 from deepspeech_app.training import failures, reporting
-from deepspeech_app.training.advice import CommandLine
+from deepspeech_app.training.advice import CommandLine, use_mended_rows
 from deepspeech_app.training.build import build_run
+from deepspeech_app.training.held_out import write_held_out
 from deepspeech_app.training.launch import environment, signals, starting_point
 from deepspeech_app.training.launch.ranks import join_ranks, peer_errors
 from deepspeech_app.training.loop import fit
@@ -87,10 +88,13 @@ def train(
         is_saved, recipes = bool(start and start.is_resume), {*request.recipes}
         if start and start.is_resume:
             recipes.update(start.contents["recipes"] or [])
+            command = command.after(start.contents.get("command"))
         if folder:
             _prepare_folder(run, config, folder, is_saved)
             stack.enter_context(failures.recorded(folder, run))
             reporting.log_start(run, config, folder, start)
+            if run.data.mended and not run.is_finished:  # a finished run says it last
+                log.warning("%s:\n  %s", *use_mended_rows(run, folder, command))
             if not run.is_finished:
                 stack.enter_context(closing(Heartbeat(folder, started)))
         stack.enter_context(_explain_out_of_memory(config.data))
@@ -102,7 +106,7 @@ def train(
         stack.enter_context(peer_errors(among_other_work=True))  # FSDP's collectives
 
         stack.enter_context(signals.deferred())
-        info = checkpoint_info(run, config, sorted(recipes))
+        info = checkpoint_info(run, config, sorted(recipes), command)
         checkpoints = Checkpoints(run, config.checkpointing, folder, info, is_saved)
         stack.enter_context(closing(checkpoints))
         for callback in run.state.callbacks.values():
@@ -146,15 +150,25 @@ def _note_environment(run: Run, is_resumed: bool) -> None:
     results.environment = now
 
 
-def checkpoint_info(run: Run, config: TrainConfig, recipes: list[str]) -> tuple[Contents, Contents]:
+def checkpoint_info(
+    run: Run, config: TrainConfig, recipes: list[str], command: CommandLine
+) -> tuple[Contents, Contents]:
     """The parts of a checkpoint that never change: the model's description, and the run's."""
     clip_seconds = float(np.percentile(run.data.train.durations, 99))
     model = describe_model(run.state.model, run.data.alphabet, config.data.task, clip_seconds)
-    return model, {"settings": flatten(config), "recipes": recipes, "data": run.data.fingerprints}
+    return model, {
+        "settings": flatten(config),
+        "recipes": recipes,
+        "command": command.to_plain(),
+        "data": run.data.fingerprints,
+        "heard": run.data.heard and run.data.heard.to_plain(),
+    }
 
 
 def _prepare_folder(run: Run, config: TrainConfig, folder: RunFolder, is_resumed: bool) -> None:
     folder.claim()
+    if run.data.held_out:
+        write_held_out(run.data.held_out, folder, is_resumed)
     settings = yaml.safe_dump(to_plain(config), sort_keys=False, allow_unicode=True)
     folder.put_file(CONFIG, settings.encode())
     if run.data.skipped and not is_resumed:  # a resumed run reads only headers, so it finds less

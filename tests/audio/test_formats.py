@@ -133,7 +133,7 @@ def test_a_file_is_examined_again_only_once_it_changes(monkeypatch):
     for samples in (TONE, None, TONE[:48_000]):
         if samples is not None:
             soundfile.write("a.wav", samples, 48_000)
-        found = inspection.inspect_files(["a.wav"], deep=True)
+        found = inspection.inspect_files(["a.wav"], inspection.Depth.SAMPLES)
     assert (len(examined), found["a.wav"].seconds) == (2, 1)
 
 

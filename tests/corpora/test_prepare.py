@@ -5,8 +5,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
-from hypothesis import given
-from hypothesis import strategies as st
 from praatio import textgrid
 from pympi import Elan
 
@@ -16,8 +14,6 @@ from deepspeech_app.audio.source import AudioSource
 from deepspeech_app.config.commands import Corpus, PrepareConfig
 from deepspeech_app.corpora.archives import unpack
 from deepspeech_app.corpora.prepare import prepare
-from deepspeech_app.corpora.splitting import add_missing_splits
-from deepspeech_app.corpora.utterance import Utterance
 from deepspeech_app.errors import UserError
 from tests.data.test_peoples_manifests import save_parquet
 from tests.support import media
@@ -241,35 +237,6 @@ def test_parquet_keeps_the_hubs_splits_and_puts_the_clips_in_the_target():
         Path(save_parquet(rows)).rename(f"in/{split}-00000-of-00001.parquet")
     assert prepared("parquet", split="val")[0][2:4] == (10, "validation")
     assert read_lines("out/val.jsonl")[0]["audio_filepath"].startswith("clips/")
-
-
-def shares(speakers, seed=0):
-    rows = [
-        Utterance(Path(f"{who}-{n}"), "x", str(who), duration=1.0)
-        for who, count in enumerate(speakers)
-        for n in range(count)
-    ]
-    found = add_missing_splits(rows, PrepareConfig(Corpus.folder, seed=seed))
-    return {
-        s: [each.speaker for each in found if each.split == s] for s in ("train", "val", "test")
-    }
-
-
-@given(
-    st.lists(st.integers(1, 200), min_size=1, max_size=30).filter(lambda x: sum(x) > 40),
-    st.integers(0, 9),
-)
-def test_held_out_shares_are_near_their_settings_by_duration(speakers, seed):
-    splits = shares(speakers, seed)
-    for split in ("val", "test"):
-        assert 0.035 <= len(splits[split]) / sum(speakers) <= 0.14
-
-
-def test_speakers_are_held_out_if_they_fit_and_files_if_not(caplog):
-    splits = shares([170, 14, 14])
-    assert (set(splits["train"]), caplog.text) == ({"0"}, "")
-    assert "0" in shares([170, 170, 10])["train"]
-    assert "Whole speakers cannot come near" in caplog.text
 
 
 def test_tedliums_splits_of_links_are_followed_and_others_are_not(caplog):

@@ -152,3 +152,25 @@ def test_a_model_by_character_may_write_its_space_in_other_ways(space):
 def test_a_bar_among_whole_words_does_not_make_a_model_by_character():
     model = from_arpa_text("".join(arpa_lines([["ab", "|", "a"]], 2)))
     assert written(model, "ab a") == pytest.approx(score_of(model, ["ab", "a", "</s>"]))
+
+
+@pytest.mark.parametrize("order", [1, 2, 3, 4])
+def test_a_pruned_model_holds_only_phrases_that_were_said_twice_and_sums_to_one(order):
+    rng = np.random.default_rng(order)
+    sentences = [[f"w{n}" for n in rng.zipf(1.6, 5)] for _ in range(60)]
+    rows = [line.rstrip().split("\t") for line in arpa_lines(sentences, order, min_count=2)]
+    table = {tuple(row[1].split()): row for row in rows if len(row) > 1}
+    said = " ".join(f"<s> {' '.join(words)} </s> |" for words in sentences).split()
+    grams = [tuple(said[n : n + size]) for size in range(1, order + 1) for n in range(len(said))]
+    kept = {g for g in grams if (len(g) == 1 or grams.count(g) > 1) and "|" not in g}
+    assert table.keys() == kept | {("<unk>",)}
+
+    def log_prob(gram):
+        if gram in table:
+            return float(table[gram][0])
+        backoff = table.get(gram[:-1], [])[2:]
+        return float(backoff[0] if backoff else 0) + log_prob(gram[1:])
+
+    words = [gram for gram in table if len(gram) == 1]
+    for context in [(), *(gram for gram in table if len(gram) < order)]:
+        assert sum(10 ** log_prob(context + word) for word in words) == pytest.approx(1, abs=1e-4)

@@ -16,10 +16,11 @@ from odf import opendocument, table, text
 from pyarrow import parquet
 
 from deepspeech_app.audio.decode import read_audio
+from deepspeech_app.data.fingerprints import restore_rows, take_fingerprint
 from deepspeech_app.data.manifests.files import read_manifest
 from deepspeech_app.data.manifests.row import Reading
 from deepspeech_app.data.screening import warn_of_duplicates
-from deepspeech_app.data.utterances import load_utterances, restore_rows, take_fingerprint
+from deepspeech_app.data.utterances import load_utterances
 from deepspeech_app.errors import UserError
 from tests.support.media import speech_like
 
@@ -118,10 +119,26 @@ def test_other_tools_names_for_times_are_understood(header, cells):
     assert (row.offset, row.duration, warnings) == (61.5, 2, "")
 
 
-def test_times_with_thousands_marks_or_left_empty():
-    rows, warnings = read("file;text;start;end\na.wav;x;1,000.5;1.002,5\nb.wav;x;;1 000,5")
+def test_times_with_thousands_marks():
+    rows, warnings = read("file;text;start;end\na.wav;x;1,000.5;1.002,5\nb.wav;x;0;1 000,5")
     assert [(row.offset, row.duration) for row in rows] == [(1000.5, 2), (0, 1000.5)]
-    assert "m:3: it has no start" in warnings
+    assert not warnings
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "problem"),
+    [
+        ("start,end", ",4", 'its "start" is empty'),
+        ("start,duration", ",2", "it has no start"),
+        ("start,end", ",", "it has no start"),
+        ("start,end", "2,", "it has no end"),
+        ("start,duration", "2,", "it has no end"),
+    ],
+)
+def test_an_empty_time_in_a_list_of_segments_is_reported_by_line(header, cells, problem):
+    rows, _ = read(f"file,text,{header}\na.wav,x,{cells}\na.wav,y,5,6\nb.wav,a whole file,,")
+    assert [row.line for row in rows if row.problem] == [2]
+    assert problem in rows[0].problem
 
 
 def test_a_time_that_is_not_understood_is_named():
@@ -135,7 +152,8 @@ def test_a_time_that_is_not_understood_is_named():
 def test_a_channel_is_checked_and_heard_alone():
     soundfile.write("a.wav", np.stack([SOUND, SOUND[::-1], 0 * SOUND], 1), 16_000, "FLOAT")
     Path("m").write_text("file,text,channel\n" + "".join(f"a.wav,x,{c}\n" for c in "0B23?"))
-    warn_of_duplicates(found := load_utterances(["m"]))
+    found = load_utterances(["m"])
+    warn_of_duplicates(found, found.usable())
     np.testing.assert_array_equal(read_audio(found.source(1), 16_000), SOUND[::-1])
     assert not found.warnings
     assert found.problems[2] == "a.wav is silent on channel 2"

@@ -1,12 +1,15 @@
 """A later release may change defaults and recipes without restarting or altering anyone's run."""
 
 import dataclasses
+import shlex
 import shutil
 import signal
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
 import yaml
 
 from deepspeech_app.cli.parsing import hydra_app
@@ -220,3 +223,30 @@ def test_a_key_that_is_newer_than_a_checkpoint_is_off():
         share: float = setting(0.3, "")
 
     assert from_flat(Later, {"old": 5}) == Later(5, False, 0.0)
+
+
+def test_the_short_command_keeps_every_key_that_shapes_what_the_run_leaves(tiny):
+    keys = ["training.max_steps=8", "training.build_lm=true", "training.max_skipped_steps=3"]
+    keys += ["checkpointing.best_val_model_name=best.pth", "checkpointing.save_n_recent_models=9"]
+    keys += ["training.ordered_sum=false", "training.device=cpu", "data.skip_unreadable=true"]
+    run(*tiny, *keys, "checkpointing.save_folder=whole")
+    run(*tiny, *keys, **STOP)
+    run("train", "checkpointing.save_folder=run")
+    assert Path("run/best.pth").read_bytes() == Path("whole/best.pth").read_bytes()
+    assert runs.result("run") == runs.result("whole")
+    settings = [runs.newest(folder)["settings"] for folder in ("run", "whole")]
+    changed = {key for key, value in settings[0].items() if value != settings[1][key]}
+    assert changed == {"checkpointing.save_folder", "data.num_workers"}
+
+
+def test_mended_rows_are_named_with_the_command_that_uses_them(tiny, own_corpus):
+    folder, data = own_corpus
+    for number in (2, 3):
+        soundfile.write(folder / f"train{number}.wav", np.zeros(32_000), 16_000)
+    run(*tiny, *data, "training.max_steps=1")
+    assert "usable now" not in run("train", "checkpointing.save_folder=run").err
+    soundfile.write(folder / "train2.wav", np.full(64_000, 0.1), 16_000)
+    said = run("train", "checkpointing.save_folder=run").err
+    assert f"usable now (1: {folder}/train.jsonl:3)" in said
+    command = said.split("to use them:\n")[1].splitlines()[0].partition(" train ")[2]
+    assert "23 clips" in run("train", *shlex.split(command)).err

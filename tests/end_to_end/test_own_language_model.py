@@ -4,12 +4,16 @@ import json
 import shutil
 import signal
 from functools import partial
+from pathlib import Path
 
 import pytest
+import torch
 
 import deepspeech_app
 from deepspeech_app.corpora import DEMO
+from deepspeech_app.ctc.language_model import from_arpa_text
 from tests.support import faults, runs
+from tests.support.encoders import save_encoder
 from tests.support.processes import run
 
 # A poor speller, which a list of 16 words helps a lot.
@@ -53,10 +57,43 @@ def test_it_is_suggested_added_after_a_stop_and_used_with_no_more_keys(corpus):
     )
     assert own < greedy
     tuned = runs.best("run")["language_model"]["weights"]
-    decoder = deepspeech_app.load("run", alpha=0.77).decoder
+    decoder = deepspeech_app.load("alone.pth", alpha=0.77).decoder
     assert decoder.config.weights._asdict() == tuned | {"alpha": 0.77}
     with pytest.raises(deepspeech_app.UserError, match=r"lm.alpha=0.77 .* no effect without"):
         deepspeech_app.load("run", decoder_type="greedy", alpha=0.77)
 
     run(*SPELLER, "training.epochs=13")  # it was tuned for an earlier model
     assert not runs.best("run")["language_model"]
+
+    assert not deepspeech_app.load("run").decoder.lm
+
+
+def always_helpful():
+    from deepspeech_app.training import language_model
+
+    language_model.search_weights = lambda *_: ({"alpha": 0.5}, 40.0, 50.0)
+
+
+def test_the_model_to_share_holds_no_path_and_no_phrase_that_was_said_once(own_corpus, tmp_path):
+    folder, data = own_corpus
+    rows = runs.read_lines(folder / "train.jsonl")
+    secret = rows[0] | {"text": "ngala owes", "speaker": "Mwandza"}
+    runs.write_lines(folder / "train.jsonl", [secret, secret, *rows[1:]])
+    save_encoder("whisper", tmp_path / "encoder")
+    paths = [f"model.encoder={tmp_path}/encoder", f"model.cache_dir={tmp_path}/cache"]
+    command = ["train", "+experiment=few_hours", *data, *paths, "training.max_steps=1"]
+    said = run(*command, "checkpointing.save_folder=run", hooks=[always_helpful]).err
+    assert "Share only deepspeech_final.pth" in said
+    shared = Path("run/deepspeech_final.pth").read_bytes()
+    assert b"\\1-grams:" in shared
+    private = ["<s> ngala", "ngala owes", "owes </s>", "Mwandza", str(tmp_path)]
+    assert [text for text in private if text.encode() in shared] == []
+
+    arpa = torch.load("run/deepspeech_private.pt")["language_model"]["arpa"]
+    assert "<s> ngala owes" in arpa
+    own, other = (deepspeech_app.load(x).decoder.lm for x in ("run", "run/deepspeech_final.pth"))
+    assert own.fingerprint == from_arpa_text(arpa).fingerprint != other.fingerprint
+
+    shutil.copy("run/deepspeech_final.pth", "copy.pth")
+    tuning = ["checkpointing.continue_from=copy.pth", "training.finetune=true"]
+    run(*command, *tuning, "training.build_lm=false")

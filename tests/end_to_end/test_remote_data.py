@@ -13,7 +13,8 @@ import soundfile
 
 from deepspeech_app.audio.decode import read_audio
 from deepspeech_app.corpora import DEMO
-from deepspeech_app.data.utterances import load_utterances, take_fingerprint
+from deepspeech_app.data.fingerprints import take_fingerprint
+from deepspeech_app.data.utterances import load_utterances
 from deepspeech_app.storage.store import get_bytes, open_store, put_bytes
 from tests.support import faults, runs
 from tests.support.loopback import wait_until

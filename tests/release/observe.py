@@ -1,4 +1,4 @@
-"""What programs and users can see of a release. `record.py` stores it, and the tests compare it."""
+"""What programs and users can see of a release. The tests compare it with what was recorded."""
 
 import inspect
 import json
@@ -21,34 +21,6 @@ from tests.support.processes import Process, run
 
 FIXTURES = Path(__file__).with_name("fixtures")
 CLIP = DEMO / "clips/adam-00.opus"
-
-NAMED_COMMANDS = [
-    "",
-    "optim=adam model=bidirectional",
-    "optim=sgd model=unidirectional",
-    "+experiment=an4",
-    "+experiment=an4 training.seed=1 model.hidden_size=64",
-    "+experiment=basecall data.train_manifest=data/chunks",
-    "+experiment=classic",
-    "+experiment=classic data.batch_seconds=30 optim=sgd",
-    "+experiment=librispeech",
-    "+debug=dry_run",
-    "+debug=overfit",
-    "optim.learning_anneal=1.2 schedule.warmup_steps=5 apex.opt_level=O1",
-    "schedule=anneal data.train_manifest=[a.csv,b.csv] data.val_manifest={x:c.csv}",
-    "+experiment=an4 checkpointing.continue_from=old training.finetune=true model.dropout=0.2",
-]
-
-_SMALL = "model.hidden_size=4 model.hidden_layers=2 model.conv_channels=[2,2] "
-_SMALL += "data.spect.mel_bands=8 data.max_clips=12 data.batch_seconds=4 training.epochs=3 "
-_SMALL += "visualization.log_every=1"
-SMALL_RUNS = {
-    "plain": _SMALL,
-    "streaming": f"{_SMALL} optim=sgd model=unidirectional model.lookahead_context=2",
-    "everything": f"{_SMALL} optim=muon model.layer_norm=false training.micro_batches=2 "
-    "training.ema_decay=0.9 training.keep_best=2 training.label_smoothing=0.1 "
-    "training.freeze=[convs.0] optim.gradient_noise=0.01 training.monitor=loss",
-}
 
 
 def plans():

@@ -1,54 +1,32 @@
-"""Record this checkout as a release: python -m tests.release.record
+"""Store a tiny checkpoint of the current format version: python -m tests.release.record
 
-It writes the fixtures of the current format version, which all later code is tested against.
+All later code is tested against it.
 """
 
-import json
 import os
 import shutil
-import signal
 import tempfile
-from functools import partial
-from pathlib import Path
 
+import numpy as np
+
+import deepspeech_app
 from deepspeech_app.checkpoint.format import FORMAT_VERSION
 from tests.release import observe
-from tests.support import faults, runs
+from tests.support import runs
 from tests.support.processes import run
 
-
-def folder_name(command):
-    """A run makes its folder before it looks for its data."""
-    run("train", *command.split(), hooks=[partial(faults.signal_at, faults.START_UP, 1)], code=None)
-    [folder] = Path("runs").iterdir()
-    shutil.rmtree("runs")
-    return folder.name
-
-
-def stop_half_way(name, command, target):
-    """Store the stopped run, and return the trajectory of one that was never stopped."""
-    run("train", *command.split(), f"checkpointing.save_folder={name}")
-    stop = partial(faults.signal_at, faults.STEP, runs.result(name)["steps"] // 2, signal.SIGTERM)
-    run("train", *command.split(), "checkpointing.save_n_recent_models=1", hooks=[stop], code=143)
-    shutil.copytree("runs", target / name, ignore=shutil.ignore_patterns(".lock", "*.png"))
-    shutil.rmtree("runs")
-    return {"command": command, "trajectory": observe.trajectory(name)}
+COMMAND = "model.hidden_size=2 model.hidden_layers=2 model.conv_channels=[1,1] "
+COMMAND += "data.spect.mel_bands=8 data.max_clips=4"
 
 
 def main():
     target = observe.FIXTURES / f"version_{FORMAT_VERSION}"
-    model = observe.barely_trained_model()
-    recorded = {
-        "folder_names": {command: folder_name(command) for command in observe.NAMED_COMMANDS},
-        "plans": observe.plans(),
-        "runs": {name: stop_half_way(name, c, target) for name, c in observe.SMALL_RUNS.items()},
-        "config_keys": observe.config_keys(),
-        "python_names": observe.python_names(model),
-        "json_outputs": observe.json_outputs(model),
-        "server_replies": observe.server_replies(model),
-    }
-    lines = [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in recorded.items()]
-    (target / "recorded.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    shutil.rmtree(target, ignore_errors=True)
+    target.mkdir()
+    run("train", *COMMAND.split(), "training.max_steps=2", "checkpointing.save_folder=run")
+    shutil.copy(runs.checkpoints("run")[-1], target)
+    (target / "command.txt").write_text(f"{COMMAND}\n")
+    np.save(target / "log_probs.npy", deepspeech_app.load(target).log_probs(observe.CLIP))
 
 
 if __name__ == "__main__":

@@ -66,6 +66,8 @@ def test_the_demos_folder_was_recorded():
 def test_a_command_finds_the_folder_that_a_release_gave_it(version, command):
     folder = Path("runs", RELEASES[version]["folder_names"][command])
     folder.mkdir(parents=True)
+    if marker := RELEASES[version].get("markers", {}).get(command):
+        (folder / marker).write_text(folder.name)
     # A damaged checkpoint ends the launch as soon as it is found, with no need for the data.
     (folder / "deepspeech_checkpoint_00000001_step_1.pth").write_text("damaged")
     assert f"checkpoints in {folder} are damaged" in run("train", *command.split(), code=1).err

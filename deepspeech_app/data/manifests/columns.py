@@ -16,6 +16,7 @@ _NAMES = {
     "end": "end endtime stop",
     "speaker": "speaker speakerid spkid spk clientid",
     "channel": "channel",
+    "split": "split",
 }
 # These give way to all of the above, so that a manifest which has both keeps its meaning.
 _LATER_NAMES = {

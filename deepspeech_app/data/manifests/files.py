@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
 from pathlib import Path
 from typing import IO, Any, TextIO
@@ -86,8 +86,14 @@ def _numbered_lines(file: TextIO, path: str) -> Iterator[tuple[int, str]]:
         yield number, line.removeprefix("\ufeff")  # concatenated files keep their BOMs
 
 
-def write_manifest(path: Path, entries: Iterable[dict[str, Any]]) -> None:
-    write_text(path, "".join(json.dumps(entry, ensure_ascii=False) + "\n" for entry in entries))
+def manifest_line(entry: Mapping[str, Any]) -> str:
+    """Cells without a value are left out. Parquet's dates and decimals become text."""
+    filled = {name: value for name, value in entry.items() if value is not None}
+    return json.dumps(filled, ensure_ascii=False, default=str) + "\n"
+
+
+def write_manifest(path: Path, entries: Iterable[Mapping[str, Any]]) -> None:
+    write_text(path, "".join(map(manifest_line, entries)))
 
 
 def path_in_manifest(address: str, folder: Path | None) -> str:

@@ -34,6 +34,8 @@ def read_parquet(file: IO[bytes], reading: Reading) -> Iterator[Row]:
         _check_limits(table.metadata, path)
         columns = _choose_columns(table.schema_arrow, arrow.types, reading)
         names = [name for name, _ in columns.values()]
+        if reading.keeps_columns:
+            names += [each.name for each in table.schema_arrow if _is_own(each, names, arrow.types)]
         batches = table.iter_batches(_BATCH_ROWS, columns=names, use_threads=False)
         entries = (entry for batch in batches for entry in batch.to_pylist())
         for number, entry in enumerate(entries, 1):
@@ -44,6 +46,12 @@ def read_parquet(file: IO[bytes], reading: Reading) -> Iterator[Row]:
                 yield Row(number, problem=str(error))
     except (arrow.ArrowException, OSError, ValueError, OverflowError) as error:
         raise UserError(f"{path} is a damaged Parquet file: {str(error).strip()[:200]}") from error
+
+
+def _is_own(column: Any, used: list[str], types: Any) -> bool:
+    """Arrays and bytes are no cells of a manifest."""
+    is_bytes = types.is_binary(column.type) or types.is_large_binary(column.type)
+    return not (column.name in used or is_bytes or types.is_nested(column.type))
 
 
 def _check_limits(metadata: Any, path: str) -> None:

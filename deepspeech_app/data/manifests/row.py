@@ -17,6 +17,7 @@ from deepspeech_app.data.manifests.columns import (
     unknown_times,
     unused_columns,
 )
+from deepspeech_app.data.manifests.own_columns import Cells, is_draft, own_columns
 from deepspeech_app.errors import StoreError, UserError, warn_first_few
 from deepspeech_app.storage.files import join_address
 from deepspeech_app.storage.store import is_remote
@@ -55,6 +56,9 @@ class Row(NamedTuple):
     member: Member | None = None
     channel: int | None = None
     was_title: bool = False  # format version 1 passed over this line, and its runs lack the row
+    split: str = ""  # as its own column names it, in lower case
+    is_draft: bool = False  # a model wrote its text
+    own_columns: Cells | None = None  # if the reading keeps them
 
     @property
     def segment(self) -> tuple[float | None, float | None]:
@@ -75,6 +79,7 @@ class Reading:
     audio_folder: Path | None = None  # for the audio inside a manifest; by default, a cache
     unused: dict[str, None] = field(default_factory=dict)  # the names of the columns not read
     needs_text: bool = True  # without it, as for `transcribe`, any text is passed over
+    keeps_columns: bool = False  # the rows will be written out again
     has_plain_text: bool = False  # in its text column, and not the names of files
     _headers: set[tuple[str, ...]] = field(default_factory=set)
 
@@ -108,15 +113,30 @@ def make_row(
         reading.warn(f"{reading.manifest}:{line}: it has no end, so it runs to the end of {path}.")
     if end is not None:
         if offset is None and "offset" in columns:
-            reading.warn(f"{reading.manifest}:{line}: it has no start, so it starts at 0 s.")
+            raise RowError(f'it has an end, and its "{columns["offset"][0]}" is empty')
         offset = offset or 0.0
         if end <= offset:
             raise RowError(f"it ends at {end:g} s, before it starts at {offset:g} s")
         duration = end - offset
     speaker = entry.get(columns["speaker"][0]) if "speaker" in columns else None
-    speaker = None if speaker in (None, "") else str(speaker)
     channel = _channel(entry, columns["channel"][0]) if "channel" in columns else None
-    return Row(line, path, text, duration, offset, speaker, channel=channel)
+    split = entry.get(columns["split"][0]) if "split" in columns else None
+    return Row(
+        line,
+        path,
+        text,
+        duration,
+        offset,
+        _name(speaker) or None,
+        channel=channel,
+        split=_name(split).lower(),
+        is_draft=is_draft(entry, text),
+        own_columns=own_columns(entry, columns) if reading.keeps_columns else None,
+    )
+
+
+def _name(cell: object) -> str:
+    return "" if cell is None else str(cell).strip()
 
 
 def _text(
@@ -176,7 +196,17 @@ def make_packed_row(line: int, entry: Mapping[str, Any]) -> Row:
         raise RowError("it is not as `pack` wrote it")
     member = Member(_string(entry, "shard"), start, size, crc32, fingerprint, cut and tuple(cut))
     channel = _channel(entry, "cut_channel")
-    return Row(line, path, text, duration, None, entry.get("speaker"), None, member, channel)
+    return Row(
+        line,
+        path,
+        text,
+        duration,
+        speaker=_name(entry.get("speaker")) or None,
+        member=member,
+        channel=channel,
+        split=_name(entry.get("split")),
+        is_draft=is_draft(entry, text),
+    )
 
 
 def _string(entry: Mapping[str, Any], name: str) -> str:

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -16,6 +16,7 @@ from deepspeech_app.data.manifests.columns import (
 from deepspeech_app.data.manifests.row import MAX_CHARACTERS, Reading, Row, locate, make_row
 from deepspeech_app.errors import UserError
 from deepspeech_app.storage.store import is_remote
+from deepspeech_app.text.spreadsheet import unescape_cell
 
 _DELIMITERS = "\t;|,"
 _TITLE_LINES = 50  # searched for the header
@@ -25,6 +26,7 @@ _AUDIO_CELL = re.compile(rf".+{_AUDIO}", re.IGNORECASE)
 _HAS_AUDIO_CELL = re.compile(rf"{_AUDIO}\"?\s*(?:[{_DELIMITERS}]|$)", re.IGNORECASE)
 _LIKE_A_PATH = re.compile(r"[/\\]|\.\w{1,5}$|^(?=\S*\d)\S*$")
 _ENDS_AUDIO = re.compile(rf"{_AUDIO}\s*,", re.IGNORECASE)
+_SCORES = {"hypothesis", "wer", "cer", "confidence"}  # the columns that `evaluate` adds
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
 
@@ -37,6 +39,11 @@ class _Layout:
     first_row: int  # index of its line
     has_header: bool = True
 
+    @property
+    def is_escaped(self) -> bool:
+        """Whether we wrote it, with an apostrophe before each cell that is like a formula."""
+        return not _SCORES.isdisjoint(self.names)
+
 
 Cells = Sequence[str | None]  # None is a date in a workbook
 
@@ -48,6 +55,10 @@ def read_table(lines: list[str], reading: Reading) -> Iterator[Row]:
         for x in lines[: layout.first_row]
     ]
     yield from _read_top(above, layout, reading)
+    yield from _with_times_checked(_read_lines(lines, layout, reading), layout)
+
+
+def _read_lines(lines: list[str], layout: _Layout, reading: Reading) -> Iterator[Row]:
     index = layout.first_row
     while index < len(lines):
         number = index + 1
@@ -70,8 +81,34 @@ def read_grid(rows: list[Cells], reading: Reading) -> Iterator[Row]:
     if not (layout := find_grid_layout(rows, reading)):
         raise _no_layout(reading, 1)
     yield from _read_top(rows[: layout.first_row], layout, reading)
-    for number, cells in enumerate(rows[layout.first_row :], layout.first_row + 1):
-        yield from _rows(number, cells, layout, reading)
+    numbered = enumerate(rows[layout.first_row :], layout.first_row + 1)
+    found = (row for number, cells in numbered for row in _rows(number, cells, layout, reading))
+    yield from _with_times_checked(found, layout)
+
+
+def _with_times_checked(rows: Iterable[Row], layout: _Layout) -> Iterator[Row]:
+    """An empty time stands for an edge of the file, unless other rows show that it was missed."""
+    if "offset" not in layout.columns:
+        yield from rows
+        return
+    rows = list(rows)
+    last_starts: dict[tuple[str, int | None], float] = {}
+    for row in rows:
+        if row.offset is not None:
+            track = row.path, row.channel
+            last_starts[track] = max(row.offset, last_starts.get(track, 0))
+    has_ends = "end" in layout.columns or "duration" in layout.columns
+    for row in rows:
+        last_start = last_starts.get((row.path, row.channel))
+        if last_start is not None and row.offset is None:
+            problem = f"it has no start, though other rows cut {row.path} into parts"
+            yield row._replace(problem=problem)
+        elif has_ends and row.duration is None and (row.offset or 0) < (last_start or 0):
+            yield row._replace(
+                problem=f"it has no end, though a later part of {row.path} is listed"
+            )
+        else:
+            yield row
 
 
 def find_grid_layout(rows: list[Cells], reading: Reading) -> _Layout | None:
@@ -242,6 +279,8 @@ def _cells_by_name(cells: Cells, layout: _Layout) -> dict[str, str | None]:
             f"a cell that holds {layout.delimiter!r} needs quotes around it"
         )
     entry = dict(zip(layout.names, cells, strict=False))
+    if layout.is_escaped:
+        entry = {unescape_cell(name): cell and unescape_cell(cell) for name, cell in entry.items()}
     for name, _ in layout.columns.values():
         if entry.get(name, "") is None:
             raise RowError(f'the spreadsheet has made a date of "{name}"; format that cell as text')

@@ -9,6 +9,7 @@ import yaml
 from deepspeech_app.checkpoint.contents import Contents
 from deepspeech_app.checkpoint.loading import load_checkpoint
 from deepspeech_app.checkpoint.run_folder import CONFIG, CheckpointSeries, RunFolder
+from deepspeech_app.checkpoint.sharing import public_name
 from deepspeech_app.config import identity
 from deepspeech_app.config.fields import Role, flatten, flatten_plain, from_flat
 from deepspeech_app.config.optim import AdamConfig
@@ -71,6 +72,9 @@ def _continued_config(request: Request, start: StartingPoint) -> TrainConfig:
     # Network keys that are newer than the checkpoint stay out, so `from_flat` turns them off.
     settings = {k: v for k, v in asked.items() if not identity.is_network_key(k)} | network
     overrides = {k: asked[k] for k in asked if k in chosen and identity.is_network_key(k)}
+    encoder = overrides.get("model.encoder")
+    if encoder and public_name(encoder) == network.get("model.encoder"):  # a shared model's
+        network["model.encoder"] = settings["model.encoder"] = encoder
     if request.config.training.finetune:
         if overrides.get("model.encoder") not in (None, network.get("model.encoder")):
             raise SettingError(

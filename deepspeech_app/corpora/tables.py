@@ -1,0 +1,85 @@
+"""Corpora that are manifests already: lists, Parquet files, and folders with a metadata.csv."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+
+from deepspeech_app.corpora.recordings import annotation_files
+from deepspeech_app.corpora.utterance import Utterance, named_split, words_of
+from deepspeech_app.data.manifests import files as manifests
+from deepspeech_app.data.manifests.row import Reading, Row, locate
+from deepspeech_app.errors import warn_first_few
+from deepspeech_app.storage.folders import walk_files
+
+log = logging.getLogger(__name__)
+
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+# Common Voice's other lists: clips that were voted wrong, reported, or not checked yet.
+_REJECTED = {"invalidated", "reported"}
+_UNCHECKED = "other"
+_ALL_CHECKED = "validated"  # it repeats the splits, and has more clips by the test's speakers
+
+
+def read_manifest(source: Path, clips: Path, split: str | None = None) -> Iterator[Utterance]:
+    """`clips` is the folder for any audio that is inside the manifest."""
+    reading = Reading(str(source), audio_folder=clips, keeps_columns=True)
+    for row in manifests.read_manifest(str(source), reading):
+        if row.problem:
+            warn_first_few(log, "%s:%d: %s. Left out.", source, row.line, row.problem)
+        elif not (found := locate(row.path, str(source))):
+            warn_first_few(log, "%s:%d: %s does not exist. Left out.", source, row.line, row.path)
+        else:
+            yield Utterance(
+                Path(found[0]),
+                row.text,
+                row.speaker,
+                _own_split(row, source) or split or "train",
+                row.offset,
+                None if row.offset is None else row.duration,
+                row.channel,
+                is_draft=row.is_draft,
+                own_columns=row.own_columns or {},
+            )
+
+
+def _own_split(row: Row, source: Path) -> str | None:
+    """From its column; or, in one metadata file for all splits, from the clip's first folder."""
+    folders = PureWindowsPath(row.path.lower()).parts[:-1] if source.name in _METADATA else ()
+    return named_split([row.split, *folders[:1]])
+
+
+def split_of_manifest(path: Path) -> str | None:
+    """The split that its name gives, as in test.jsonl or test/metadata.csv."""
+    return named_split([*words_of(path.stem), path.absolute().parent.name.lower()])
+
+
+def metadata_files(folder: Path) -> list[Path]:
+    """The lists of a folder in the layout of Hugging Face's AudioFolder."""
+    return [path for path in walk_files(folder) if path.name in _METADATA]
+
+
+def read_audio_folder(source: Path, clips: Path) -> Iterator[Utterance]:
+    for path in metadata_files(source):
+        folders = path.relative_to(source).parts[:-1]
+        yield from read_manifest(path, clips, named_split(words_of(*reversed(folders))))
+
+
+def read_parquet(source: Path, clips: Path) -> Iterator[Utterance]:
+    """The hub names the split in the file, as in test-00000-of-00002.parquet, or in a folder."""
+    names = {
+        path: words_of(path.name, *reversed(path.relative_to(source).parts[:-1]))
+        for path in annotation_files(source, (".parquet",))
+    }
+    has_train = any(named_split(words) == "train" for words in names.values())
+    has_checked = has_train or any(_ALL_CHECKED in words for words in names.values())
+    unwanted = set(_REJECTED) if source.is_dir() else set()
+    if has_checked:
+        unwanted.add(_UNCHECKED)
+    if has_train:
+        unwanted.add(_ALL_CHECKED)
+    for path, words in names.items():
+        split = named_split(words)
+        if not split and unwanted.intersection(words):
+            warn_first_few(log, "%s is none of the corpus's splits. Left out.", path)
+        else:
+            yield from read_manifest(path, clips, split)

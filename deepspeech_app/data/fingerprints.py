@@ -1,0 +1,107 @@
+"""What a checkpoint stores about its data, so that a resumed run notices any change."""
+
+import hashlib
+
+import numpy as np
+import torch
+
+from deepspeech_app.audio.inspection import inspect_audio
+from deepspeech_app.audio.source import is_unchanged
+from deepspeech_app.data.dataset import Fingerprint, UtteranceTable
+from deepspeech_app.errors import DataOutageError, UserError
+from deepspeech_app.storage.digests import is_sampled
+
+DATA_CHANGED_ADVICE = (
+    "Restore the data to resume this run. To train on the new data, name another "
+    "checkpointing.save_folder, with checkpointing.continue_from to keep this run's progress."
+)
+_TEXT, _AUDIO, _NANOSECONDS = range(3)  # a fingerprint's columns
+
+
+def take_fingerprint(table: UtteranceTable) -> Fingerprint:
+    """int64 [rows, 3]: the text's checksum, the audio's digest, and nanoseconds (0 if skipped)."""
+    nanoseconds = (table.durations * 1e9).round().astype(np.int64)
+    nanoseconds[list(table.problems)] = 0
+    return torch.from_numpy(
+        np.stack([table.text_checksums, table.audio_checksums, nanoseconds], axis=1)
+    )
+
+
+def upgraded(stored: Fingerprint, table: UtteranceTable) -> Fingerprint:
+    """`stored`, with today's checksums wherever an older format version's still hold."""
+    if len(stored) != len(table):
+        return stored
+    old, new = stored.numpy().copy(), take_fingerprint(table).numpy()
+    for row, checksum in table.escaped_checksums.items():
+        if old[row, _TEXT] == checksum:
+            old[row, _TEXT] = new[row, _TEXT]
+    is_mixed = is_sampled(old[:, _AUDIO]) != is_sampled(new[:, _AUDIO])
+    for row in np.flatnonzero(is_mixed & (old[:, _NANOSECONDS] > 0)).tolist():
+        if row in table.problems:
+            continue
+        if table.is_packed(row):  # the file that the other checksum was taken of is not here
+            is_same = old[row, _NANOSECONDS] == new[row, _NANOSECONDS]
+        else:
+            is_same = is_unchanged(table.paths[row], int(old[row, _AUDIO]))
+        if is_same:
+            old[row, _AUDIO] = new[row, _AUDIO]
+    return torch.from_numpy(old)
+
+
+def restore_rows(table: UtteranceTable, stored: Fingerprint, may_skip: bool = False) -> list[str]:
+    """Restore the rows and durations that the run started with, or say what has changed.
+
+    With `may_skip`, a row whose file has gone bad keeps its place, so the others keep their order.
+    Returns the places of the rows that the run skipped, and that have been mended since.
+    """
+    names = " and ".join(dict.fromkeys(table.manifests))
+    if len(stored) != len(table):
+        raise UserError(
+            f"{names} changed since the checkpoint: {len(stored)} rows then, "
+            f"{len(table)} now. {DATA_CHANGED_ADVICE}"
+        )
+    old, new = stored.numpy(), take_fingerprint(table).numpy()
+    was_used = old[:, _NANOSECONDS] > 0
+    is_usable = new[:, _NANOSECONDS] > 0
+    differs = (old != new)[:, [_TEXT, _AUDIO]].any(axis=1) | ~is_usable
+    for row in np.flatnonzero(was_used & differs).tolist():
+        if old[row, _TEXT] != new[row, _TEXT]:
+            raise _text_changed(table, row)
+        _check_audio(table, row, may_skip)
+    mended = np.flatnonzero(~was_used & is_usable).tolist()
+    table.problems |= dict.fromkeys(mended, "it was unusable when this run started")
+    table.durations = old[:, _NANOSECONDS] / 1e9
+    table.audio_checksums = old[:, _AUDIO]
+    return [table.where(row) for row in mended]
+
+
+def _text_changed(table: UtteranceTable, row: int) -> UserError:
+    problem = table.problems.get(row, "")
+    if "the transcript" in problem:
+        return DataOutageError(f"{table.where(row)}: {problem}.")
+    cause = f" ({problem})" if problem else ""
+    return _changed(table, row, f"its text or offset{cause}")
+
+
+def _check_audio(table: UtteranceTable, row: int, may_skip: bool) -> None:
+    """Other audio ends the run. Audio that has gone bad may come back."""
+    path = table.paths[row]
+    reason = table.problems.pop(row, None)
+    if not reason and not table.is_packed(row) and (problem := inspect_audio(path).problem):
+        reason = f"{path} {problem}"
+    if not reason:
+        raise _changed(table, row, "its audio")
+    message = f"{table.where(row)}: {reason}, though it was fine before."
+    if not may_skip:
+        raise DataOutageError(message)
+    table.warnings.append(message)
+
+
+def _changed(table: UtteranceTable, row: int, what: str) -> UserError:
+    return UserError(
+        f"{table.where(row)}: {what} changed since the checkpoint. {DATA_CHANGED_ADVICE}"
+    )
+
+
+def digest(fingerprints: dict[str, Fingerprint]) -> dict[str, bytes]:
+    return {name: hashlib.sha256(f.numpy().tobytes()).digest() for name, f in fingerprints.items()}

@@ -1,0 +1,47 @@
+"""Which rows of its training manifests a run trains on, validates on, or leaves out."""
+
+import numpy as np
+
+from deepspeech_app.data.dataset import UtteranceTable
+from deepspeech_app.data.heard import Heard
+from deepspeech_app.data.spans import Indices, replaced_drafts
+from deepspeech_app.data.splitting import Side, split
+
+
+def choose_sides(
+    table: UtteranceTable, held_share: float | None, seed: int, earlier: Heard | None
+) -> Indices:
+    """Each row's side. Without `held_share`, the run has other rows to validate on.
+
+    `earlier` is what the run that this one continues has heard.
+    """
+    sides = _stated_sides(table)
+    usable = table.usable()
+    is_replaced = replaced_drafts(table.spans().take(usable), table.is_draft[usable])
+    sides[usable[is_replaced]] = Side.UNUSED
+    if not held_share:
+        sides[sides == Side.VAL] = Side.TEST  # it stays unheard
+    elif not (sides == Side.VAL).any():
+        pool = usable[sides[usable] == Side.TRAIN]
+        spans = table.spans().take(pool)
+        before = np.full(len(pool), Side.UNDECIDED, np.int64)
+        if earlier:
+            before = earlier.sides_of(spans, table.text_checksums[pool])
+        before[table.is_draft[pool]] = Side.TRAIN  # a model's own text is no reference
+        sides[pool] = split(spans, {Side.VAL: held_share}, seed, before)
+    return sides
+
+
+def _stated_sides(table: UtteranceTable) -> Indices:
+    """A `split` column counts if it leaves rows to train on."""
+    sides = np.maximum(table.stated_sides, Side.TRAIN)
+    return sides if (sides == Side.TRAIN).any() else np.full_like(sides, Side.TRAIN)
+
+
+def describe_unused(sides: Indices) -> list[str]:
+    lines = []
+    if count := np.count_nonzero(sides == Side.TEST):
+        lines.append(f"Rows that the split column keeps out of training: {count}.")
+    if count := np.count_nonzero(sides == Side.UNUSED):
+        lines.append(f"A model's own rows that are left out for a corrected one: {count}.")
+    return lines

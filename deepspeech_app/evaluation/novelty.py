@@ -1,0 +1,67 @@
+"""How much of a test set is new to the model, and how it scores on known and on new voices."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from deepspeech_app.ctc.metrics import ErrorCounts
+from deepspeech_app.data.heard import Heard, describe_overlap, describe_voices, has_known_voice
+from deepspeech_app.data.spans import ALL_CHANNELS, Mask, Spans, overlaps
+from deepspeech_app.evaluation.rows import ScoredRow
+from deepspeech_app.tasks.task import Recording
+
+
+def spans_of(recordings: list[Recording]) -> Spans:
+    return Spans(
+        np.array([each.checksum for each in recordings], np.int64),
+        np.array([ALL_CHANNELS if each.channel is None else each.channel for each in recordings]),
+        np.array([each.offset or 0.0 for each in recordings]),
+        np.array([each.seconds for each in recordings]),
+        [each.speaker or "" for each in recordings],
+    )
+
+
+def warnings_about(test: Spans, heard: Heard | None) -> list[str]:
+    overlap = describe_overlap(test, heard.trained, "test") if heard else []
+    return overlap + describe_voices(test, "test")
+
+
+def novelty_scores(rows: list[ScoredRow], heard: Heard) -> dict[str, Any]:
+    """Voices are scored apart only if both sets name their speakers."""
+    test, trained = spans_of([row.recording for row in rows]), heard.trained
+    scores: dict[str, Any] = {
+        "trained_rows": int(np.count_nonzero(overlaps(test, trained) >= 0)),
+        "trained_speakers": len(test.voices() & trained.voices()),
+    }
+    if trained.voices():
+        is_known = has_known_voice(test, trained)
+        is_named = np.array([bool(name) for name in test.speakers])
+        for key, chosen in (("known_voices", is_known), ("new_voices", is_named & ~is_known)):
+            if chosen.any():
+                scores[key] = _scores_of(rows, test, chosen)
+    return scores
+
+
+def _scores_of(rows: list[ScoredRow], test: Spans, chosen: Mask) -> dict[str, Any]:
+    indices = np.flatnonzero(chosen)
+    rates = sum((rows[index].errors for index in indices), ErrorCounts()).rates()
+    speakers = len(test.take(indices).voices())
+    return {
+        "wer": rates["wer"],
+        "cer": rates["cer"],
+        "utterances": len(indices),
+        "speakers": speakers,
+    }
+
+
+def voice_lines(scores: dict[str, Any]) -> Iterator[str]:
+    """Nothing if all voices are new, since the overall score says that already."""
+    if "known_voices" not in scores:
+        return
+    for key, title in (("known_voices", "Known voices"), ("new_voices", "New voices")):
+        if part := scores.get(key):
+            yield (
+                f"{title} ({part['speakers']}): WER {part['wer']:.2f}%, CER {part['cer']:.2f}%, "
+                f"on {part['utterances']} of the utterances"
+            )
