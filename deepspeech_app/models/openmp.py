@@ -1,7 +1,7 @@
 """Running jobs on torch's own threads.
 
-After each operation, those threads spin for some milliseconds. A thread of our own would share a
-core with one of them, and gain nothing.
+After each operation, those threads spin for a while, so they start a job at once. A thread of our
+own would have to share a core with one of them.
 """
 
 import ctypes
