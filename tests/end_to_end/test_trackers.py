@@ -1,6 +1,7 @@
-"""MLflow on a local store, and Weights & Biases offline."""
+"""MLflow on a local store, and Weights & Biases offline or on a stand-in for its service."""
 
 import json
+import os
 import shutil
 import signal
 import socket
@@ -16,9 +17,12 @@ from pathlib import Path
 import pytest
 from wandb.proto.wandb_internal_pb2 import Record
 
+from deepspeech_app.tracking.dashboards.base import TrackedRun
+from deepspeech_app.tracking.dashboards.tracker import DashboardTracker
 from tests.support import faults, runs
 from tests.support.loopback import free_port, wait_until
 from tests.support.processes import Process, run
+from tests.support.wandb_service import WandbService
 
 BOTH = ["visualization.mlflow=true", "visualization.wandb=true"]
 
@@ -133,3 +137,65 @@ def test_a_frozen_server_does_not_hold_up_a_stop(tiny):
             Path("go").touch()
             job.wait(143, seconds=50)
     assert runs.result("run")["status"] == "preempted"
+
+
+def start_tracker(kind):
+    """A tracker of three steps, without a trainer."""
+    line = {"event": "step", "loss": 0.5, "audio_seconds": 1, "seconds": 1}
+    runs.write_lines("metrics.jsonl", [line | {"step": step} for step in (1, 2, 3)])
+    tracked = TrackedRun("first", "mine", str(Path.cwd()), "metrics.jsonl", {"seed": 1})
+    return DashboardTracker(kind, tracked, lambda: False)
+
+
+def stop_as_systemd_does(tracker):
+    """SIGTERM goes to every process, also to those in another session."""
+    forwarder = tracker._process.pid
+    for listing in Path(f"/proc/{forwarder}/task").glob("*/children"):
+        for child in listing.read_text().split():
+            os.kill(int(child), signal.SIGTERM)
+    os.kill(forwarder, signal.SIGTERM)
+    time.sleep(0.3)  # the trainer saves
+    tracker.close()
+    tracker._process.wait(30)
+
+
+@pytest.fixture
+def wandb_service(monkeypatch):
+    with WandbService() as service:
+        for name, value in service.environment.items():
+            monkeypatch.setenv(name, value)
+        yield service
+
+
+def test_a_signal_to_every_process_closes_mlflows_run():
+    tracker = start_tracker("mlflow")
+    wait_until(lambda: mlflow_curve("train/loss"))
+    stop_as_systemd_does(tracker)
+    assert query("SELECT status FROM runs") == [("KILLED",)]
+
+
+@pytest.mark.slow
+def test_a_stop_while_mlflow_is_still_connecting_closes_its_run():
+    tracker = start_tracker("mlflow")
+    tracker.close()
+    tracker._process.wait(30)
+    assert query("SELECT status FROM runs") == [("KILLED",)]
+
+
+@pytest.mark.slow
+def test_a_signal_to_every_process_closes_wandbs_run_as_stopped(wandb_service):
+    tracker = start_tracker("wandb")
+    wait_until(lambda: "first" in wandb_service.steps)
+    stop_as_systemd_does(tracker)
+    assert wandb_service.exit_codes["first"] == 1
+    assert set(wandb_service.steps["first"]) == {1, 2}
+
+
+def test_a_deleted_wandb_run_is_followed_by_a_new_one_with_the_whole_curve(wandb_service, caplog):
+    wandb_service.deleted = {"first"}
+    tracker = start_tracker("wandb")
+    tracker.finish()
+    tracker.close()
+    assert wandb_service.steps == {"first-1": [1, 2, 3]}
+    assert wandb_service.exit_codes == {"first-1": 0}
+    assert "is not getting" not in caplog.text

@@ -1,6 +1,7 @@
 """Weights & Biases. Its own variables choose the account, the project and the mode."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import wandb
 
 from deepspeech_app.storage.local import write_text
 from deepspeech_app.tracking.dashboards.base import DEFAULT_PROJECT, Rows, TrackedRun
+
+_DELETED = "previously created and deleted"  # the service's words; it has no code for this
 
 
 @dataclass
@@ -30,17 +33,44 @@ class WandbRun:
 
 def connect(run: TrackedRun) -> WandbRun:
     os.environ.setdefault("WANDB_INIT_TIMEOUT", "15")
-    tracked = wandb.init(
+    with suppress(ConnectionError):  # from an earlier connection, whose process has ended
+        wandb.teardown(exit_code=1)
+    tracked = _first_undeleted(run)
+    if not tracked.offline:
+        return WandbRun(tracked, tracked.step, None)
+    marker = Path(run.folder, f".wandb_next_step_{tracked.id}")
+    return WandbRun(tracked, _read_number(marker), marker)
+
+
+def _first_undeleted(run: TrackedRun) -> wandb.Run:
+    """Resume or begin the first of ID, ID-1, ID-2 and so on that has not been deleted.
+
+    W&B never takes a deleted run's id again. Every machine comes to the same next one.
+    """
+    note = Path(run.folder, f".wandb_deleted_{run.id}")  # each refusal takes the whole timeout
+    deleted = _read_number(note)
+    while True:
+        try:
+            return _init(run, f"{run.id}-{deleted}" if deleted else run.id)
+        except wandb.Error as error:
+            if _DELETED not in str(error):
+                raise
+        deleted += 1
+        write_text(note, str(deleted))
+
+
+def _init(run: TrackedRun, tracked_id: str) -> wandb.Run:
+    return wandb.init(
         project=os.environ.get("WANDB_PROJECT", DEFAULT_PROJECT),
         dir=os.environ.get("WANDB_DIR", run.folder),
-        id=run.id,
+        id=tracked_id,
         name=run.name,
         config=run.settings,
         allow_val_change=True,
         resume="allow",
         settings=wandb.Settings(console="off"),
     )
-    if not tracked.offline:
-        return WandbRun(tracked, tracked.step, None)
-    marker = Path(run.folder, f".wandb_next_step_{run.id}")
-    return WandbRun(tracked, int(marker.read_text()) if marker.exists() else 0, marker)
+
+
+def _read_number(path: Path) -> int:
+    return int(path.read_text()) if path.exists() else 0

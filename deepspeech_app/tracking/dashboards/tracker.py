@@ -17,15 +17,18 @@ from deepspeech_app.tracking.history import Tracker
 log = logging.getLogger(__name__)
 
 _TITLES = {"mlflow": "MLflow", "wandb": "Weights & Biases"}
-_FINISH_SECONDS, _STOP_SECONDS = 60, 2  # after a stop, the next launch sends the rest
+_FINISH_SECONDS = 60
+_STOP_SECONDS = 2
 
 
 class DashboardTracker(Tracker):
     def __init__(self, kind: str, run: TrackedRun, has_diverged: Callable[[], bool]) -> None:
         if not find_spec(kind):
             raise missing_extra(kind, f"visualization.{kind}=true")
-        self._title, self._has_diverged = _TITLES[kind], has_diverged
-        self._status, self._has_warned = "stopped", False
+        self._title = _TITLES[kind]
+        self._has_diverged = has_diverged
+        self._status = "stopped"
+        self._has_warned = False
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", f"{__package__}.forwarding", kind],
             stdin=subprocess.PIPE,
@@ -42,14 +45,19 @@ class DashboardTracker(Tracker):
 
     def close(self) -> None:
         self._tell(self._status)
-        has_stopped = self._status == "stopped"
-        self._listener.join(_STOP_SECONDS if has_stopped else _FINISH_SECONDS)
+        assert self._process.stdin
+        with suppress(BrokenPipeError):
+            self._process.stdin.close()
+        if self._status == "stopped":
+            # If it needs longer to close the tracked run, it does so without us, and then ends.
+            self._listener.join(_STOP_SECONDS)
+            return
+        self._listener.join(_FINISH_SECONDS)
         is_late = self._listener.is_alive()
         if is_late:
             self._process.kill()
-        with suppress(BrokenPipeError), self._process:
-            self._listener.join()
-        if self._process.returncode and not has_stopped:
+        self._listener.join()
+        if self._process.returncode:
             self._warn("it did not answer in time" if is_late else "its client failed")
 
     def _tell(self, message: object) -> None:
@@ -60,8 +68,10 @@ class DashboardTracker(Tracker):
 
     def _listen(self) -> None:
         assert self._process.stdout
-        for line in self._process.stdout:
-            self._warn(json.loads(line))
+        with self._process.stdout as problems:
+            for line in problems:
+                self._warn(json.loads(line))
+        self._process.wait()
 
     def _warn(self, reason: str) -> None:
         if not self._has_warned:
