@@ -1,6 +1,6 @@
 # From the root of a clone: sky jobs launch deploy/skypilot.yaml --env BUCKET=my-bucket
 name: deepspeech
-workdir: .
+workdir: . # without what .skyignore lists
 envs:
   BUCKET: my-bucket
 

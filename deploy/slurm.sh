@@ -3,6 +3,7 @@
 #SBATCH --requeue --signal=B:USR1@120 --open-mode=append
 # Submit this from a clone on a shared disk: sbatch deploy/slurm.sh data.train_manifest=FILE
 
+# Without srun, the SIGTERM that begins a GraceTime does not come here. The one that ends it does.
 # torchrun does not pass SIGUSR1 on, and repeated signals would end its wait for the ranks.
 stop() { [[ $signal ]] || kill -TERM $!; signal=$1; }
 signal=

@@ -7,6 +7,7 @@ cd "$(dirname "$0")/.."
 EXTRAS=dev,basecall,export,g2p,lm,mlflow,parquet,pretrained,s3,serve,sweeps,text,wandb
 QUICK=(
   tests/audio
+  tests/data/test_fetch.py
   tests/devices/test_placement.py
   tests/inference/test_export.py
   tests/end_to_end/test_python.py::test_it_gives_the_commands_folder_and_bits_and_leaves_nothing_behind
@@ -27,5 +28,5 @@ test_pair() {
   "$scratch/env/bin/python" -m pytest --numprocesses 2 "$@"
 }
 
-test_pair "${OLDEST_PYTHON:-3.11}" 2.7.0 "$@"
+test_pair "${OLDEST_PYTHON:-3.11.2}" 2.7.0 "$@"
 test_pair "${NEWEST_PYTHON:-3.14}" 2.16.0 "$@"

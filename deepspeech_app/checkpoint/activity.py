@@ -24,7 +24,10 @@ class Activity(NamedTuple):
 
 
 def read_activity(store: Store) -> Activity:
-    """Not for the process that trains: closing the lock's file would release its lock."""
+    """How long the run has been worked on, and whether it is now.
+
+    Not for the process that trains: closing the lock's file would release its lock.
+    """
     activity = _stored_beat(store)
     if isinstance(store, FileStore):
         with suppress(OSError):  # the lock is exact, if we may open it
@@ -46,7 +49,9 @@ class Heartbeat:
 
     def __init__(self, folder: RunFolder, started: float) -> None:
         """`started` is the launch's start, by the monotonic clock."""
-        self._folder, self._started, self._closing = folder, started, threading.Event()
+        self._folder = folder
+        self._started = started
+        self._closing = threading.Event()
         self._thread = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
         self._thread.start()
 
@@ -55,7 +60,8 @@ class Heartbeat:
         self._thread.join(_LAST_BEAT_SECONDS)
 
     def _beat(self) -> None:
-        before, is_running = None, True
+        before = None
+        is_running = True
         while is_running:
             is_running = not self._closing.is_set()
             with suppress(StoreError):  # the checkpoints' writer reports those

@@ -92,7 +92,8 @@ class BackgroundWriter(Generic[Job]):
         """
         with self._changed:
             self.raise_failure()
-            spare, self._waiting, self._spare = self._waiting or self._spare, None, None
+            spare = self._waiting or self._spare
+            self._waiting = self._spare = None
             self._waiting = make(spare)
             if goes_first or not self._worker:
                 self._worker = threading.Thread(target=self._work, name="checkpoints", daemon=True)
@@ -140,7 +141,8 @@ class BackgroundWriter(Generic[Job]):
                 self._write(job, self._guard)
             except BaseException as error:
                 self._record(job, error)
-                time.sleep(_PAUSE_SECONDS * isinstance(error, StoreUnavailableError))
+                if isinstance(error, StoreUnavailableError):
+                    time.sleep(_PAUSE_SECONDS)
             else:
                 self._record(job, None)
 
@@ -150,13 +152,15 @@ class BackgroundWriter(Generic[Job]):
                 return
             if isinstance(error, StoreUnavailableError):
                 log.warning("%s The newest checkpoint is NOT saved yet; still trying.", error)
-                self._outage, self._waiting = error, self._waiting or job
+                self._outage = error
+                self._waiting = self._waiting or job
             elif error:
                 self._failure = error
             else:
                 if self._outage:
                     log.warning("Checkpoints are being saved again.")
-                self._outage, self._spare = None, job
+                self._outage = None
+                self._spare = job
             self._changed.notify_all()
 
     def _take(self) -> Job | None:
@@ -164,6 +168,8 @@ class BackgroundWriter(Generic[Job]):
             if not self._is_current():
                 return None
             job = None if self._failure or self._closed else self._waiting
-            self._waiting, self._worker = None, self._worker if job else None
+            self._waiting = None
+            if not job:
+                self._worker = None
             self._changed.notify_all()
             return job

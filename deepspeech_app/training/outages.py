@@ -15,7 +15,8 @@ log = logging.getLogger(__name__)
 
 Value = TypeVar("Value")
 
-_STALL_SECONDS = 10, 60  # a slow read is mentioned after the first, and may always last the second
+_QUIET_STALL_SECONDS = 10  # a slow read is mentioned after this
+_MAX_STALL_SECONDS = 60  # and may always last this long
 _MAX_NOTES = 100
 
 
@@ -28,21 +29,27 @@ class DataWaiter:
     _skipped: set[str] = field(default_factory=set)
 
     def __call__(self, attempt: Attempt[Value]) -> Value:
-        """Raises Preempted on a signal, and DataOutageError when the time is up."""
-        start, has_warned = time.monotonic(), False
+        """Repeat the attempt until no rank has a fault that blocks it, and give its value.
+
+        Raises Preempted on a signal, and DataOutageError when the time is up.
+        """
+        start = time.monotonic()
+        has_warned = False
         for tries in count():
             if not self.ranks.any(bool(attempt.faults)):
                 break
             self.ranks.stop_if_signalled()
             reports = self.ranks.gather((attempt.faults, time.monotonic() - start))
-            faults, waited = [fault for some, _ in reports for fault in some], reports[0][1]
+            faults = [fault for some, _ in reports for fault in some]
+            waited = reports[0][1]  # by rank 0's clock, so that all ranks decide alike
             blocking = sorted(filter(self._blocks, faults), key=lambda fault: -fault.kind.value)
             if not blocking:
                 self._skip(faults)
                 break
             # The first fault may date from when the batch was prefetched.
             if tries and self._is_outage(blocking[0], waited) and not has_warned:
-                has_warned, limit = True, self.config.outage_seconds
+                has_warned = True
+                limit = self.config.outage_seconds
                 self._log("%s Waiting up to %g s for it.", blocking[0].message, limit)
             if tries:
                 time.sleep(min(0.05 * tries, 0.5))
@@ -58,17 +65,19 @@ class DataWaiter:
         return fault.kind is not FaultKind.UNUSABLE and not self.config.skip_unreadable
 
     def _is_outage(self, fault: Fault, waited: float) -> bool:
-        """Raises if waiting is of no more use."""
-        is_stall, limit = fault.kind is FaultKind.STALLED, self.config.outage_seconds
+        """Whether the wait is worth a warning. Raises if waiting is of no more use."""
+        is_stall = fault.kind is FaultKind.STALLED
+        limit = self.config.outage_seconds
+        longest = max(limit, _MAX_STALL_SECONDS) if is_stall else limit
         advice = "then repeat the command. To go on without it, add data.skip_unreadable=true."
         if fault.kind is FaultKind.DAMAGED:
             raise DataOutageError(f"{fault.message.rstrip('.')}, {advice}")
-        if waited >= max(limit, _STALL_SECONDS[1] * is_stall):
+        if waited >= longest:
             raise DataOutageError(
                 f"{fault.message} It did not come back in data.outage_seconds={limit:g}. "
                 f"Bring it back, {advice}"
             )
-        return waited >= _STALL_SECONDS[0] * is_stall
+        return not is_stall or waited >= _QUIET_STALL_SECONDS
 
     def _skip(self, faults: list[Fault]) -> None:
         # By row, because a resumed launch words the same fault in another way.

@@ -1,5 +1,6 @@
 """The restart loop and the Slurm script under bash, with stand-ins for the trainer and Slurm."""
 
+import glob
 import os
 import re
 import signal
@@ -106,6 +107,7 @@ def test_the_loop_ends_with_the_code_of_a_run_that_finished_or_failed(loop, code
         pytest.param([signal.SIGUSR1], "JobState=RUNNING", REQUEUED, id="warned"),
         pytest.param([signal.SIGTERM], TIMED_OUT, REQUEUED, id="timed out"),
         pytest.param([signal.SIGTERM], PREEMPTED, REQUEUED, id="preempted"),
+        pytest.param([signal.SIGUSR1, signal.SIGTERM], PREEMPTED, REQUEUED, id="send_user_signal"),
         pytest.param([signal.SIGTERM], CANCELLED, ["saved"], id="cancelled"),
         pytest.param([signal.SIGUSR1, signal.SIGTERM], CANCELLED, ["saved"], id="cancelled late"),
     ],
@@ -154,3 +156,17 @@ def test_submitit_requeues_at_the_time_limit_unless_the_user_sets_a_count(argume
     command = [sys.executable, ROOT / "train.py", *arguments, "--cfg=hydra"]  # imports no torch
     shown = yaml.safe_load(subprocess.check_output(command))
     assert shown["hydra"]["launcher"]["max_num_timeout"] == expected
+
+
+def test_skypilot_uploads_the_code_but_no_environment_run_or_recording():
+    code = {"pyproject.toml", "conf/config.yaml", "deepspeech_app/data/plan.py"}
+    private = {".venv/bin/python", "runs/a/b.pth", "data/a.wav", "recordings/a.wav", "mlflow.db"}
+    for name in code | private:
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).touch()
+    # Each line is a glob, from the root if it begins with a slash. .gitignore is not read.
+    lines = (ROOT / ".skyignore").read_text().splitlines()
+    patterns = [line[1:] if line[0] == "/" else f"**/{line}" for line in lines if line[0] != "#"]
+    ignored = [path for pattern in patterns for path in glob.glob(pattern, recursive=True)]
+    uploaded = {name for name in code | private if not any(map(Path(name).is_relative_to, ignored))}
+    assert uploaded == code

@@ -6,12 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from deepspeech_app.config.checkpointing import FileCheckpointingConfig
+from deepspeech_app.config.checkpointing import FileCheckpointingConfig, S3CheckpointingConfig
 from deepspeech_app.diagnosis.checks import try_store
+from deepspeech_app.errors import StoreError
+from deepspeech_app.storage import transfer
 from deepspeech_app.storage.store import open_store
 from deepspeech_app.training.launch import signals
 from tests.support import faults
 from tests.support.processes import run
+from tests.support.proxy import BUCKET
 
 
 def fork_trials():
@@ -63,3 +66,17 @@ def test_a_missing_manifest_is_not_blamed_on_a_precision():
 def test_trying_a_folder_that_does_not_exist_yet_makes_none():
     assert "allows writing" in try_store(FileCheckpointingConfig("a/b"))
     assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize("cloud", ["s3"], indirect=True)
+def test_the_store_is_tried_with_a_conditional_replace(cloud, monkeypatch):
+    monkeypatch.setattr(transfer, "PAUSE_SECONDS", 0)
+    config = S3CheckpointingConfig(s3_bucket=BUCKET, s3_save_folder=cloud.folder)
+    cloud.etag_spellings = ["bare"]
+    assert try_store(config).endswith("listing and deleting")
+    cloud.etag_spellings = []
+    with pytest.raises(StoreError, match="precondition keeps failing"):
+        try_store(config)
+    cloud.missing_headers = ["if-match", "if-none-match"]
+    assert "no conditional replace" in try_store(config)
+    assert open_store(cloud.address).walk() == []

@@ -120,7 +120,8 @@ def _borrowed() -> Iterator[None]:
         _record(number, frame)
 
     can_listen = threading.current_thread() is threading.main_thread()
-    theirs = {number: signal.signal(number, record_or_interrupt) for number in SIGNALS * can_listen}
+    numbers = SIGNALS if can_listen else ()
+    theirs = {number: signal.signal(number, record_or_interrupt) for number in numbers}
     try:
         yield
     finally:
@@ -136,7 +137,8 @@ def only_record() -> None:
 
 def _record(number: int, frame: FrameType | None) -> None:
     if not _listener.received:
-        _listener.received_at, _listener.received = time.monotonic(), number
+        _listener.received_at = time.monotonic()
+        _listener.received = number
     _listener.requeue_asked |= number == _REQUEUE
 
 
@@ -150,7 +152,8 @@ def _watch(reader: socket.socket) -> None:
         _record(number, None)
         if _listener.only_recording:
             continue
-        interrupts += number == signal.SIGINT
+        if number == signal.SIGINT:
+            interrupts += 1
         children = multiprocessing.active_children()
         for child in children:
             if child.pid:
