@@ -22,10 +22,8 @@ from deepspeech_app.storage import transfer
 from deepspeech_app.storage.local import Guard, Write
 
 _FIRST_REFRESHES = 3  # tried before any request has worked, when the credentials may be wrong
-_BAD_CREDENTIALS = (
-    "no working Google credentials. They are missing, or have expired. "
-    "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
-)
+_LOG_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
+_EXPIRED = f"the Google credentials have expired, or were revoked. {_LOG_IN}"
 _OUTAGES = (
     DataCorruption,  # raised for a download that is cut short
     api_errors.RetryError,
@@ -200,16 +198,18 @@ class GcsStore:
         except _OUTAGES as error:
             cause = error.cause if isinstance(error, api_errors.RetryError) else error
             if _is_refused_refresh(cause):
-                raise StoreError(f"{what}: {_BAD_CREDENTIALS}") from error
+                raise StoreError(f"{what}: {_EXPIRED}") from error
             reason = getattr(cause, "code", None) or type(cause).__name__
             raise StoreUnavailableError(
                 f"{what}: no successful reply before the deadline ({reason})."
             ) from error
         except auth_errors.GoogleAuthError as error:
+            if _is_refused_refresh(error):
+                raise StoreError(f"{what}: {_EXPIRED}") from error
             kind = StoreUnavailableError if error.retryable else StoreError
-            raise kind(f"{what}: {_BAD_CREDENTIALS}") from error
+            raise kind(f"{what}: no working Google credentials. {_LOG_IN}") from error
         except api_errors.Unauthorized as error:
-            raise StoreError(f"{what}: {_BAD_CREDENTIALS}") from error
+            raise StoreError(f"{what}: {_EXPIRED}") from error
         except api_errors.NotFound as error:
             raise StoreError(f"{what}: there is no such bucket.") from error
         except api_errors.Forbidden as error:
