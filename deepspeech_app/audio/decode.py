@@ -42,7 +42,6 @@ RATES = range(1000, 768_001)  # other rates mean a bad header, and resampling co
 _MP3_FRAME = 1152  # samples, at most
 _TAG_BYTES = 128  # ID3v1, at an MP3's end
 _UNKNOWN_FRAMES = 1 << 62
-_JOINED = "is several {} files end to end, and only the first could be read"
 _CANCELS = "has two channels that cancel each other out, so only the first is used"
 
 Warn = Callable[[str], None]  # takes the rest of a sentence that starts with the file's name
@@ -71,8 +70,13 @@ class SndfileAudio:
         """Note what a whole decode of that length has missed, as libsndfile does not say."""
         if headers.is_cut_short(self.file, self.raw, seconds):
             self.warnings.append(headers.cut_short(seconds))
-        elif headers.is_joined(self.raw, self.file.format):
-            self.warnings.append(_JOINED.format(self.file.format))
+
+    def refuse_if_joined(self, source: AudioSource) -> None:
+        """libsndfile would take the first file's end for the end. An earlier part is right."""
+        end = source.offset + (source.seconds or self.seconds())
+        reaches_end = end >= self.seconds() - headers.TOLERANCE_SECONDS
+        if reaches_end and headers.is_joined(self.raw, self.file.format):
+            raise joined_error(source.address, self.file.format)
 
     def _read(self, left: int) -> Blocks:
         size = BLOCK_SAMPLES // self.file.channels
@@ -105,6 +109,8 @@ def open_audio(source: AudioSource) -> Iterator[Audio]:
 
 def _choose_decoder(source: AudioSource, raw: IO[bytes], stack: ExitStack) -> Audio:
     ffmpeg, head = FfmpegAudio(raw, partial(source.digest_of, raw)), raw.read(12)
+    if kind := headers.joined_container(raw):
+        raise joined_error(source.address, kind)
     if head[4:8] == b"ftyp" or head.startswith(b"\x1a\x45\xdf\xa3"):  # MP4 and Matroska
         return ffmpeg
     # This comes first, since libsndfile prints its own warning about a joined MP3.
@@ -154,7 +160,7 @@ def _is_misread(file: Any, source: AudioSource, ffmpeg: FfmpegAudio) -> bool:
 
 
 def joined_error(path: str, kind: str) -> AudioError:
-    return AudioError(f"{path} {_JOINED.format(kind)}. Join them with an audio editor")
+    return AudioError(f"{path} is several {kind} files end to end. Join them with an audio editor")
 
 
 def _unreadable(path: str, error: Exception) -> AudioError:
@@ -207,9 +213,14 @@ def channel_blocks(audio: Audio, source: AudioSource) -> Blocks:
 
 
 def decode_blocks(source: AudioSource, warn: Warn | None = None) -> Blocks:
-    """Mono samples. After the last of them, `warn` is told of what was wrong with the file."""
+    """Mono samples. After the last of them, `warn` is told of what was wrong with the file.
+
+    Without `warn`, the file is taken to have been inspected.
+    """
     seconds = 0.0
     with open_audio(source) as audio:
+        if warn and isinstance(audio, SndfileAudio):
+            audio.refuse_if_joined(source)
         for block, rate in channel_blocks(audio, source):
             if (source.channel or 0) >= block.shape[1]:
                 raise AudioError(f"{source.address} has no channel {source.channel}")

@@ -2,13 +2,25 @@
 
 import os
 import re
+from collections.abc import Iterator
+from itertools import takewhile
 from typing import IO, Any
 
 _WRONG_SIZE = re.compile(r"(?:data|SSND) : (\d+) \(should be (\d+)\)")  # in libsndfile's log
 _UNKNOWN_SIZE = 0x7FFF0000  # this size or more marks a file that was written to a pipe
 _CHUNK_NAME = re.compile(rb"[A-Za-z_][\w ]{3}")
 _TAGS = (b"ID3", b"TAG", b"APETAGEX")
-_STARTS = {"FLAC": re.compile(rb"fLaC[\0\x80]\0\0\x22"), "OGG": re.compile(rb"OggS\0\x02\0\0")}
+_STARTS = {  # by libsndfile's name for the format
+    "FLAC": re.compile(rb"fLaC[\0\x80]\0\0\x22"),
+    "OGG": re.compile(rb"OggS\0\x02\0\0"),
+    "AU": re.compile(rb"(?s)\.snd\0\0\0.....\0\0\0"),
+    "CAF": re.compile(rb"caff\0\x01\0\0desc"),
+    "RF64": re.compile(rb"(?s)RF64....WAVE"),
+}
+_START_BYTES = 16  # at most
+_WAV_START = re.compile(rb"(?s)RIFF....WAVEfmt ")
+_ASF, _ASF_PROPERTIES = b"\x30\x26\xb2\x75\x8e\x66\xcf\x11", b"\xa1\xdc\xab\x8c\x47\xa9\xcf\x11"
+_SCAN_BYTES = 1 << 20
 _OGG_PAGE_BYTES = 65_307  # at most
 _MATROSKA, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 _MAX_CHUNKS = 10_000  # that are walked through to find a file's stated end
@@ -36,7 +48,10 @@ def after_wav_data(raw: IO[bytes]) -> bytes:
             return rest
         if not (_CHUNK_NAME.match(rest) and at + 8 + length <= size + 1):
             is_zeros = not (rest + _read(raw, (at + size) // 2, 4096)).strip(b"\0")
-            return b"" if is_zeros or rest.startswith(_TAGS) else rest
+            if rest.startswith(_TAGS):
+                second = _WAV_START.search(_read(raw, at, _SCAN_BYTES))
+                return second[0] if second else b""
+            return b"" if is_zeros else rest
         at += 8 + length + length % 2
     return b""
 
@@ -58,12 +73,32 @@ def is_one_ogg_stream(raw: IO[bytes]) -> bool:
 
 
 def is_joined(raw: IO[bytes], container: str) -> bool:
-    """Whether a second file starts inside a FLAC or Ogg file. This reads all of it."""
-    raw.seek(0)
-    starts, carried = 0, b""
-    while container in _STARTS and (data := raw.read(1 << 20)):
-        starts, carried = starts + len(_STARTS[container].findall(carried + data)), data[-7:]
-    return starts > 1
+    """Whether a second file of the same kind starts inside this one. This reads all of it."""
+    if container not in _STARTS:
+        return False
+    place = raw.tell()
+    starts: set[int] = set()
+    for at in range(0, raw.seek(0, os.SEEK_END), _SCAN_BYTES):
+        data = _read(raw, at, _SCAN_BYTES + _START_BYTES)
+        starts.update(at + found.start() for found in _STARTS[container].finditer(data))
+    raw.seek(place)  # libsndfile may be reading from it
+    return len(starts) > 1
+
+
+def joined_container(raw: IO[bytes]) -> str | None:
+    """The kind of an MP4, AIFF or ASF file, if a second one follows. It reads only headers."""
+    head = _read(raw, 0, 4096)
+    if head[4:8] == b"ftyp":
+        names = takewhile(lambda name: name != b"moof", (name for name, _ in _boxes(raw)))
+        return "MP4" if list(names).count(b"moov") > 1 else None
+    if head.startswith(b"FORM"):
+        end = 8 + int.from_bytes(head[4:8])
+        return "AIFF" if b"FORM" in _read(raw, end, 5) else None  # there may be a byte of padding
+    if head.startswith(_ASF) and _ASF_PROPERTIES in head:
+        at = head.index(_ASF_PROPERTIES) + 40
+        end = min(int.from_bytes(head[at : at + 8], "little"), raw.seek(0, os.SEEK_END))
+        return "ASF" if end and _read(raw, end, len(_ASF)) == _ASF else None
+    return None
 
 
 def cut_short(seconds: float) -> str:
@@ -125,19 +160,26 @@ def _stated_size(raw: IO[bytes], size: int) -> int:
     return stated if stated < _UNKNOWN_SIZE else 0
 
 
-def _end_of_boxes(raw: IO[bytes], size: int) -> int:
-    """Where the box that an MP4 file breaks off in should end. Trailing junk does not count."""
+def _boxes(raw: IO[bytes]) -> Iterator[tuple[bytes, int]]:
+    """The name and the stated end of each of an MP4 file's outer boxes."""
+    size = raw.seek(0, os.SEEK_END)
     at = 0
     for _ in range(_MAX_CHUNKS):
-        header = _read(raw, at, 16)
+        header = _read(raw, min(at, size), 16)
         length = int.from_bytes(header[:4])
         if length == 1:
             length = int.from_bytes(header[8:])
         if length < 8:  # the file has ended, or the box runs to its end
-            break
+            return
         at += length
-        if at > size:
-            return at if header[4:8] in (b"mdat", b"moov", b"moof") else 0
+        yield header[4:8], at
+
+
+def _end_of_boxes(raw: IO[bytes], size: int) -> int:
+    """Where the box that an MP4 file breaks off in should end. Trailing junk does not count."""
+    for name, end in _boxes(raw):
+        if end > size and name in (b"mdat", b"moov", b"moof"):
+            return end
     return 0
 
 

@@ -13,6 +13,7 @@ from deepspeech_app.audio import ffmpeg
 from deepspeech_app.audio.decode import audio_seconds, decode_blocks, read_audio, stream_audio
 from deepspeech_app.audio.inspection import inspect_audio
 from deepspeech_app.audio.source import AudioSource, find_audio
+from deepspeech_app.errors import AudioError
 from tests.support.media import encode, speech_like
 
 RATE, SECONDS = 16_000, 32
@@ -118,10 +119,26 @@ def test_a_wav_with_too_small_a_size_is_read_whole_with_a_warning(folder, name):
     assert "more audio than its header says" in inspect_audio(str(folder / name)).warnings[0]
 
 
-@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.opus"])
-def test_joined_files_that_cannot_be_read_whole_are_refused(folder, name):
-    Path(name).write_bytes((folder / name).read_bytes() * 2)
-    assert "files end to end" in inspect_audio(name).problem
+@pytest.mark.parametrize(
+    "suffix", ["wav", "flac", "ogg", "aiff", "au", "caf", "rf64", "m4a", "wma"]
+)
+def test_joined_files_that_cannot_be_read_whole_are_refused(suffix):
+    path = Path(f"a.{suffix}")
+    if codec := {"m4a": "aac", "wma": "wmav2"}.get(suffix):
+        encode(path, SOUND[:RATE], codec, RATE, bit_rate=32_000)
+    else:
+        soundfile.write(path, SOUND[:RATE], RATE)
+    assert not inspect_audio(path.name).problem
+    path.write_bytes(path.read_bytes() * 2)
+    assert "files end to end" in inspect_audio(path.name).problem
+    for source in (AudioSource(path.name), AudioSource(path.name, 0.5, 0.5)):
+        with pytest.raises(AudioError, match="files end to end"):
+            next(stream_audio(source, RATE))
+
+
+def test_a_tag_between_two_wav_files_does_not_hide_the_second(folder):
+    Path("a.wav").write_bytes(((folder / "a.wav").read_bytes() + b"TAG" + bytes(125)) * 2)
+    assert "files end to end" in inspect_audio("a.wav").problem
 
 
 @pytest.mark.parametrize("name", ["a.m4a", "a.mp3", "a.webm", "gsm.wav"])

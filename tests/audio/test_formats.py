@@ -112,12 +112,6 @@ def test_a_live_webm_and_an_mp4_with_a_trailer_are_not_cut_short():
     assert not complaints("a.m4a")
 
 
-def test_decoding_says_that_it_read_only_the_first_of_two_joined_files():
-    write("a.opus")
-    Path("a.opus").write_bytes(Path("a.opus").read_bytes() * 2)
-    assert "only the first could be read" in complaints("a.opus")
-
-
 def test_a_wav_written_to_a_pipe_is_not_cut_short():
     write("PCM_16.wav")
     data = Path("PCM_16.wav").read_bytes()
