@@ -142,8 +142,8 @@ class FfmpegAudio:
             )
         if delay := _sound_delay(container, stream):
             self.warnings.append(
-                f"has sound that starts {delay:.2f} s after its picture. Offsets and times count "
-                "from the sound, so a video player shows later ones"
+                f"has sound that starts {delay:.2f} s after its picture. Subtitles, ELAN files and "
+                "TextGrids follow the picture. Other times count from the sound"
             )
         stated = 0.0
         if container.format.name.startswith("mov") and stream.duration:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
+from deepspeech_app.audio.decode import sound_delay
 from deepspeech_app.checkpoint.loading import model_files
 from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import FILE_FORMATS, ROW_FORMATS, TranscribeConfig
@@ -92,7 +93,9 @@ def _write(
 ) -> None:
     if output.form in FILE_FORMATS:
         for name, group in groupby(results, lambda result: result[0].name):
-            parts = [(recording.offset or 0, transcript) for recording, transcript in group]
+            # A player's clock starts with the picture, and our offsets with the sound.
+            delay = 0.0 if name == STDIN else sound_delay(name)
+            parts = [(delay + (each.offset or 0), transcript) for each, transcript in group]
             output.write_file(name, subtitles(parts, vtt=output.form == Format.vtt))
     elif output.form == Format.json:
         whole = document(results, config, recogniser.decoder.config)

@@ -136,7 +136,8 @@ def _formatted(result: Transcribed, options: Options, alphabet: Alphabet) -> Res
     if options.form == "text":
         return PlainTextResponse(f"{transcript.text}\n")
     if options.form in ("srt", "vtt"):
-        return PlainTextResponse(subtitles([(0, transcript)], vtt=options.form == "vtt"))
+        timed = [(result.sound_delay, transcript)]
+        return PlainTextResponse(subtitles(timed, vtt=options.form == "vtt"))
     body: dict[str, Any] = {"text": transcript.text}
     if result.warnings:
         body["warnings"] = result.warnings

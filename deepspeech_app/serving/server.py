@@ -59,7 +59,10 @@ class _Service:
                 phrases = [*form.getlist("hotwords"), *request.query_params.getlist("hotwords")]
                 work = self._transcribe_upload(form, phrases)
                 result = await _while_connected(request, work)
-        return JSONResponse(_reply(result.transcript, result.warnings))
+        reply = _reply(result.transcript, result.warnings)
+        if result.sound_delay:
+            reply["sound_delay"] = round(result.sound_delay, 3)
+        return JSONResponse(reply)
 
     async def transcribe_for_openai(self, request: Request) -> Response:
         with self._queue_slot():
@@ -151,7 +154,7 @@ class _Service:
             transcript = await self._scheduler.transcribe_short(head, decoder)
         else:
             transcript = await self._scheduler.transcribe_long(chain([head], blocks), decoder)
-        return Transcribed(transcript, audio.seconds, audio.warnings)
+        return Transcribed(transcript, audio.seconds, audio.warnings, audio.sound_delay)
 
 
 async def _while_connected(request: Request, work: Awaitable[Transcribed]) -> Transcribed:

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Message
 
-from deepspeech_app.audio.decode import is_longer_than, stream_audio
+from deepspeech_app.audio.decode import is_longer_than, sound_delay, stream_audio
 from deepspeech_app.audio.samples import Samples
 from deepspeech_app.errors import AudioError
 from deepspeech_app.inference.transcript import Transcript
@@ -73,6 +73,7 @@ class Transcribed:
     transcript: Transcript
     seconds: float
     warnings: list[str]  # about the file, as sentences
+    sound_delay: float  # seconds from a video's start to its sound, which the times count from
 
 
 @dataclass
@@ -82,6 +83,7 @@ class UploadedAudio:
     max_seconds: float
     seconds: float = 0.0  # decoded so far
     warnings: list[str] = field(default_factory=list)  # complete once all is decoded
+    sound_delay: float = 0.0  # likewise
 
     def blocks(self, check_after: float) -> Iterator[Samples]:
         """Past `check_after` seconds, the length that the file claims is checked."""
@@ -98,6 +100,7 @@ class UploadedAudio:
                     ):
                         raise too_long(self.max_seconds)
                     yield block
+                self.sound_delay = sound_delay(copy.name)
             except AudioError as error:
                 message = f"{error}.".replace(copy.name, "The upload")
                 raise HTTPException(415, message) from None

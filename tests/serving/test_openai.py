@@ -1,13 +1,17 @@
 import zlib
 from functools import partial
+from pathlib import Path
 
 import openai
+import pysubs2
 import pytest
 import requests
+import soundfile
 from openai.types import Model
 from openai.types.audio import Transcription, TranscriptionVerbose
 
 from deepspeech_app.serving.languages import is_same_language
+from tests.support.media import encode_video, speech_like
 from tests.support.servers import LABELS, serving, wav
 
 
@@ -93,3 +97,20 @@ def test_both_routes_say_that_an_upload_is_cut_short(server, ask, seconds):
         assert reply.json()["warnings"] == expected
     assert ask(file=cut).parse().warnings == [warning]
     assert ask(file=cut, response_format="text").headers["X-Audio-Warnings"] == warning
+
+
+def test_joined_files_are_refused(server):
+    soundfile.write("a.flac", speech_like(1, 16_000), 16_000)
+    files = {"file": Path("a.flac").read_bytes() * 2}
+    reply = requests.post(f"http://{server}/transcribe", files=files)
+    assert reply.status_code == 415
+    assert "The upload is several FLAC files end to end" in reply.json()["message"]
+
+
+def test_subtitles_follow_a_videos_clock_when_its_sound_starts_late(server, ask):
+    encode_video("a.mkv", speech_like(1, 16_000), 16_000, sound_starts=3)
+    video = Path("a.mkv").read_bytes()
+    reply = requests.post(f"http://{server}/transcribe", files={"file": video}).json()
+    [cue, *_] = pysubs2.SSAFile.from_string(ask(file=video, response_format="srt").text)
+    assert cue.start / 1000 == pytest.approx(3 + reply["words"][0]["start"], abs=0.1)
+    assert reply["sound_delay"] == pytest.approx(3, abs=0.1)
