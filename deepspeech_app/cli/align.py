@@ -95,6 +95,7 @@ def _aligned(
 def _warn_of_poor_rows(
     rows: list[Segment], source: str, recording: Recording, config: AlignConfig
 ) -> None:
+    rows = [row for row in rows if row.text]  # a comment was not looked for
     for row in rows:
         where = source if config.manifest else f"{source}:{row.line}"
         if not row.words:

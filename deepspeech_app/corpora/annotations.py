@@ -2,12 +2,14 @@
 
 import fnmatch
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from deepspeech_app.corpora.drafts import with_drafts_marked
 from deepspeech_app.corpora.elan import load_elan
-from deepspeech_app.corpora.recordings import annotation_files, check_size, find_recordings
+from deepspeech_app.corpora.recordings import Match, annotation_files, check_size, find_recordings
 from deepspeech_app.corpora.textgrid import interval_tiers
 from deepspeech_app.corpora.tiers import OWN_ROLES, UTTERANCES, Document, Tier, with_text
 from deepspeech_app.corpora.utterance import Utterance, split_of_folder
@@ -16,6 +18,8 @@ from deepspeech_app.text.encoding import open_text
 
 log = logging.getLogger(__name__)
 
+WRITTEN = "written"  # the tier on which `align` keeps a line's comments and label
+_WRITTEN_NAME = re.compile(rf"{WRITTEN}(?:$|@| \[)")
 _MAX_LISTED = 40
 
 
@@ -34,25 +38,31 @@ def _read_all(
     everything = [tier for document in documents.values() for tier in document.tiers]
     names = _choose(everything, wanted, source)
     recordings = find_recordings(source, {path: each.links for path, each in documents.items()})
+    files = []
     for path, document in documents.items():
         chosen = [tier for tier in document.tiers if tier.name in names and tier.intervals]
         if not chosen:
             warn_first_few(log, "%s has no text in the chosen tiers. Left out.", path)
         elif found := recordings.get(path):
-            split = split_of_folder(path, source)[0]
-            for tier in chosen:
-                # Several tiers in one file, with no other mark, are one for each speaker.
-                is_speakers = chosen[1:] and tier.role != UTTERANCES
-                speaker = tier.named_speaker or (tier.name if is_speakers else None)
-                for start, end, text in tier.intervals:
-                    times = None
-                    if start is not None and end is not None and start < end < 1e9:
-                        times = found.segment(start, end)
-                    if times is None:
-                        template = "%s: %.60r on the tier %s has no valid times. Left out."
-                        warn_first_few(log, template, path, text, tier.name)
-                        continue
-                    yield Utterance(found.path, text, speaker, split, *times, tier.channel)
+            files.append((path, _rows(path, chosen, found, source)))
+    yield from with_drafts_marked(files)
+
+
+def _rows(path: Path, tiers: list[Tier], found: Match, source: Path) -> Iterator[Utterance]:
+    split = split_of_folder(path, source)[0]
+    for tier in tiers:
+        # Several tiers in one file, with no other mark, are one for each speaker.
+        is_speakers = tiers[1:] and tier.role != UTTERANCES
+        speaker = tier.named_speaker or (tier.name if is_speakers else None)
+        for start, end, text in tier.intervals:
+            times = None
+            if start is not None and end is not None and start < end < 1e9:
+                times = found.segment(start, end)
+            if times is None:
+                template = "%s: %.60r on the tier %s has no valid times. Left out."
+                warn_first_few(log, template, path, text, tier.name)
+                continue
+            yield Utterance(found.path, text, speaker, split, *times, tier.channel)
 
 
 def _choose(tiers: list[Tier], wanted: list[str], source: Path) -> set[str]:
@@ -61,7 +71,8 @@ def _choose(tiers: list[Tier], wanted: list[str], source: Path) -> set[str]:
     if not filled:
         raise UserError(f"source: no tier in {source} holds any text.")
     roles = {tier.role for tier in filled}
-    if not wanted and UTTERANCES in roles and roles <= set(OWN_ROLES):
+    is_ours = all(tier.role in OWN_ROLES or _WRITTEN_NAME.match(tier.name) for tier in filled)
+    if not wanted and UTTERANCES in roles and is_ours:
         return {tier.name for tier in filled if tier.role == UTTERANCES}
     if not wanted and len(roles) > 1:
         raise SettingError(f"Which tier holds the transcript? {_listing(filled)}")

@@ -20,6 +20,7 @@ from deepspeech_app.corpora.splitting import (
     without_repeats,
 )
 from deepspeech_app.corpora.utterance import Utterance
+from deepspeech_app.data.heard import Heard
 from deepspeech_app.data.manifests.files import manifest_line, path_in_manifest
 from deepspeech_app.data.manifests.own_columns import with_own_columns
 from deepspeech_app.data.splitting import SIDE_NAMES
@@ -72,7 +73,7 @@ def prepare(config: PrepareConfig) -> Iterator[str]:
     binding = earlier
     if not _was_split_with(settings, target):
         binding = read_earlier_split(paths[split] for split in theirs)
-    utterances = add_missing_splits(without_repeats(utterances), shares, config.seed, binding)
+    utterances = _with_splits(without_repeats(utterances), shares, config.seed, binding)
     for warning in describe_split(utterances, earlier):
         log.warning("%s", warning)
 
@@ -86,6 +87,21 @@ def prepare(config: PrepareConfig) -> Iterator[str]:
     write_text(target / _SETTINGS, settings)
     for split, path in written.items():
         yield f"{path}: {_describe(parts[split])}"
+
+
+def _with_splits(
+    utterances: list[Utterance], shares: dict[str, float], seed: int, earlier: Heard | None
+) -> list[Utterance]:
+    """Give each row its split. However few the other rows are, no draft is chosen to score on."""
+    drafts = [each for each in utterances if each.is_draft and each.split == "train"]
+    placed = add_missing_splits(utterances, shares, seed, earlier)
+    if set(drafts) <= set(placed):
+        return placed
+    others = [each for each in utterances if not each.is_draft or each.split != "train"]
+    if not others:
+        log.warning("Nothing is held out, since all rows are a model's own. Correct some first.")
+        return drafts
+    return add_missing_splits(others, shares, seed, earlier) + drafts
 
 
 def _was_split_with(settings: str, target: Path) -> bool:
@@ -107,7 +123,10 @@ def _describe(utterances: list[Utterance]) -> str:
     parts = [counted(len(utterances), "utterance")]
     if speakers := {utterance.speaker for utterance in utterances} - {None}:
         parts.append(counted(len(speakers), "speaker"))
-    return f"{', '.join(parts)}, {minutes:.1f} min"
+    parts.append(f"{minutes:.1f} min")
+    if drafts := sum(utterance.is_draft for utterance in utterances):
+        parts.append(f"with {counted(drafts, 'uncorrected draft')} by a model")
+    return ", ".join(parts)
 
 
 def _read(source: Path, target: Path, config: PrepareConfig) -> Iterator[Utterance]:
@@ -190,6 +209,8 @@ def _entry(utterance: Utterance, target: Path) -> dict[str, object]:
         "speaker": utterance.speaker,
         "channel": utterance.channel,
     }
+    if utterance.is_draft:
+        entry["draft"] = utterance.text
     # The file that a row is in now gives its split.
     own = {
         name: cell for name, cell in utterance.own_columns.items() if not _names_split(name, cell)

@@ -7,33 +7,34 @@ from dataclasses import replace
 from pathlib import Path
 
 from deepspeech_app.corpora.cues import SUBSTATION_SUFFIXES, Cue, read_cues
+from deepspeech_app.corpora.drafts import with_drafts_marked
 from deepspeech_app.corpora.recordings import Match, annotation_files, check_size, find_recordings
 from deepspeech_app.corpora.rolling import without_repeats
 from deepspeech_app.corpora.utterance import Utterance, split_of_folder
 from deepspeech_app.errors import SettingError, warn_first_few
+from deepspeech_app.text import unspoken
 from deepspeech_app.text.encoding import open_text
-from deepspeech_app.text.scripts import join_lines
 
 log = logging.getLogger(__name__)
 
 _SUFFIXES = (".srt", ".vtt", *SUBSTATION_SUFFIXES)
-_SOUND = re.compile(r"\[[^\[\]]*\]|[♪♫]")
-_NEW_SPEAKER = re.compile(r"^ *(?:[-\u2013]|>>)", re.MULTILINE)
-_MAYBE_UNSPOKEN = re.compile(r"^[A-Z][A-Z .]+:|\([^()]+\)")  # a speaker's name, or a sound
+_MUSIC = re.compile("[♪♫]")
+_NEW_SPEAKER = re.compile(r"^ *(?:[-\u2013]|>>+)", re.MULTILINE)
 
 
 def read_subtitles(source: Path, suffix: str | None) -> Iterator[Utterance]:
-    for path, found in _one_for_each_recording(source, suffix):
-        split = split_of_folder(path, source)[0]
-        for cue in _spoken_cues(path):
-            if not (times := found.segment(cue.start, cue.end)):
-                template = "%s: %.60r lies before the sound starts. Left out."
-                warn_first_few(log, template, cue.where, cue.text)
-                continue
-            if note := _MAYBE_UNSPOKEN.search(cue.text):
-                template = "%s: %.40r is kept as speech. If it is not, put it in square brackets."
-                warn_first_few(log, template, cue.where, note[0])
+    files = _one_for_each_recording(source, suffix)
+    return with_drafts_marked((path, _rows(path, found, source)) for path, found in files)
+
+
+def _rows(path: Path, found: Match, source: Path) -> Iterator[Utterance]:
+    split = split_of_folder(path, source)[0]
+    for cue in _spoken_cues(path):
+        if times := found.segment(cue.start, cue.end):
             yield Utterance(found.path, cue.text, cue.voice, split, *times)
+        else:
+            template = "%s: %.60r lies before the sound starts. Left out."
+            warn_first_few(log, template, cue.where, cue.text)
 
 
 def _one_for_each_recording(source: Path, suffix: str | None) -> Iterator[tuple[Path, Match]]:
@@ -65,11 +66,41 @@ def _spoken_cues(path: Path) -> Iterator[Cue]:
         cues = read_cues(path, file.read())
     if not cues:
         warn_first_few(log, "%s has no cues. Left out.", path)
-    for cue in without_repeats(cues):
-        text = join_lines(_NEW_SPEAKER.sub("", _SOUND.sub(" ", cue.text)).split("\n"))
-        if not text:
+    cues = [replace(cue, text=_MUSIC.sub(" ", cue.text)) for cue in without_repeats(cues)]
+    speakers = unspoken.find_speakers(cue.text for cue in cues)
+    for cue in cues:
+        spoken = _only_speech(cue, speakers)
+        if not spoken.text:
             warn_first_few(log, "%s: this cue has no speech. Left out.", cue.where)
         elif cue.end <= cue.start:
             warn_first_few(log, "%s: this cue ends before it starts. Left out.", cue.where)
         else:
-            yield replace(cue, text=text)
+            yield spoken
+
+
+def _only_speech(cue: Cue, speakers: set[str]) -> Cue:
+    """The cue without sounds, dashes and labels. A label gives its voice, if only one is heard."""
+    turns: list[tuple[str | None, list[str]]] = []
+    for line in map(str.strip, cue.text.split("\n")):
+        rest, name = unspoken.blank_label(line, speakers)
+        if name or _NEW_SPEAKER.match(line) or not turns:
+            turns.append((name, []))
+        turns[-1][1].append(rest)
+        _warn_if_kept(unspoken.find_label(rest), cue)
+    texts = []
+    voices = set()
+    for name, lines in turns:
+        text = unspoken.blank_sounds(unspoken.blank_comments("\n".join(lines)))
+        if text := unspoken.close_blanks(_NEW_SPEAKER.sub("", text)):
+            texts.append(text)
+            voices.add(name)
+    text = unspoken.close_blanks("\n".join(texts))
+    _warn_if_kept(unspoken.find_brackets(text), cue)
+    only_voice = voices.pop() if len(voices) == 1 else None
+    return replace(cue, text=text, voice=cue.voice or only_voice)
+
+
+def _warn_if_kept(found: re.Match[str] | None, cue: Cue) -> None:
+    if found:
+        template = "%s: %.40r reads as speech. If it is not, put it in square brackets."
+        warn_first_few(log, template, cue.where, found[0])

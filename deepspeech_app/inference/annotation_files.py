@@ -1,4 +1,7 @@
-"""Writing timed rows for ELAN and Praat, with tiers of utterances, words and confidences."""
+"""Writing timed rows for ELAN and Praat, with tiers of utterances, words and confidences.
+
+An utterance holds only speech. One that had a comment or a label is whole on a fourth tier.
+"""
 
 import mimetypes
 import os
@@ -14,7 +17,8 @@ from xml.etree.ElementTree import Element, SubElement
 
 from praatio.utilities import textgrid_io
 
-from deepspeech_app.corpora.tiers import CONFIDENCE, UTTERANCES, WORDS, own_tier_name
+from deepspeech_app.corpora.annotations import WRITTEN
+from deepspeech_app.corpora.tiers import CONFIDENCE, OWN_ROLES, UTTERANCES, WORDS, own_tier_name
 from deepspeech_app.inference.segments import Segment
 from deepspeech_app.inference.transcript import Span
 from deepspeech_app.storage.store import is_remote
@@ -42,7 +46,7 @@ class _Track:
 def _tracks(rows: Iterable[TimedRow]) -> list[_Track]:
     tracks: dict[tuple[str | None, int | None, int], _Track] = {}
     for recording, segment in sorted(rows, key=lambda row: row[1].start):
-        speaker = recording.speaker and _one_line(recording.speaker)
+        speaker = _one_line(recording.speaker or segment.speaker or "") or None
         for key in ((speaker, recording.channel, layer) for layer in count()):
             taken = tracks.setdefault(key, _Track(*key)).segments
             if not taken or taken[-1].end <= segment.start:
@@ -71,6 +75,8 @@ def textgrid_text(rows: Iterable[TimedRow], seconds: float) -> str:
         tiers[track.name(CONFIDENCE)] = [
             (s.start, s.end, f"{s.confidence:.2f}") for s in track.segments
         ]
+        if written := [(s.start, s.end, _one_line(s.written)) for s in track.segments if s.written]:
+            tiers[track.name(WRITTEN)] = written
     ends = (end for entries in tiers.values() for _, end, _ in entries)
     limits: dict[str, Any] = {"xmin": 0, "xmax": max(seconds, 0.001, *ends)}
     grid = [{"class": "IntervalTier", "name": n, "entries": e, **limits} for n, e in tiers.items()]
@@ -99,7 +105,8 @@ def eaf_text(rows: Iterable[TimedRow], recording: str, folder: Path | None) -> s
         return annotate(tier, "ALIGNABLE_ANNOTATION", span.text, **slots)
 
     for track in _tracks(rows):
-        utterances, words, confidences = (_tier(root, track, role) for role in _CONSTRAINTS)
+        utterances, words, confidences = (_tier(root, track, role) for role in OWN_ROLES)
+        written = {}
         for segment in track.segments:
             parent = timed(utterances, segment)
             annotate(
@@ -107,6 +114,12 @@ def eaf_text(rows: Iterable[TimedRow], recording: str, folder: Path | None) -> s
             )
             for word in _words(segment):
                 timed(words, word)
+            if segment.written:
+                written[parent] = segment.written
+        if written:
+            tier = _tier(root, track, WRITTEN)
+            for parent, text in written.items():
+                annotate(tier, "REF_ANNOTATION", text, ANNOTATION_REF=parent)
     times[:] = sorted(times, key=lambda slot: int(slot.attrib["TIME_VALUE"]))
     SubElement(header, "PROPERTY", NAME="lastUsedAnnotationId").text = str(next(numbers) - 1)
     _declare_types(root)
@@ -114,7 +127,8 @@ def eaf_text(rows: Iterable[TimedRow], recording: str, folder: Path | None) -> s
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
-_CONSTRAINTS = {UTTERANCES: None, WORDS: "Included_In", CONFIDENCE: "Symbolic_Association"}
+_UNTIMED = "Symbolic_Association"
+_CONSTRAINTS = {UTTERANCES: None, WORDS: "Included_In", CONFIDENCE: _UNTIMED, WRITTEN: _UNTIMED}
 
 
 def _tier(root: Element, track: _Track, role: str) -> Element:
@@ -129,9 +143,9 @@ def _tier(root: Element, track: _Track, role: str) -> Element:
 def _declare_types(root: Element) -> None:
     for role, constraint in _CONSTRAINTS.items():
         kind = SubElement(root, "LINGUISTIC_TYPE", LINGUISTIC_TYPE_ID=role)
-        kind.set("TIME_ALIGNABLE", str(role != CONFIDENCE).lower())
+        kind.set("TIME_ALIGNABLE", str(constraint != _UNTIMED).lower())
         kind.attrib |= {"CONSTRAINTS": constraint} if constraint else {}
-    for constraint in filter(None, _CONSTRAINTS.values()):
+    for constraint in filter(None, dict.fromkeys(_CONSTRAINTS.values())):
         SubElement(root, "CONSTRAINT", STEREOTYPE=constraint, DESCRIPTION="")
 
 

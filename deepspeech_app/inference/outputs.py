@@ -18,7 +18,7 @@ from deepspeech_app.audio.decode import sound_delay
 from deepspeech_app.audio.inspection import read_header
 from deepspeech_app.config.commands import FILE_FORMATS, TimedOutputConfig, TranscribeConfig
 from deepspeech_app.data.manifests.files import manifest_line, path_in_manifest
-from deepspeech_app.data.manifests.own_columns import with_own_columns, without_results
+from deepspeech_app.data.manifests.own_columns import is_draft, with_own_columns, without_results
 from deepspeech_app.errors import SettingError, UserError, warn_first_few
 from deepspeech_app.inference.annotation_files import TimedRow, eaf_text, textgrid_text
 from deepspeech_app.inference.segments import Segment
@@ -157,8 +157,10 @@ def _link_recording(name: str, grid: Path) -> None:
 
 
 def _entry(
-    recording: Recording, segment: Segment, folder: Path | None, with_words: bool, is_draft: bool
+    recording: Recording, segment: Segment, folder: Path | None, with_words: bool, is_heard: bool
 ) -> dict[str, Any]:
+    """A manifest's row. `is_heard` says that the model has just written its text."""
+    is_models = is_heard or is_draft(recording.own_columns, recording.text)
     words = [replace(word, confidence=round(word.confidence, 4)) for word in segment.words]
     entry = {
         "audio_filepath": path_in_manifest(recording.name, folder),
@@ -167,11 +169,13 @@ def _entry(
         "text": segment.text,
         "confidence": round(segment.confidence, 4),
         "channel": recording.channel,
-        "speaker": recording.speaker,
+        "speaker": recording.speaker or segment.speaker,
         "line": segment.line and (recording.line or segment.line),
         "words": list(map(asdict, words)) if with_words else None,
-        "draft": segment.text if is_draft else None,  # so that a correction can be told from it
+        "draft": segment.text if is_models else None,  # so that a correction can be told from it
     }
+    if segment.written:
+        entry["written"] = segment.written
     return with_own_columns(entry, without_results(recording.own_columns))
 
 

@@ -28,6 +28,8 @@ class Segment:
     confidence: float
     words: tuple[Span, ...]  # none for a line that was not found in the recording
     line: int | None = None  # in the text that was aligned
+    written: str | None = None  # the text with its comments and label, if it has any
+    speaker: str | None = None  # from its line's label
 
     def shifted(self, seconds: float) -> "Segment":
         """Times are whole milliseconds, as in ELAN, so that every format holds the same ones."""

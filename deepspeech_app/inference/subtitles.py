@@ -11,6 +11,7 @@ from deepspeech_app.inference.segments import Segment
 from deepspeech_app.inference.transcript import Span, Transcript, joined
 from deepspeech_app.text.scripts import can_cut
 from deepspeech_app.text.spelling import ends_sentence, word_ranges
+from deepspeech_app.text.unspoken import BLANK, blank_comments
 
 _LINE_COLUMNS = 42
 _CUE_SECONDS = 6.0
@@ -44,7 +45,7 @@ def aligned_subtitles(rows: Iterable[Segment], vtt: bool) -> str:
 
 def _timed_characters(row: Segment) -> list[Span]:
     """Spread each word's time over its characters, and over the untimed text after it."""
-    text = " ".join(row.text.split())
+    text = " ".join((row.written or row.text).split())
     starts: list[int] = []
     for start, end in word_ranges(text):
         if len(starts) < len(row.words) and text[start:end] == row.words[len(starts)].text:
@@ -77,7 +78,10 @@ def _words(text: str, characters: list[Span]) -> list[Span]:
     for start, end in word_ranges(text):
         is_too_long = _columns(text[start:end]) > _LINE_COLUMNS
         places.update(range(start, end) if is_too_long else [start])
-    cuts = sorted(place for place in places if place and can_cut(text, place))
+    # Half of a comment would be read back as speech.
+    spoken_text = blank_comments(text)
+    places = {place for place in places if place and spoken_text[place - 1] != BLANK}
+    cuts = sorted(place for place in places if can_cut(text, place))
     words = []
     for start, end in pairwise([0, *cuts, len(text)]):
         if spoken := [each for each in characters[start:end] if not each.text.isspace()]:

@@ -1,7 +1,6 @@
 """A recording and its plain text become timed rows, which keep the user's own spelling."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -30,12 +29,12 @@ from deepspeech_app.inference.segments import (
 )
 from deepspeech_app.inference.transcript import Span
 from deepspeech_app.tasks.task import Recording
+from deepspeech_app.text import unspoken
 from deepspeech_app.text.alphabet import Alphabet
 from deepspeech_app.text.spelling import ends_sentence, sound_labels, spell, word_ranges
 
 # Too short to train on. It cannot be 0, which in a manifest means the rest of the file.
 NOT_FOUND_SECONDS = 0.01
-_COMMENT = re.compile(r"\[[^\[\]]*\]")  # such as [laughs]
 _MAX_UNKNOWN_SHARE = 0.7
 POOR_CONFIDENCE = 0.04  # unrelated text rarely scores more
 _HOLE_SECONDS, _HOLE_COST = 2.0, 25.0  # between two words, where a row would hold other speech
@@ -53,10 +52,17 @@ class _Word:
 
 
 @dataclass(frozen=True)
+class _Line:
+    written: str
+    spoken: str  # of the same length, with its comments and label blanked
+    speaker: str | None
+
+
+@dataclass(frozen=True)
 class Script:
     """A text, spelled with a model's labels."""
 
-    lines: dict[int, str]  # by number, without the blank ones
+    lines: dict[int, _Line]  # by number, without the blank ones
     words: list[_Word]
     labels: list[int]
     gaps: list[Gap]
@@ -84,18 +90,31 @@ def align_recording(
     return align_script(script, evidence, meter, max_seconds)
 
 
+def _read_lines(text: str) -> dict[int, _Line]:
+    written = [line.strip() for line in text.split("\n")]
+    speakers = unspoken.find_speakers(written)
+    lines = {}
+    for number, line in enumerate(written, 1):
+        if line:
+            rest, speaker = unspoken.blank_label(line, speakers)
+            lines[number] = _Line(line, unspoken.blank_comments(rest), speaker)
+    return lines
+
+
 def read_script(text: str, alphabet: Alphabet) -> Script:
-    lines = {n: line.strip() for n, line in enumerate(text.split("\n"), 1) if line.strip()}
-    script, spelled = Script(lines, [], [], []), cache(lambda word: spell(word, alphabet))
-    for number, line in lines.items():
-        gap, spoken = Gap.LINE, _COMMENT.sub(lambda comment: " " * len(comment[0]), line)
-        words = {(a, b): spelled(spoken[a:b].strip()) for a, b in word_ranges(line)}
+    script = Script(_read_lines(text), [], [], [])
+    spelled = cache(lambda word: spell(word, alphabet))
+    for number, line in script.lines.items():
+        gap = Gap.LINE
+        spoken = line.spoken.replace(unspoken.BLANK, " ")
+        words = {(a, b): spelled(spoken[a:b].strip()) for a, b in word_ranges(line.written)}
         if not any(map(str.isalpha, spoken)) and all(
             set(each) <= {None} for each in words.values()
         ):
             continue  # a page number would match any sound
         for (start, end), labels in words.items():
-            word, first = line[start:end], len(script.labels)
+            word = line.written[start:end]
+            first = len(script.labels)
             if labels:
                 script.labels.extend(WILDCARD if label is None else label for label in labels)
                 script.gaps.extend([gap] + [Gap.NONE] * (len(labels) - 1))
@@ -129,13 +148,22 @@ def align_script(
     rows = []
     for number, line in script.lines.items():
         for words in _rows_of_line(by_line.get(number, []), scorer, max_seconds):
-            text = line[words[0].start : words[-1].end] if words else line
+            row = _untimed_row(number, line, words)
             if spans := _spans(words):
-                times = spans[0].start, spans[-1].end
-                rows.append(Segment(*times, text, scorer(words), tuple(spans), number))
-            else:
-                rows.append(Segment(0, 0, text, 0.0, (), number))
+                row = replace(row, start=spans[0].start, end=spans[-1].end)
+                row = replace(row, confidence=scorer(words), words=tuple(spans))
+            rows.append(row)
     return list(_placed(rows, meter.seconds))
+
+
+def _untimed_row(number: int, line: _Line, words: list[_Word]) -> Segment:
+    """The part of a line that holds these words, or all of a line that has none."""
+    part = slice(words[0].start, words[-1].end) if words else slice(None)
+    written = line.written[part]
+    if line.spoken[part] == written:
+        return Segment(0, 0, written, 0.0, (), number, speaker=line.speaker)
+    speech = unspoken.close_blanks(line.spoken[part])
+    return Segment(0, 0, speech, 0.0, (), number, written, line.speaker)
 
 
 def _spans(words: Sequence[_Word]) -> list[Span]:

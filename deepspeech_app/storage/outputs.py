@@ -49,6 +49,13 @@ class Writer:
             return True
         return not self._notes_beside(place).isdisjoint({digest, f"{digest} {self.command}"})
 
+    def wrote(self, path: Path) -> bool:
+        """Whether the file is known to be exactly as this command wrote it."""
+        if not (notes := self._notes_beside(path)):
+            return False
+        with path.open("rb") as file:
+            return f"{_digest(file)} {self.command}" in notes
+
     @contextmanager
     def open(self, place: Place) -> Iterator[IO[bytes]]:
         """Yield a temporary file, which takes its place when the block ends."""

@@ -198,11 +198,15 @@ def test_subtitles_follow_a_videos_clock_when_its_sound_starts_late(suffix):
     assert "after its picture" in inspect_audio(f"in/a.{suffix}").warnings[0]
 
 
-def test_what_may_not_be_speech_in_a_subtitle_is_kept_and_named(caplog):
+def test_a_subtitles_sounds_and_label_are_not_text_and_what_may_be_speech_is_named(caplog):
     recording("in/a.wav")
-    Path("in/a.srt").write_text("1\n00:00:01,000 --> 00:00:02,000\n&lrm;so (laughs)\n")
-    assert prepared("subtitles")[0][3] == "so (laughs)"
-    assert "'(laughs)' is kept as speech" in caplog.text
+    Path("in/a.srt").write_text(
+        "1\n00:00:01,000 --> 00:00:02,000\n&lrm;ANA: so (laughs)\n\n"
+        "2\n00:00:03,000 --> 00:00:04,000\n(Do not tell.)\n"
+    )
+    assert [row[3:] for row in prepared("subtitles")] == [("so", "ANA"), ("(Do not tell.)", None)]
+    assert "a.srt:6: '(Do not tell.)' reads as speech" in caplog.text
+    assert "laughs" not in caplog.text
 
 
 def test_an_empty_subtitle_file_is_reported(caplog):

@@ -187,3 +187,59 @@ def test_an_ass_file_gives_its_speakers_and_yields_to_an_srt_file():
     ]
     Path("a.srt").write_text(file_text(in_turn("three"), "srt"))
     assert [row.text for row in read_subtitles(Path(), None)] == ["three"]
+
+
+def spoken(*texts):
+    read(file_text(in_turn(*texts), "srt"))
+    return [(row.text, row.speaker) for row in read_subtitles(Path("a.srt"), None)]
+
+
+@pytest.mark.parametrize(
+    ("cue", "text", "speaker"),
+    [
+        ("ANA: Hello (laughs), Bo.", "Hello, Bo.", "ANA"),
+        ("- DR. O'NEIL (on the phone):\nYes?", "Yes?", "DR. O'NEIL"),
+        ("(sighs) MAN #2: No.", "No.", "MAN #2"),
+        (">> ИВАН: Да.", "Да.", "ИВАН"),
+        ("ANA:Yes.\nANA: Sure.", "Yes. Sure.", "ANA"),
+        ("ANA: yes\nBO: no", "yes no", None),
+        ("Ready?\nBO: No.", "Ready? No.", None),
+        ("- ANA: Ready?\n- No.", "Ready? No.", None),
+        ("- (gasps)\n- BO: No.", "No.", "BO"),
+        ("(a door opens and\nthen slams shut) Who is it?", "Who is it?", None),
+        ("そう\uff08笑\uff09ですね", "そうですね", None),
+    ],
+)
+def test_sounds_and_labels_are_left_out_and_a_lone_label_is_the_speaker(cue, text, speaker):
+    assert spoken(cue, "(applause)", "That is all.") == [(text, speaker), ("That is all.", None)]
+
+
+@pytest.mark.parametrize(
+    "cue",
+    [
+        "Note: bring a coat.",
+        "10:30 is late.",
+        "BBC 10:30 news",
+        "OK: let us go.",
+        "I SAID: GET OUT!",
+        "I asked the\nFBI: they said no.",
+        "A:ba ko",
+        "Call (555) 0100.",
+        "Bring your friend(s).",
+        "It was (as far as I know) his.",
+    ],
+)
+def test_speech_that_looks_like_a_label_or_a_sound_stays(cue):
+    other = "That is all that there was to say."
+    assert spoken(cue, other) == [(cue.replace("\n", " "), None), (other, None)]
+
+
+def test_in_a_file_of_capitals_a_label_must_recur_or_follow_a_speakers_mark():
+    cues = "LISTEN: GO.", ">> BO: WHY? (SIGHS)", "ANA: ONE.", "ANA: TWO.", "ANA: AT 10:30."
+    assert spoken(*cues) == [
+        ("LISTEN: GO.", None),
+        ("WHY?", "BO"),
+        ("ONE.", "ANA"),
+        ("TWO.", "ANA"),
+        ("AT 10:30.", "ANA"),
+    ]

@@ -43,7 +43,9 @@ def test_rows_keep_the_users_text_among_unwritten_speech_and_unspoken_lines():
     Path("script").write_bytes("\r\n".join(lines).encode("utf-16"))
     done = run("align", "audio_path=talk.wav", "text_path=script")
     rows = rows_of(done)
-    assert [(row["line"], row["text"]) for row in rows] == [x for x in enumerate(lines, 1) if x[1]]
+    written = [(row["line"], row.get("written", row["text"])) for row in rows]
+    assert written == [x for x in enumerate(lines, 1) if x[1]]
+    assert rows[3]["text"] == lines[3].replace("[a child laughs] ", "")
     invented = rows.pop(14)
     np.testing.assert_allclose(times_of(rows), np.delete(times, 9, 0), atol=0.15)
     assert invented["confidence"] == 0 < 0.5 < min(row["confidence"] for row in rows)

@@ -104,3 +104,12 @@ def test_a_cue_is_not_cut_short_by_another_speakers():
 
 def test_an_empty_transcript_has_no_cue():
     assert subtitles([(0, heard(""))], vtt=True) == "WEBVTT\n"
+
+
+def test_no_cue_ends_inside_a_comment():
+    comment = "[a door opens, and then it slams shut]"
+    cues = cues_of(
+        aligned_subtitles([row(f"It was cold {comment} all day", comment.split())], False)
+    )
+    assert len(cues) > 1
+    assert any(comment in text for *_, text in cues)
