@@ -42,3 +42,5 @@ def copy_onnx(source: Path, target: Path, writer: Writer) -> None:
             with weights_file(source).open("rb") as data, writer.open(weights_file(target)) as out:
                 shutil.copyfileobj(data, out)
                 writer.delete(target)  # an older graph must not meet these weights
+    if not weights_file(source).exists():
+        writer.delete(weights_file(target))  # an earlier, larger model's
