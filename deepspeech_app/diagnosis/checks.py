@@ -21,9 +21,9 @@ from deepspeech_app.models.device import choose_device, choose_precision, why_no
 from deepspeech_app.models.processor import describe_cpu, usable_cores
 from deepspeech_app.storage.store import Store, get_bytes, open_store, put_bytes
 from deepspeech_app.training.launch.environment import installed_versions
+from deepspeech_app.version import __version__
 
 _LIBRARIES = (
-    "deepspeech-app",
     "torch",
     "numpy",
     "numba",
@@ -42,7 +42,8 @@ def describe_system() -> str:
 
 
 def describe_versions() -> str:
-    return ", ".join(map(" ".join, installed_versions(_LIBRARIES).items()))
+    versions = {"deepspeech-app": __version__} | installed_versions(_LIBRARIES)
+    return ", ".join(map(" ".join, versions.items()))
 
 
 def describe_processor() -> str:

@@ -38,6 +38,7 @@ from deepspeech_app.models.pretrained.published import (
 from deepspeech_app.models.processor import cpu_capabilities
 from deepspeech_app.storage.local import cache_folder
 from deepspeech_app.tensors import padded_length, to_device
+from deepspeech_app.version import __version__
 
 log = logging.getLogger(__name__)
 
@@ -211,7 +212,7 @@ class Pretrained(AcousticModel):
     def _cache(self) -> EncoderCache:
         on_gpu = self.device.type == "cuda"
         processor = torch.cuda.get_device_name() if on_gpu else cpu_capabilities()
-        versions = [metadata.version(name) for name in ("torch", "transformers", "deepspeech-app")]
+        versions = [metadata.version("torch"), metadata.version("transformers"), __version__]
         facts = [
             self.architecture,
             versions,
