@@ -6,7 +6,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -105,6 +105,7 @@ SKIPPED = "skipped.txt"
 HELD_OUT = "val.jsonl"
 PRIVATE = "deepspeech_private.pt"  # what the final model leaves out, to be fit to share
 _REPLACED = (CONFIG, METRICS, RESULT, CURVES, SKIPPED, AVERAGE, PRIVATE)  # by any run
+_REPLACED_PREFIXES = (BEST_STEP_PREFIX, "profile.txt", "profile_trace.json")
 _COMMAND = ".command"
 _TRACKING_ID = ".tracking_id"
 
@@ -135,7 +136,7 @@ class RunFolder:
         taken = [name for name in names if name.startswith(CHECKPOINT_PREFIX) or name == best]
         if not (CONFIG in names and b"save_n_recent_models:" in get_bytes(self.store, CONFIG)):
             # The folder is not ours, so neither are these.
-            taken += [n for n in names if n in _REPLACED or n.startswith(BEST_STEP_PREFIX)]
+            taken += [n for n in names if n in _REPLACED or n.startswith(_REPLACED_PREFIXES)]
         found = self.series.newest() if self.config.load_auto_checkpoint else None
         if taken and not found:
             why = "but no checkpoint of this program to resume from"
@@ -149,6 +150,8 @@ class RunFolder:
 
     def claim(self) -> None:
         """Take over a remote run. Check first that the settings are this run's."""
+        if path := self.config.bucket and self.config.bucket.local_copy:
+            _refuse_other_file(Path(path))
         if self.is_remote:
             self.check_ownership = take_ownership(self.store)
         for marker in self.markers:
@@ -205,6 +208,19 @@ class RunFolder:
     def delete(self, name: str) -> None:
         self.check_ownership()
         self.store.delete(name)
+
+
+def _refuse_other_file(path: Path) -> None:
+    """The local copy replaces only an earlier copy."""
+    if not path.is_file() or not path.stat().st_size:
+        return
+    with suppress(UserError), path.open("rb") as file:
+        if "results" in read_checkpoint(file, str(path)):
+            return
+    raise UserError(
+        f"checkpointing.local_save_file: {path} is not a copy of a run's checkpoint, and would "
+        "be lost. Choose another name."
+    )
 
 
 def _locate(config: CheckpointingConfig, run_name: str, in_sweep: bool) -> RunFolder:

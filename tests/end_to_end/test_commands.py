@@ -170,3 +170,9 @@ def test_raw_audio_streams_from_stdin(uninterrupted, corpus):
     first, *_, last = map(json.loads, printed.splitlines())
     assert last["text"] == deepspeech_app.load(model).transcribe(samples).text
     assert last["text"].startswith(first["partial"])
+
+
+@pytest.mark.parametrize("words", [["--version"], ["train", "--version"]])
+def test_the_version_is_the_changelogs_newest(words):
+    newest = (ROOT / "CHANGELOG.md").read_text().split("\n## ")[1].split()[0]
+    assert run(*words).out == f"{newest}\n"

@@ -104,3 +104,14 @@ def test_rows_for_a_spreadsheet_read_back_with_every_column():
     run(f"transcribe {MODEL} manifest=out/train.jsonl output=again.jsonl")
     for row in read_lines("out/train.jsonl") + read_lines("again.jsonl"):
         assert [row["=gloss"], row["village"], row["original_confidence"]] == [*own.values()]
+
+
+@pytest.mark.parametrize("name", ["run/skipped.txt", "run/val.jsonl", "copy.pth"])
+def test_training_refuses_to_replace_a_file_of_the_users(tiny, cloud, name):
+    Path("run").mkdir()
+    Path(name).write_text(MINE)
+    keys = ["data.val_manifest=null"]
+    if name == "copy.pth":
+        keys += [*cloud.arguments(), "checkpointing.local_save_file=copy.pth"]
+    assert Path(name).name in processes.run(*tiny, *keys, code=1).err
+    assert Path(name).read_text() == MINE
