@@ -10,11 +10,14 @@ from deepspeech_app.callback import Callback
 from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.config.fields import flatten, from_flat
 from deepspeech_app.errors import UserError, nearest
+from deepspeech_app.training.launch.spinning import limit_spinning
 
 if TYPE_CHECKING:
     from deepspeech_app.inference.recogniser import Recogniser
 
 __all__ = ["Callback", "UserError", "evaluate", "load", "train"]
+
+limit_spinning()  # before anything loads torch
 
 
 def load(

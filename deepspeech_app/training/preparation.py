@@ -12,7 +12,7 @@ from itertools import islice, takewhile
 import numpy as np
 import torch
 
-from deepspeech_app.config.model import PretrainedConfig
+from deepspeech_app.config.model import PretrainedConfig, UnidirectionalConfig
 from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.data.loader import Step, refuse_faults
 from deepspeech_app.data.plan import Position
@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 _PRETRAINED_LENGTH = {"cpu": 48, "accelerator": 400}, (4, 50)
 _SCRATCH_LENGTH = {"cpu": 160, "accelerator": 2000}, (20, 50)
 _DEMO_EPOCHS = 20
+_STREAMING_DEMO_EPOCHS = 30  # it is slower to learn the padded and the telephone clips
 _BATCH_SECONDS = {"cpu": (16, 60), "accelerator": (16, 240)}
 _MIN_BATCH_SECONDS = 4.0  # on a GPU that is too small for the usual least
 _STEPS_PER_EPOCH = 300
@@ -45,7 +46,8 @@ def _kind(device: torch.device) -> str:
 def auto_epochs(config: TrainConfig, durations: Seconds, device: torch.device) -> int:
     """A fixed amount of work, within limits. It is not timed, so the result is repeatable."""
     if not config.data.train_manifests:
-        return _DEMO_EPOCHS
+        is_streaming = isinstance(config.model, UnidirectionalConfig)
+        return _STREAMING_DEMO_EPOCHS if is_streaming else _DEMO_EPOCHS
     is_pretrained = isinstance(config.model, PretrainedConfig)
     hours, limits = _PRETRAINED_LENGTH if is_pretrained else _SCRATCH_LENGTH
     return int(np.clip(round(hours[_kind(device)] * 3600 / durations.sum()), *limits))

@@ -22,7 +22,7 @@ def test_the_users_own_policy_wins(monkeypatch, chosen):
     "arguments",
     [
         ["-m", "deepspeech_app", "transcribe", "model.model_path=absent", "audio_path=a.wav"],
-        ["-c", "import deepspeech_app; deepspeech_app.evaluate('absent', 'a.csv')"],
+        ["-c", "import deepspeech_app; deepspeech_app.load('absent')"],
     ],
 )
 def test_openmp_itself_reports_the_short_spin(arguments):
