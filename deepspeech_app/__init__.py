@@ -21,7 +21,11 @@ limit_spinning()  # before anything loads torch
 
 
 def load(
-    path: str | os.PathLike[str], device: str | None = None, language: str | None = None, **lm: Any
+    path: str | os.PathLike[str],
+    device: str | None = None,
+    *,
+    language: str | None = None,
+    **lm: Any,
 ) -> Recogniser:
     """Open a checkpoint, a run folder (its best model) or its address for transcription.
 

@@ -20,7 +20,6 @@ from deepspeech_app.corpora.splitting import (
     without_repeats,
 )
 from deepspeech_app.corpora.utterance import Utterance
-from deepspeech_app.data.heard import Heard
 from deepspeech_app.data.manifests.files import manifest_line, path_in_manifest
 from deepspeech_app.data.manifests.own_columns import with_own_columns
 from deepspeech_app.data.splitting import SIDE_NAMES
@@ -73,7 +72,7 @@ def prepare(config: PrepareConfig) -> Iterator[str]:
     binding = earlier
     if not _was_split_with(settings, target):
         binding = read_earlier_split(paths[split] for split in theirs)
-    utterances = _with_splits(without_repeats(utterances), shares, config.seed, binding)
+    utterances = add_missing_splits(without_repeats(utterances), shares, config.seed, binding)
     for warning in describe_split(utterances, earlier):
         log.warning("%s", warning)
 
@@ -87,21 +86,6 @@ def prepare(config: PrepareConfig) -> Iterator[str]:
     write_text(target / _SETTINGS, settings)
     for split, path in written.items():
         yield f"{path}: {_describe(parts[split])}"
-
-
-def _with_splits(
-    utterances: list[Utterance], shares: dict[str, float], seed: int, earlier: Heard | None
-) -> list[Utterance]:
-    """Give each row its split. However few the other rows are, no draft is chosen to score on."""
-    drafts = [each for each in utterances if each.is_draft and each.split == "train"]
-    placed = add_missing_splits(utterances, shares, seed, earlier)
-    if set(drafts) <= set(placed):
-        return placed
-    others = [each for each in utterances if not each.is_draft or each.split != "train"]
-    if not others:
-        log.warning("Nothing is held out, since all rows are a model's own. Correct some first.")
-        return drafts
-    return add_missing_splits(others, shares, seed, earlier) + drafts
 
 
 def _was_split_with(settings: str, target: Path) -> bool:

@@ -46,8 +46,10 @@ def add_missing_splits(
     missing = {SIDE_NAMES[n]: share for n, share in shares.items() if share and n not in present}
     pool = [each for each in utterances if each.split == "train"]
     before = _earlier_sides(pool, earlier)
-    before[[each.is_draft for each in pool]] = Side.TRAIN  # a model's own text is no reference
-    sides = iter(split(_spans(pool), missing, seed, before).tolist())
+    is_draft = np.array([each.is_draft for each in pool], bool)
+    if missing and is_draft.all():
+        log.warning("Nothing is held out, since all rows are a model's own. Correct some first.")
+    sides = iter(split(_spans(pool), missing, seed, before, is_draft).tolist())
     return [
         replace(each, split=Side(next(sides)).name.lower()) if each.split == "train" else each
         for each in utterances

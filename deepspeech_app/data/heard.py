@@ -121,6 +121,12 @@ def describe_voices(held: Spans, what: str) -> list[str]:
     return []
 
 
+def describe_drafts(is_draft: Iterable[bool], what: str) -> list[str]:
+    if count := sum(is_draft):
+        return [f"{count} {what} rows are a model's own text, so correct them before you score."]
+    return []
+
+
 def _named(names: Iterable[str]) -> str:
     ordered = sorted(names)
     shown = ", ".join(ordered[:SHOWN_WARNINGS])

@@ -6,6 +6,7 @@ from deepspeech_app.data.dataset import UtteranceTable
 from deepspeech_app.data.heard import Heard
 from deepspeech_app.data.spans import Indices, replaced_drafts
 from deepspeech_app.data.splitting import Side, split
+from deepspeech_app.errors import UserError
 
 
 def choose_sides(
@@ -23,12 +24,16 @@ def choose_sides(
         sides[sides == Side.VAL] = Side.TEST  # it stays unheard
     elif not (sides == Side.VAL).any():
         pool = usable[sides[usable] == Side.TRAIN]
+        if len(pool) and table.is_draft[pool].all():
+            raise UserError(
+                f"All rows of {table.manifests[0]} are a model's own, so none can be validated on. "
+                "Correct some, or give a data.val_manifest."
+            )
         spans = table.spans().take(pool)
         before = np.full(len(pool), Side.UNDECIDED, np.int64)
         if earlier:
             before = earlier.sides_of(spans, table.text_checksums[pool])
-        before[table.is_draft[pool]] = Side.TRAIN  # a model's own text is no reference
-        sides[pool] = split(spans, {Side.VAL: held_share}, seed, before)
+        sides[pool] = split(spans, {Side.VAL: held_share}, seed, before, table.is_draft[pool])
     return sides
 
 

@@ -37,20 +37,28 @@ _LEAST = 0.5
 _MOST = 3.0
 
 
-def split(spans: Spans, shares: Mapping[Side, float], seed: int, earlier: Indices) -> Indices:
-    """Each row's side. The shares are by duration. A row keeps its side in `earlier`, if any."""
+def split(
+    spans: Spans, shares: Mapping[Side, float], seed: int, earlier: Indices, is_draft: Mask
+) -> Indices:
+    """Each row's side. The shares are by duration. A row keeps its side in `earlier`, if any.
+
+    A model's own text is no reference, so no draft is held out.
+    """
     groupings = [spans.audio, spans.keys(), np.arange(len(spans))]  # the last parts duplicates
     if len(spans.voices()) >= _MIN_SPEAKERS:
         groupings.insert(0, _speaker_keys(spans))
     salt = keyed_seed(seed, RandomStream.HOLD_OUT)
     orders = [_scrambled(keys, salt) for keys in groupings]
-    sides = earlier.copy()
+    if is_draft.all():
+        return np.full(len(spans), Side.TRAIN, np.int64)
+    sides = np.where(is_draft, Side.UNUSED, earlier)
+    seconds = spans.seconds[~is_draft].sum()
     for side, share in shares.items():
         # From the two ends, so that one set's growth does not push rows out of the other.
         ranks = orders if side is Side.VAL else [-order for order in orders]
-        is_held = _hold_out(ranks, spans.seconds, sides, side, share * spans.seconds.sum())
+        is_held = _hold_out(ranks, spans.seconds, sides, side, share * seconds)
         sides[is_held] = side
-    sides[sides == Side.UNDECIDED] = Side.TRAIN
+    sides[is_draft | (sides == Side.UNDECIDED)] = Side.TRAIN
     return sides
 
 

@@ -113,7 +113,8 @@ def _sides(chunks: Chunks, share: float, seed: int, old: Inherited) -> Indices:
     if old.fingerprints is None:
         zeros = np.zeros(count, np.int64)
         spans = Spans(chunks.rows, zeros, np.zeros(count), chunks.durations, [""] * count)
-        return split(spans, {Side.VAL: share}, seed, np.full(count, Side.UNDECIDED, np.int64))
+        undecided = np.full(count, Side.UNDECIDED, np.int64)
+        return split(spans, {Side.VAL: share}, seed, undecided, np.zeros(count, bool))
     if len(stored := old.fingerprints.get("sides", torch.zeros(0))) == count:
         return stored.long().numpy()
     return split_by_position(count, share, seed)

@@ -18,7 +18,7 @@ from deepspeech_app.data.fingerprints import (
     take_fingerprint,
     upgraded,
 )
-from deepspeech_app.data.heard import Heard, describe_overlap, describe_voices
+from deepspeech_app.data.heard import Heard, describe_drafts, describe_overlap, describe_voices
 from deepspeech_app.data.sides import choose_sides, describe_unused
 from deepspeech_app.data.spans import Indices
 from deepspeech_app.data.splitting import Side
@@ -225,4 +225,5 @@ def _notices(
         what = "validation" if len(validation) == 1 else f'"{name}" validation'
         held = dataset.spans()
         lines += describe_overlap(held, trained, what) + describe_voices(held, what)
+        lines += describe_drafts(dataset.utterances.is_draft[dataset.rows], what)
     return lines

@@ -20,10 +20,10 @@ def clips(counts, named=True):
     return Spans(np.arange(size), np.full(size, -1), np.zeros(size), np.ones(size), speakers)
 
 
-def sides_of(spans, seed=0, earlier=(), shares=SHARES):
+def sides_of(spans, seed=0, earlier=(), shares=SHARES, drafts=0):
     before = np.full(len(spans), Side.UNDECIDED, np.int64)
     before[: len(earlier)] = earlier
-    return split(spans, shares, seed, before)
+    return split(spans, shares, seed, before, np.arange(len(spans)) < drafts)
 
 
 def speakers_on(side, spans, sides):
@@ -84,6 +84,13 @@ def test_a_held_out_speakers_new_rows_follow_her():
     again = spans.take(np.concatenate([np.arange(140), np.arange(0, 140, 10)]))
     again.audio[140:] += 1000
     assert (sides_of(again, earlier=earlier)[140:] == earlier[::10]).all()
+
+
+@pytest.mark.parametrize("drafts", [10, 60, 97])
+def test_a_models_own_rows_are_not_held_out(drafts):
+    sides = sides_of(clips([10] * 10), drafts=drafts)
+    assert (sides[:drafts] == Side.TRAIN).all()
+    assert set(sides[drafts:]) == {Side.TRAIN, *SHARES}
 
 
 def test_a_set_that_is_nearly_all_one_voice_is_named():

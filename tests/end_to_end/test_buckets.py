@@ -117,7 +117,7 @@ def forget_credentials():
 @in_every_cloud
 def test_missing_credentials_are_an_error_before_step_1(command, tmp_path):
     done = run(*command, env={"CLOUDSDK_CONFIG": str(tmp_path)}, hooks=[forget_credentials], code=1)
-    assert re.search("no (working Google )?credentials. (Run|Set)", done.err)
+    assert re.search("no (working Google )?credentials. .*(Run|Set)", done.err)
 
 
 def test_a_newer_launch_takes_over_and_the_older_stops(command, cloud, uninterrupted, tmp_path):

@@ -6,6 +6,7 @@ import sys
 import tarfile
 import zipfile
 from contextlib import nullcontext
+from glob import glob
 from pathlib import Path
 
 import jiwer
@@ -136,7 +137,7 @@ def test_subtitles_are_written_for_each_recording(model, corpus):
     command = ["transcribe", f"model.model_path={model}", f"audio_path={corpus}/val[01].wav"]
     assert "needs output_dir" in run(*command, "format=srt", code=2).err
     run(*command, "format=vtt", "output_dir=cues")
-    assert sorted(os.listdir("cues")) == ["val0.vtt", "val1.vtt"]
+    assert sorted(glob("*", root_dir="cues")) == ["val0.vtt", "val1.vtt"]
     assert " --> " in Path("cues/val0.vtt").read_text()
 
 
@@ -146,7 +147,7 @@ def test_recordings_with_one_stem_do_not_share_subtitles(model, corpus):
     run(
         "transcribe", f"model.model_path={model}", "audio_path=a.*", "format=srt", "output_dir=cues"
     )
-    assert sorted(os.listdir("cues")) == ["a.flac.srt", "a.wav.srt"]
+    assert sorted(glob("*", root_dir="cues")) == ["a.flac.srt", "a.wav.srt"]
 
 
 @pytest.mark.parametrize(

@@ -123,7 +123,7 @@ def test_a_plain_folder_is_split_by_speaker_with_a_seed_and_filtered():
 def test_manifests_are_merged(corpus):
     sources = f"[{corpus}/train.jsonl,{corpus}/val.jsonl,{corpus}/val.jsonl]"
     train, val, test = prepare("manifest", sources, "val_share=0", "test_share=0")
-    assert (len(train), val, test) == (29, [], [])
+    assert (len(train), len(val), test) == (24, 5, [])
     assert "would be overwritten" in prepare("manifest", "out/train.jsonl", code=2)
 
 

@@ -62,7 +62,9 @@ def test_it_is_suggested_added_after_a_stop_and_used_with_no_more_keys(corpus):
     with pytest.raises(deepspeech_app.UserError, match=r"lm.alpha=0.77 .* no effect without"):
         deepspeech_app.load("run", decoder_type="greedy", alpha=0.77)
 
-    run(*SPELLER, "training.epochs=13")  # it was tuned for an earlier model
+    run(
+        *SPELLER, "training.epochs=13", "training.build_lm=false"
+    )  # it was tuned for an earlier model
     assert not runs.best("run")["language_model"]
 
     assert not deepspeech_app.load("run").decoder.lm

@@ -42,7 +42,7 @@ def test_a_run_leaves_its_files_and_says_how_to_use_the_model(tiny):
     assert [row["epoch"] for row in validations] == [1, 2, 3]
     assert runs.result("run")["status"] == "finished"
     assert runs.result("run")["best_wer"] == min(row["wer"] for row in validations)
-    assert runs.newest("run")["format_version"] == 2
+    assert runs.newest("run")["format_version"] == 3
     assert done.out == ""
     assert "% empty" in done.err
     assert '" -> "' in done.err

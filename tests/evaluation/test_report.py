@@ -70,7 +70,8 @@ def show(page, rows, title="model on test.jsonl"):
     analysis, path = Analysis(), Path("report.html").resolve()
     for each in rows:
         analysis.add(each.recording.reference, each.hypothesis)
-    report.write_report(path, title, analysis.scores(), rows, RATE)
+    with path.open("wb") as file:
+        report.write_report(file, title, analysis.scores(), rows, RATE)
     page.goto("about:blank")  # the same address again would be a reload, which keeps the filters
     page.goto(path.as_uri())
 

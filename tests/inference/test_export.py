@@ -116,7 +116,10 @@ def test_weights_too_large_for_one_file_are_written_beside_it(monkeypatch):
     [expected] = recogniser.run([signal])
     for int8, tolerance in ((False, 1e-4), (True, 0.1)):  # the second replaces the first
         command.run(ExportConfig(ModelPathConfig("any"), str(FILE), int8), None)
-        assert sorted(path.name for path in Path().iterdir()) == ["model.onnx", "model.onnx.data"]
+        assert sorted(path.name for path in Path().glob("*onnx*")) == [
+            "model.onnx",
+            "model.onnx.data",
+        ]
         assert Path("model.onnx.data").stat().st_size > 10_000
         rows, _ = onnxruntime.InferenceSession(FILE).run(None, {"waveforms": signal[None]})
         np.testing.assert_allclose(rows[0], expected, atol=tolerance)

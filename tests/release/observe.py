@@ -65,6 +65,12 @@ def config_keys():
     }
 
 
+def positional_names(function):
+    """A new keyword-only parameter moves no other."""
+    parameters = inspect.signature(function).parameters.values()
+    return [each.name for each in parameters if each.kind is not each.KEYWORD_ONLY]
+
+
 def python_names(model):
     """The documented names, with the parameters of those that are functions."""
     recogniser = deepspeech_app.load(model)
@@ -84,7 +90,7 @@ def python_names(model):
         for name in names.split():
             value = getattr(owner, name)
             is_function = inspect.isroutine(value)
-            found[name] = list(inspect.signature(value).parameters) if is_function else []
+            found[name] = positional_names(value) if is_function else []
     return found
 
 

@@ -8,6 +8,9 @@ from deepspeech_app.data.manifests.columns import TIMES, Columns, column_meaning
 Cells = Mapping[str, Any]
 
 _RESULTS = ("hypothesis", "wer", "cer", "confidence", "line", "words", "draft")  # we write these
+# The columns of `transcribe`'s rows before they had a `draft`.
+_UNMARKED_DRAFT = {"audio_filepath", "offset", "duration", "text", "confidence"}
+_OPTIONAL = {"channel", "speaker", "words"}
 
 
 def own_columns(entry: Cells, columns: Columns) -> dict[str, Any]:
@@ -41,8 +44,7 @@ def is_draft(entry: Cells, text: str) -> bool:
     """Whether `transcribe` wrote this row, and its text has not been corrected since."""
     if "draft" in entry:
         return str(entry["draft"]).split() == text.split()
-    # Before it wrote that column, its rows alone had a confidence and no line.
-    return entry.get("confidence") not in (None, "") and "line" not in entry
+    return "confidence" in entry and entry.keys() - _OPTIONAL == _UNMARKED_DRAFT
 
 
 def _has_results(own: Cells) -> bool:
