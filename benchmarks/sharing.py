@@ -1,6 +1,6 @@
 """The demo's step time, alone and beside a second training, for each way that OpenMP can wait.
 
-Usage: python -m benchmarks.sharing [--spins 1000 10000] [OVERRIDE ...]
+Usage: python -m benchmarks.sharing [--spins 100 1000] [OVERRIDE ...]
 Run it on an idle machine. For the times alone, the policies take turns of a few steps, because a
 machine's speed drifts. All of them take the same steps, so their weights can be compared too.
 """
@@ -95,7 +95,7 @@ def take_turn(together: list[Training]) -> list[Turn]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--spins", type=int, nargs="*", default=[1000, 10_000])
+    parser.add_argument("--spins", type=int, nargs="*", default=[100, 1000])
     parser.add_argument("--turns", type=int, default=18, help="alone; a third as many side by side")
     options, overrides = parser.parse_known_args()
     policies = {

@@ -68,6 +68,7 @@ def test_it_is_suggested_added_after_a_stop_and_used_with_no_more_keys(corpus):
     assert not runs.best("run")["language_model"]
 
     assert not deepspeech_app.load("run").decoder.lm
+    assert runs.newest("run")["results"]["language_model"] is None
 
 
 def always_helpful():

@@ -7,7 +7,7 @@ thread that it waits for is often off its core for all of that time, so training
 import os
 
 # Long enough to bridge the gap between two operations. `benchmarks.sharing` compares other counts.
-SPIN_COUNT = 3000
+SPIN_COUNT = 300
 
 
 def limit_spinning() -> None:
