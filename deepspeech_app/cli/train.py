@@ -53,7 +53,7 @@ def launch(
     callbacks = _instantiate_callbacks(request.config.callbacks)
 
     # Imported late, so that a bad setting is refused without waiting for torch.
-    from deepspeech_app.training.advice import CommandLine
+    from deepspeech_app.training.command_line import CommandLine
     from deepspeech_app.training.train import train
 
     return train(request, callbacks, in_sweep, CommandLine(_program(), overrides, [*flags]))

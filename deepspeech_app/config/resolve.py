@@ -57,7 +57,7 @@ class Request:
     @property
     def chosen(self) -> frozenset[str]:
         """The keys that were typed, or that a recipe set."""
-        return self.typed.union(_changed_keys(self.config), *self.recipes.values())
+        return self.typed.union(changed_keys(self.config), *self.recipes.values())
 
 
 def resolve(
@@ -78,7 +78,8 @@ def _with_implied(keys: Collection[str]) -> frozenset[str]:
     return frozenset(keys).union(_IMPLIED[key] for key in keys if key in _IMPLIED)
 
 
-def _changed_keys(config: TrainConfig) -> set[str]:
+def changed_keys(config: TrainConfig) -> set[str]:
+    """The keys that are not at their defaults."""
     defaults: dict[str, object] = {"model.kind": TrainConfig().model.kind}
     for name, section in vars(config).items():
         if isinstance(section, Section):
@@ -186,7 +187,7 @@ def _resolve_anneal(config: TrainConfig, typed: frozenset[str]) -> TrainConfig:
         return replace(config, optim=replace(optim, learning_anneal=divisor))
     if optim.learning_anneal is None:
         return config
-    chosen = {key for key in typed | _changed_keys(config) if key.startswith("schedule.")}
+    chosen = {key for key in typed | changed_keys(config) if key.startswith("schedule.")}
     shared = {"schedule.warmup", "schedule.warmup_steps"}
     if chosen - shared or schedule.kind != TrainConfig().schedule.kind:
         raise SettingError(

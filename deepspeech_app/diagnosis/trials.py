@@ -17,7 +17,7 @@ from deepspeech_app.config.resolve import Request
 from deepspeech_app.config.train import ApexConfig, Precision, TrainConfig, VisualizationConfig
 from deepspeech_app.errors import UserError
 from deepspeech_app.tracking.history import StepReport
-from deepspeech_app.training.advice import CommandLine
+from deepspeech_app.training.command_line import CommandLine
 from deepspeech_app.training.launch import signals
 from deepspeech_app.training.state import TrainingState
 from deepspeech_app.training.train import train

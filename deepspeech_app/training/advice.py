@@ -2,10 +2,7 @@
 
 import json
 import os
-import re
-import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import count
 
 from deepspeech_app.checkpoint.run_folder import RunFolder
@@ -13,6 +10,7 @@ from deepspeech_app.config.model import PretrainedConfig
 from deepspeech_app.config.train import Monitor, TrainConfig
 from deepspeech_app.errors import SHOWN_WARNINGS
 from deepspeech_app.tracking.history import Record
+from deepspeech_app.training.command_line import CommandLine, typed
 from deepspeech_app.training.state import Run
 
 _SCRATCH_HOURS = 50  # with less speech than this, a pretrained encoder is far better
@@ -20,37 +18,6 @@ _PRETRAINED_HOURS = 1  # with less than this, no setting helps as much as more s
 _NEGLIGIBLE_LOSS = 0.1  # in nats for each clip
 _STEEP_FALL = 1.0  # in points of error for each epoch
 _NEW_RUN = tuple(f"checkpointing.{kind}save_folder" for kind in ("", "gcs_", "s3_", "oss_"))
-_OF_ONE_LAUNCH = re.compile(r"checkpointing(?!\.continue_from)|hydra|callbacks")
-
-
-@dataclass(frozen=True)
-class CommandLine:
-    program: str = "deepspeech-app"
-    overrides: list[str] = field(default_factory=list)
-    flags: list[str] = field(default_factory=list)
-
-    def to_plain(self) -> dict[str, list[str]]:
-        return {"overrides": self.overrides, "flags": self.flags}
-
-    def after(self, stored: dict[str, list[str]] | None) -> "CommandLine":
-        """This command with what the run's earlier ones gave, since a short one leaves that out."""
-        if not stored:
-            return self
-        typed = {_key(word) for word in self.overrides}
-        earlier = [word for word in stored["overrides"] if _key(word) not in typed]
-        earlier = [word for word in earlier if not re.match(_OF_ONE_LAUNCH, _key(word))]
-        return CommandLine(self.program, earlier + self.overrides, self.flags or stored["flags"])
-
-    def train(self, *added: str, without: tuple[str, ...] = ()) -> str:
-        """This command, with some keys replaced and those that start with `without` left out."""
-        dropped = (*without, *(word.lstrip("+").partition("=")[0] + "=" for word in added))
-        kept = [word for word in self.overrides if not word.lstrip("+").startswith(dropped)]
-        kept = [re.sub(r"='([^'\\]*)'$", r"=\1", word) for word in kept]  # Hydra's quotes
-        return f"{self.program} train {shlex.join([*kept, *added, *self.flags])}"
-
-
-def _key(word: str) -> str:
-    return word.lstrip("+~").partition("=")[0]
 
 
 def use_mended_rows(run: Run, folder: RunFolder, command: CommandLine) -> tuple[str, str]:
@@ -95,7 +62,7 @@ def next_steps(run: Run, config: TrainConfig, command: CommandLine) -> Iterator[
             command.train("+experiment=few_hours", *_manifests(config), without=network + _NEW_RUN),
         )
     if is_pretrained and hours < _PRETRAINED_HOURS and wer > 25 and config.data.train_manifests:
-        manifests = _typed([*config.data.train_manifests, "more.csv"])
+        manifests = typed([*config.data.train_manifests, "more.csv"])
         yield (
             f"{amount} is little speech, so more of it helps most. "
             "List it in more.csv, and train on both",
@@ -159,15 +126,5 @@ def _twice_as_long(run: Run) -> list[str]:
 
 def _manifests(config: TrainConfig) -> list[str]:
     """A recipe may have supplied them, and the suggestion replaces the recipe."""
-    words = [f"data.train_manifest={_typed(config.data.train_manifest)}"]
-    return words + [f"data.val_manifest={_typed(v)}" for v in [config.data.val_manifest] if v]
-
-
-def _typed(value: object) -> str:
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{name}:{path!r}" for name, path in value.items()) + "}"
-    if isinstance(value, list) and all(
-        re.fullmatch(r"[\w./-]+\.\w+", path, re.ASCII) for path in value
-    ):
-        return f"[{','.join(value)}]"
-    return str(value).replace("', '", "','")
+    words = [f"data.train_manifest={typed(config.data.train_manifest)}"]
+    return words + [f"data.val_manifest={typed(v)}" for v in [config.data.val_manifest] if v]

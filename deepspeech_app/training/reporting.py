@@ -25,7 +25,8 @@ from deepspeech_app.tracking.plots import CurvesPlot
 from deepspeech_app.tracking.profiler import StepProfiler
 from deepspeech_app.tracking.progress import ProgressDisplay, describe_scores
 from deepspeech_app.tracking.visdom import VisdomPlots
-from deepspeech_app.training.advice import CommandLine, next_steps, use_mended_rows
+from deepspeech_app.training.advice import next_steps, use_mended_rows
+from deepspeech_app.training.command_line import CommandLine
 from deepspeech_app.training.launch.starting_point import StartingPoint
 from deepspeech_app.training.state import Results, Run
 

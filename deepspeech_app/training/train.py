@@ -26,8 +26,9 @@ from deepspeech_app.errors import DataOutageError, DivergedError, StoreError, Us
 from deepspeech_app.models.processor import tune_cpu
 from deepspeech_app.storage import files, store
 from deepspeech_app.training import failures, reporting
-from deepspeech_app.training.advice import CommandLine, use_mended_rows
+from deepspeech_app.training.advice import use_mended_rows
 from deepspeech_app.training.build import build_run
+from deepspeech_app.training.command_line import CommandLine, spelled_out
 from deepspeech_app.training.held_out import write_held_out
 from deepspeech_app.training.launch import environment, signals, starting_point
 from deepspeech_app.training.launch.ranks import join_ranks, peer_errors
@@ -88,7 +89,10 @@ def train(
         is_saved, recipes = bool(start and start.is_resume), {*request.recipes}
         if start and start.is_resume:
             recipes.update(start.contents["recipes"] or [])
-            command = command.after(start.contents.get("command"))
+            if stored := start.contents.get("command"):
+                command = command.after(stored)
+            elif "data.train_manifest" not in request.chosen:
+                command = command.after(spelled_out(config).to_plain())
         if folder:
             _prepare_folder(run, config, folder, is_saved)
             stack.enter_context(failures.recorded(folder, run))

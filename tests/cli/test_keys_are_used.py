@@ -52,6 +52,7 @@ def test_a_key_that_is_only_checked_and_stored_counts_as_unread(tiny):
     assert not {"optim.betas", "data.spect.window", "training.seed"} & unread
 
 
+@pytest.mark.slow
 def test_every_key_of_train_is_read(tiny, cloud, own_corpus):
     short = [*tiny, "training.max_steps=2"]
     accents()

@@ -2,15 +2,18 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 
 from deepspeech_app.checkpoint.format import write_checkpoint
+from deepspeech_app.cli.parsing.hydra_app import compose_request
 from deepspeech_app.config.commands import Corpus, PrepareConfig
 from deepspeech_app.corpora.prepare import prepare
 from deepspeech_app.data.seeding import RandomStream, generator
+from deepspeech_app.training.command_line import spelled_out
 from tests.data.test_peoples_manifests import save_parquet
 from tests.data.test_training_data import load
 from tests.support import processes, runs, tones
@@ -94,6 +97,15 @@ def test_a_run_of_format_version_2_keeps_the_split_that_it_drew(rows, command):
     drawn = generator(0, RandomStream.HOLD_OUT).permutation(21)[:4]
     run(*command, "training.max_steps=2")
     assert column("run/val.jsonl") == {rows[row]["audio_filepath"] for row in drawn}
+
+
+def test_the_settings_of_a_run_that_stored_no_command_are_spelled_out(command):
+    config = compose_request([*command[1:-2], "+experiment=classic"]).config
+    assert compose_request(spelled_out(config).overrides).config == replace(
+        config,
+        data=replace(config.data, num_workers="auto", batch_seconds="auto"),
+        training=replace(config.training, epochs="auto"),
+    )
 
 
 def test_prepare_moves_no_row_in_its_target_until_the_seed_changes(rows, caplog):

@@ -110,6 +110,7 @@ def test_a_resumed_run_keeps_its_threads_and_notes_a_change(tiny):
     assert said.count(note) == 1
 
 
+@pytest.mark.slow
 def test_a_long_history_moves_to_files_and_no_line_is_lost(tiny, uninterrupted):
     limits = {"MAX_LINES": 12, "_KEPT_LINES": 3}
     hooks = [

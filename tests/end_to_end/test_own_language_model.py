@@ -31,6 +31,7 @@ SPELLER += [f"data.augmentation.{name}_prob=0" for name in ("pad", "join", "tele
 SPELLER += ["checkpointing.save_folder=run"]
 
 
+@pytest.mark.slow
 def test_it_is_suggested_added_after_a_stop_and_used_with_no_more_keys(corpus):
     said = run(*SPELLER).err
     suggestion = said.split("Add one to this run:\n")[1].splitlines()[0]

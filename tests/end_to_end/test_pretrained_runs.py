@@ -71,6 +71,7 @@ def test_a_frozen_encoder_runs_once_per_variant_and_the_cache_changes_no_bit(pre
 
 
 @pytest.mark.parametrize(("family", "frozen"), [("whisper", True), ("wav2vec2", False)])
+@pytest.mark.slow
 def test_it_resumes_exactly_on_other_ranks_without_the_encoders_folder(pretrained, family, frozen):
     command = [*pretrained(family), f"model.freeze_encoder={frozen}", "training.micro_batches=2"]
     run(*command, "checkpointing.save_folder=whole")

@@ -66,6 +66,7 @@ def test_under_torchrun_a_stopped_run_ends_bit_identical(command):
         ("wav2vec2", 3, "optim=sgd optim.gradient_noise=0.01 optim.norm_type=inf"),
     ],
 )
+@pytest.mark.slow
 def test_it_matches_an_unsharded_run_and_resumes_as_one(command, corpus, family, size, more):
     words = [*command(family), *more.split()]
     run(*words, "checkpointing.save_folder=whole")

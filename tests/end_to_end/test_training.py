@@ -63,6 +63,7 @@ def test_a_terminal_gets_a_progress_bar(tiny):
     assert b"audio s/s" in shown
 
 
+@pytest.mark.slow
 def test_classic_is_the_predecessors_network(tiny):
     Path("labels.json").write_text(str([*"_ ABCDEFGHIJKLMNOPQRSTUVWXYZ-"]).replace("'", '"'))
     arguments = [*tiny[:3], "+experiment=classic", "data.labels_path=labels.json"]
