@@ -17,12 +17,13 @@ from deepspeech_app.corpora.splitting import (
     add_missing_splits,
     describe_split,
     read_earlier_split,
+    warn_of_conflicts,
     without_repeats,
 )
 from deepspeech_app.corpora.utterance import Utterance
 from deepspeech_app.data.manifests.files import manifest_line, path_in_manifest
 from deepspeech_app.data.manifests.own_columns import with_own_columns
-from deepspeech_app.data.splitting import SIDE_NAMES
+from deepspeech_app.data.splitting import SIDE_NAMES, stated_side
 from deepspeech_app.errors import (
     SettingError,
     UserError,
@@ -63,6 +64,7 @@ def prepare(config: PrepareConfig) -> Iterator[str]:
     sources = [_fetch(source, target) for source in _sources(config)]
     found = [each for source in sources for each in _read(source, target, config)]
     utterances = _with_durations(found, config)
+    warn_of_conflicts(utterances)
     _write_warnings(warnings_path, writer)
     if not utterances:
         raise UserError(f"source: no usable recording in {', '.join(map(str, sources))}.")
@@ -161,7 +163,10 @@ def _fetch(source: str, target: Path) -> Path:
 def _with_durations(utterances: list[Utterance], config: PrepareConfig) -> list[Utterance]:
     infos = inspect_files(list({str(each.path): None for each in utterances}), Depth.HEADER)
     kept, filtered = [], 0
-    for utterance in dict.fromkeys(utterances):  # merged sources may overlap
+    distinct = dict.fromkeys(utterances)  # merged sources may overlap
+    if repeats := len(utterances) - len(distinct):
+        log.info("Rows that are listed again, and used once: %d.", repeats)
+    for utterance in distinct:
         seconds, problem, *_ = infos[str(utterance.path)]
         left = seconds - (utterance.offset or 0)
         duration = utterance.duration or left
@@ -203,4 +208,4 @@ def _entry(utterance: Utterance, target: Path) -> dict[str, object]:
 
 
 def _names_split(name: str, cell: object) -> bool:
-    return name.strip().lower() == "split" and str(cell).strip().lower() in SIDE_NAMES
+    return name.strip().lower() == "split" and stated_side(str(cell)) in SIDE_NAMES.values()

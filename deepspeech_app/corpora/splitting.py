@@ -15,7 +15,7 @@ from deepspeech_app.data.heard import Heard, describe_overlap, describe_voices
 from deepspeech_app.data.spans import ALL_CHANNELS, Indices, Spans, replaced_drafts
 from deepspeech_app.data.splitting import SIDE_NAMES, Side, split
 from deepspeech_app.data.utterances import AudioCheck, load_utterances
-from deepspeech_app.errors import UserError
+from deepspeech_app.errors import UserError, warn_first_few
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,16 @@ def without_repeats(utterances: list[Utterance]) -> list[Utterance]:
     if is_leak.any():
         log.info("Training rows that are left out, as they are held out too: %d.", is_leak.sum())
     return list(compress(utterances, ~is_leak))
+
+
+def warn_of_conflicts(utterances: list[Utterance]) -> None:
+    """Nothing tells which of two people's transcripts of the same speech is the corrected one."""
+    written = [each for each in utterances if not each.is_draft]
+    texts: dict[int, str] = {}
+    for key, each in zip(_spans(written).keys().tolist(), written, strict=True):
+        if (other := texts.setdefault(key, each.text)).split() != each.text.split():
+            template = "%s has two transcripts, %.40r and %.40r. Both are kept: delete one."
+            warn_first_few(log, template, each.path, other, each.text)
 
 
 def add_missing_splits(

@@ -8,6 +8,7 @@ from deepspeech_app.corpora.recordings import annotation_files
 from deepspeech_app.corpora.utterance import Utterance, named_split, words_of
 from deepspeech_app.data.manifests import files as manifests
 from deepspeech_app.data.manifests.row import Reading, Row, locate
+from deepspeech_app.data.splitting import SIDE_NAMES, UNKNOWN_SPLIT, Side, stated_side
 from deepspeech_app.errors import warn_first_few
 from deepspeech_app.storage.folders import walk_files
 
@@ -23,9 +24,13 @@ _ALL_CHECKED = "validated"  # it repeats the splits, and has more clips by the t
 def read_manifest(source: Path, clips: Path, split: str | None = None) -> Iterator[Utterance]:
     """`clips` is the folder for any audio that is inside the manifest."""
     reading = Reading(str(source), audio_folder=clips, keeps_columns=True)
-    for row in manifests.read_manifest(str(source), reading):
+    rows = list(manifests.read_manifest(str(source), reading))
+    has_splits = any(stated_side(row.split) in SIDE_NAMES.values() for row in rows)
+    for row in rows:
         if row.problem:
             warn_first_few(log, "%s:%d: %s. Left out.", source, row.line, row.problem)
+        elif has_splits and stated_side(row.split) is Side.UNUSED:
+            warn_first_few(log, "%s:%d: %s. Left out.", source, row.line, UNKNOWN_SPLIT)
         elif not (found := locate(row.path, str(source))):
             warn_first_few(log, "%s:%d: %s does not exist. Left out.", source, row.line, row.path)
         else:
@@ -45,7 +50,7 @@ def read_manifest(source: Path, clips: Path, split: str | None = None) -> Iterat
 def _own_split(row: Row, source: Path) -> str | None:
     """From its column; or, in one metadata file for all splits, from the clip's first folder."""
     folders = PureWindowsPath(row.path.lower()).parts[:-1] if source.name in _METADATA else ()
-    return named_split([row.split, *folders[:1]])
+    return named_split([*words_of(row.split), *folders[:1]])
 
 
 def split_of_manifest(path: Path) -> str | None:

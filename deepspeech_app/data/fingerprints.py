@@ -13,7 +13,8 @@ from deepspeech_app.storage.digests import is_sampled
 
 DATA_CHANGED_ADVICE = (
     "Restore the data to resume this run. To train on the new data, name another "
-    "checkpointing.save_folder, with checkpointing.continue_from to keep this run's progress."
+    "checkpointing.save_folder, with checkpointing.continue_from to keep this run's progress, and "
+    "with more training.epochs if it has finished."
 )
 _TEXT, _AUDIO, _NANOSECONDS = range(3)  # a fingerprint's columns
 
@@ -93,7 +94,7 @@ def _check_audio(table: UtteranceTable, row: int, may_skip: bool) -> None:
         raise _changed(table, row, "its audio")
     message = f"{table.where(row)}: {reason}, though it was fine before."
     if not may_skip:
-        raise DataOutageError(message)
+        raise DataOutageError(f"{message} If it is gone for good, add data.skip_unreadable=true.")
     table.warnings.append(message)
 
 

@@ -77,7 +77,10 @@ def warn_of_duplicates(table: UtteranceTable, rows: Indices) -> None:
     _, firsts, groups = np.unique(table.spans().keys()[rows], True, True)
     for row, first in zip(rows.tolist(), rows[firsts[groups]].tolist(), strict=True):
         if row != first:
-            table.warnings.append(f"{table.where(row)}: a duplicate of {table.where(first)}.")
+            warning = f"{table.where(row)}: a duplicate of {table.where(first)}."
+            if table.texts[row].split() != table.texts[first].split():
+                warning += " Their transcripts differ, so delete the wrong one."
+            table.warnings.append(warning)
 
 
 def warn_of_overlap(validation: UtteranceTable, train: UtteranceTable, trained: Indices) -> None:

@@ -5,7 +5,7 @@ import numpy as np
 from deepspeech_app.data.dataset import UtteranceTable
 from deepspeech_app.data.heard import Heard
 from deepspeech_app.data.spans import Indices, replaced_drafts
-from deepspeech_app.data.splitting import Side, split
+from deepspeech_app.data.splitting import SIDE_NAMES, UNKNOWN_SPLIT, Side, split
 from deepspeech_app.errors import UserError
 
 
@@ -38,8 +38,18 @@ def choose_sides(
 
 
 def _stated_sides(table: UtteranceTable) -> Indices:
-    """A `split` column counts if it leaves rows to train on."""
-    sides = np.maximum(table.stated_sides, Side.TRAIN)
+    """A `split` column counts if it has a name that we know, and leaves rows to train on."""
+    stated = table.stated_sides
+    sides = np.maximum(stated, Side.TRAIN)
+    manifests = np.array(table.manifests, object)
+    for manifest in dict.fromkeys(manifests[stated == Side.UNUSED]):
+        is_here = manifests == manifest
+        unknown = np.flatnonzero(is_here & (stated == Side.UNUSED))
+        if np.isin(stated[is_here], list(SIDE_NAMES.values())).any():
+            sides[unknown] = Side.TEST  # it may be a mistyped "test"
+            table.warnings += [f"{table.where(r)}: {UNKNOWN_SPLIT}. Left out." for r in unknown]
+        else:
+            sides[unknown] = Side.TRAIN
     return sides if (sides == Side.TRAIN).any() else np.full_like(sides, Side.TRAIN)
 
 

@@ -5,8 +5,10 @@ the order of the rows nor on their paths, and more data moves few of them.
 """
 
 import hashlib
+import re
 from collections.abc import Mapping
 from enum import IntEnum
+from functools import lru_cache
 
 import numpy as np
 
@@ -30,11 +32,22 @@ SIDE_NAMES = {
     **dict.fromkeys(("test", "testing", "eval"), Side.TEST),
 }
 
+UNKNOWN_SPLIT = "its split is none of train, val and test"
+
 _MIN_SPEAKERS = 3  # to split by
 # How near a held-out set comes to the size that was asked for, as factors of that size.
 _ENOUGH = 0.75
 _LEAST = 0.5
 _MOST = 3.0
+
+
+@lru_cache(maxsize=256)
+def stated_side(cell: str) -> Side:
+    """The side that a cell of a `split` column names, as in dev-clean. UNUSED if it is unknown."""
+    if not cell:
+        return Side.UNDECIDED
+    words = re.split(r"[\W_]", cell.lower())
+    return next((SIDE_NAMES[word] for word in words if word in SIDE_NAMES), Side.UNUSED)
 
 
 def split(

@@ -19,7 +19,7 @@ from deepspeech_app.data.manifests.own_columns import Cells
 from deepspeech_app.data.manifests.row import Reading, Row, locate
 from deepspeech_app.data.prefetching import prefetch
 from deepspeech_app.data.spans import Indices
-from deepspeech_app.data.splitting import SIDE_NAMES, Side
+from deepspeech_app.data.splitting import stated_side
 from deepspeech_app.data.strings import Strings
 from deepspeech_app.errors import AudioError, DataOutageError, UserError
 from deepspeech_app.storage.digests import was_ever_read
@@ -160,7 +160,7 @@ def _read_rows(
             origin, _ = row.segment
             origins.append(-1 if origin is None else origin)
             speakers.append(sys.intern(row.speaker or ""))
-            sides.append(SIDE_NAMES.get(row.split, Side.UNDECIDED))
+            sides.append(stated_side(row.split))
             drafts.append(row.is_draft)
             if member := row.member:
                 file = find_shard(member.shard)

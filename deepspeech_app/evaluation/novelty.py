@@ -8,6 +8,7 @@ import numpy as np
 from deepspeech_app.ctc.metrics import ErrorCounts
 from deepspeech_app.data.heard import Heard, describe_overlap, describe_voices, has_known_voice
 from deepspeech_app.data.spans import ALL_CHANNELS, Mask, Spans, overlaps
+from deepspeech_app.errors import counted
 from deepspeech_app.evaluation.rows import ScoredRow
 from deepspeech_app.tasks.task import Recording
 
@@ -61,7 +62,6 @@ def voice_lines(scores: dict[str, Any]) -> Iterator[str]:
         return
     for key, title in (("known_voices", "Known voices"), ("new_voices", "New voices")):
         if part := scores.get(key):
-            yield (
-                f"{title} ({part['speakers']}): WER {part['wer']:.2f}%, CER {part['cer']:.2f}%, "
-                f"on {part['utterances']} of the utterances"
-            )
+            size = f"{counted(part['utterances'], 'utterance')} by "
+            size += counted(part["speakers"], "speaker")
+            yield f"{title}: WER {part['wer']:.2f}%, CER {part['cer']:.2f}%, in {size}"

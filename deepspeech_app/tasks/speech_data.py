@@ -217,7 +217,7 @@ def _notices(
         return []
     lines = []
     trained = train.spans()
-    if _holds_out(config):
+    if _holds_out(config) and Side.VAL not in train.utterances.stated_sides:
         lines.append("No data.val_manifest was given, so part of the training set is held out.")
         if not trained.voices():
             lines.append("With a speaker column, it could be scored on voices that it never heard.")

@@ -63,7 +63,10 @@ def test_a_run_holds_out_the_speakers_that_prepare_would_and_scores_voices_apart
     errors = sum(row["cer"] * len(row["text"]) for row in new)
     expected = errors / sum(len(row["text"]) for row in new)
     assert scores["new_voices"]["cer"] == pytest.approx(expected, abs=0.01)
-    assert "New voices (2): WER" in run(*evaluate, "model.model_path=run/deepspeech_final.pth").out
+    assert (
+        "in 6 utterances by 2 speakers"
+        in run(*evaluate, "model.model_path=run/deepspeech_final.pth").out
+    )
 
 
 def test_check_counts_and_names_shared_rows_and_speakers(rows):
@@ -118,12 +121,21 @@ def test_prepare_moves_no_row_in_its_target_until_the_seed_changes(rows, caplog)
     assert "Rows that have changed sides" in caplog.text
 
 
-def test_a_split_column_is_followed_by_train_and_prepare(rows):
-    names = ["test"] * 3 + ["Dev"] * 2 + ["train"] * 19
+def test_a_split_column_is_followed_by_train_and_prepare(rows, caplog):
+    names = ["tset", "test", "test-other"] + ["Dev"] * 2 + ["train"] * 18 + [""]
     write_lines("train.jsonl", [row | {"split": n} for row, n in zip(rows, names, strict=True)])
     data = load(".", val_manifest=None)
     assert (list(data.validation["val"].rows), data.train.rows.min()) == ([3, 4], 5)
-    assert list(map(len, prepared("train.jsonl").values())) == [19, 2, 3]
+    assert list(map(len, prepared("train.jsonl").values())) == [19, 2, 2]
+    for said in (data.warnings[0], caplog.text):
+        assert "train.jsonl:1: its split is none of train, val and test" in said
+
+
+def test_two_peoples_transcripts_of_one_clip_are_named(rows, caplog):
+    write_lines("train.jsonl", [*rows, rows[0] | {"text": "one"}])
+    assert "Their transcripts differ" in load(".", val_manifest="list.jsonl").warnings[0]
+    prepared("train.jsonl")
+    assert "train0.wav has two transcripts" in caplog.text
 
 
 @pytest.mark.parametrize(
