@@ -54,12 +54,21 @@ def pretrained(tiny, monkeypatch, tmp_path):
     return command
 
 
+def skip_the_estimate():
+    """Its few batches would be much of this small corpus."""
+    from deepspeech_app.training import train
+
+    train.log_time_estimate = lambda run: None
+
+
 @pytest.mark.slow
 def test_a_frozen_encoder_runs_once_per_variant_and_the_cache_changes_no_bit(pretrained):
     command = [*pretrained(), "model.variants=2", "training.ema_decay=0.9", "training.keep_best=2"]
     command.append("data.augmentation.join_prob=0")
     run(*command, "checkpointing.save_folder=uncached", "model.cache_gb=0")
-    stopped = run(*command, hooks=[count_encodings, stop_at(ENCODE, 9)], code=143)
+    stopped = run(
+        *command, hooks=[skip_the_estimate, count_encodings, stop_at(ENCODE, 9)], code=143
+    )
     assert "Filling the encoder's cache." in stopped.err
     early = run("export", "model.model_path=run", "output=early.onnx").err
     assert "run has no validated model yet" in early
