@@ -47,7 +47,8 @@ def _stated_sides(table: UtteranceTable) -> Indices:
         unknown = np.flatnonzero(is_here & (stated == Side.UNUSED))
         if np.isin(stated[is_here], list(SIDE_NAMES.values())).any():
             sides[unknown] = Side.TEST  # it may be a mistyped "test"
-            table.warnings += [f"{table.where(r)}: {UNKNOWN_SPLIT}. Left out." for r in unknown]
+            rows = unknown.tolist()
+            table.warnings += [f"{table.where(r)}: {UNKNOWN_SPLIT}. Left out." for r in rows]
         else:
             sides[unknown] = Side.TRAIN
     return sides if (sides == Side.TRAIN).any() else np.full_like(sides, Side.TRAIN)
