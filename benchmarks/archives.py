@@ -21,8 +21,8 @@ import soundfile
 import deepspeech_app
 from deepspeech_app.audio.decode import read_audio
 from deepspeech_app.ctc.metrics import score_text
-from deepspeech_app.data.dataset import UtteranceTable
 from deepspeech_app.data.manifests.files import write_manifest
+from deepspeech_app.data.table import UtteranceTable
 from deepspeech_app.data.utterances import AudioCheck, load_utterances
 
 RATE = 16_000

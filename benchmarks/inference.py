@@ -12,7 +12,7 @@ import deepspeech_app
 from benchmarks.measure import timed
 from deepspeech_app.audio.decode import read_audio
 from deepspeech_app.ctc.metrics import score_text
-from deepspeech_app.data.dataset import UtteranceTable
+from deepspeech_app.data.table import UtteranceTable
 from deepspeech_app.data.utterances import load_utterances
 from deepspeech_app.inference.batching import recognise_all
 

@@ -15,13 +15,13 @@ import torch
 from benchmarks.measure import compose, timed
 from deepspeech_app.checkpoint.run_folder import open_run_folder
 from deepspeech_app.config.identity import RunNames
+from deepspeech_app.launch.command_line import CommandLine
+from deepspeech_app.launch.train import checkpoint_info
 from deepspeech_app.models.processor import tune_cpu
 from deepspeech_app.training.build import build_run
-from deepspeech_app.training.command_line import CommandLine
-from deepspeech_app.training.launch.ranks import Ranks
+from deepspeech_app.training.ranks import Ranks
 from deepspeech_app.training.saving import Checkpoints
 from deepspeech_app.training.step import train_step
-from deepspeech_app.training.train import checkpoint_info
 
 REPEATS = 5
 

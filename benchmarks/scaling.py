@@ -19,7 +19,7 @@ from deepspeech_app.data.utterances import load_utterances
 from deepspeech_app.models.deepspeech.network import DeepSpeech
 from deepspeech_app.models.processor import tune_cpu
 from deepspeech_app.training.build import build_run
-from deepspeech_app.training.launch.ranks import join_ranks
+from deepspeech_app.training.ranks import join_ranks
 from deepspeech_app.training.step import train_step
 
 ROWS = 1_000_000
@@ -53,7 +53,7 @@ def one_length(seconds: int) -> tuple[float, float]:
     model = DeepSpeech(config.model, config.data.spect, 29)
 
     def passes(samples: int) -> None:
-        model(torch.randn(4, samples), torch.full([4], samples))[0].sum().backward()
+        model(torch.randn(4, samples), torch.full([4], samples)).logits.sum().backward()
 
     passes(1600)
     before = peak_gigabytes()

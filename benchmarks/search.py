@@ -24,13 +24,13 @@ import numpy as np
 from benchmarks.measure import in_new_process, peak_gigabytes, timed
 from deepspeech_app import load
 from deepspeech_app.config.decoding import DecoderType
-from deepspeech_app.ctc.alignment import LogProbs
-from deepspeech_app.ctc.language_model import load_language_model
+from deepspeech_app.ctc.greedy import LogProbs
 from deepspeech_app.ctc.metrics import score_text
 from deepspeech_app.data.manifests.files import read_manifest
+from deepspeech_app.decoding.decoder import Decoder
+from deepspeech_app.decoding.language_model import load_language_model
+from deepspeech_app.decoding.tuning import search_weights
 from deepspeech_app.evaluation.analysis import align
-from deepspeech_app.evaluation.lm_tuning import search_weights
-from deepspeech_app.inference.decoder import Decoder
 from tests.support.reference_search import KenLmWords, ReferenceSearch
 
 Search = Callable[[list[LogProbs]], list[str]]

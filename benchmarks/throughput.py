@@ -22,7 +22,7 @@ from deepspeech_app.models.deepspeech.network import DeepSpeech, strided
 from deepspeech_app.models.device import autocast
 from deepspeech_app.models.processor import tune_cpu
 from deepspeech_app.training.build import build_run
-from deepspeech_app.training.launch.ranks import join_ranks
+from deepspeech_app.training.ranks import join_ranks
 from deepspeech_app.training.step import train_step
 
 BATCH = 8

@@ -10,7 +10,7 @@ from deepspeech_app.callback import Callback
 from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.config.fields import flatten, from_flat
 from deepspeech_app.errors import UserError, nearest
-from deepspeech_app.training.launch.spinning import limit_spinning
+from deepspeech_app.spinning import limit_spinning
 
 if TYPE_CHECKING:
     from deepspeech_app.inference.recogniser import Recogniser

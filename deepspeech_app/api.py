@@ -74,8 +74,8 @@ def evaluate(model: Address, manifest: Address, settings: Settings | None = None
 def _as_a_command(encoding: str | None) -> Iterator[None]:
     """Messages are shown as by the command, unless the caller has given our logger a handler."""
     from deepspeech_app.errors import count_hidden_warnings
+    from deepspeech_app.terminal import configure_logging, main_rank_level
     from deepspeech_app.text.encoding import use_code_page
-    from deepspeech_app.tracking.terminal import configure_logging, main_rank_level
 
     logger = logging.getLogger("deepspeech_app")
     handlers, propagates, level = logger.handlers, logger.propagate, logger.level

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from deepspeech_app.tracking.history import StepReport, ValidationReport
+    from deepspeech_app.training.reports import StepReport, ValidationReport
     from deepspeech_app.training.state import TrainingState
 
 

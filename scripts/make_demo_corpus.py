@@ -68,4 +68,4 @@ def main(target: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1] if len(sys.argv) > 1 else "deepspeech_app/corpora/demo"))
+    main(Path(sys.argv[1] if len(sys.argv) > 1 else "deepspeech_app/data/demo"))

@@ -9,7 +9,7 @@ QUICK=(
   tests/audio
   tests/data/test_fetch.py
   tests/devices/test_placement.py
-  tests/inference/test_export.py
+  tests/export/test_export.py
   tests/end_to_end/test_python.py::test_it_gives_the_commands_folder_and_bits_and_leaves_nothing_behind
   tests/end_to_end/test_ranks.py::test_k_is_the_first_launchs_number_of_ranks
   tests/end_to_end/test_sharding.py::test_it_matches_an_unsharded_run_and_resumes_as_one

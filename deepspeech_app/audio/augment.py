@@ -1,21 +1,18 @@
 """Data augmentation. Each function draws only from the generator that it is given."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import cache
+from typing import Protocol
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from deepspeech_app.audio.decode import audio_seconds, read_twice_if_needed
 from deepspeech_app.audio.samples import Samples, resample
-from deepspeech_app.audio.source import AudioSource, audio_digest, find_audio_by_address
 from deepspeech_app.config.data import AugmentationConfig as Config
 from deepspeech_app.errors import (
     AudioError,
-    SettingError,
     StoreError,
     UnavailableAudioError,
     UserError,
@@ -29,28 +26,24 @@ _MAX_PAD_SECONDS = 1.5  # on each side
 _HISS_DB = (-60, -25)  # relative to the clip
 
 
-@dataclass(frozen=True)
-class Noise:
-    path: str
-    seconds: float
-    checksum: int
+class Noise(Protocol):
+    """A recording to mix in."""
 
+    @property
+    def path(self) -> str: ...
 
-def find_noises(folder: str | None) -> list[Noise]:
-    if folder is None:
-        return []
-    paths = find_audio_by_address(str(folder))
-    noises = [Noise(path, audio_seconds(path), audio_digest(path)) for path in paths]
-    if not any(noise.seconds for noise in noises):
-        raise SettingError(f"data.augmentation.noise_dir: there is no audio in {folder}.")
-    return [noise for noise in noises if noise.seconds]
+    @property
+    def seconds(self) -> float: ...
+
+    def read(self, offset: float, seconds: float, rate: int) -> Samples:
+        """A stretch of it, at this sample rate."""
 
 
 def augment(
     samples: Samples,
     rate: int,
     speed: float,
-    noises: list[Noise],
+    noises: Sequence[Noise],
     config: Config,
     rng: Generator,
     report: Callable[[UserError], None] | None = None,
@@ -67,9 +60,8 @@ def augment(
         level = rng.uniform(config.noise_min, config.noise_max)
         seconds = len(samples) / rate
         offset = rng.uniform(0, max(0.0, noise.seconds - seconds))
-        source = AudioSource(noise.path, offset, seconds, checksum=noise.checksum)
         try:
-            samples = mix(samples, read_twice_if_needed(source, rate), level)
+            samples = mix(samples, noise.read(offset, seconds, rate), level)
         except (UnavailableAudioError, StoreError) as error:
             if report is None:
                 raise

@@ -8,8 +8,8 @@ from deepspeech_app.config.fields import from_flat, to_plain
 from deepspeech_app.config.model import ModelConfig, SpectConfig
 from deepspeech_app.config.text import TextConfig
 from deepspeech_app.data.heard import Heard
-from deepspeech_app.models import build_model
 from deepspeech_app.models.base import AcousticModel
+from deepspeech_app.models.registry import build_model
 from deepspeech_app.text.alphabet import Alphabet
 
 Contents = dict[str, Any]  # of a checkpoint

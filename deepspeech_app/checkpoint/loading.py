@@ -12,9 +12,9 @@ from deepspeech_app.checkpoint.sharing import with_private_part
 from deepspeech_app.config.checkpointing import BEST_MODEL_NAME
 from deepspeech_app.config.model import PretrainedConfig, SpectConfig
 from deepspeech_app.errors import SettingError, UserError
-from deepspeech_app.models import build_model
 from deepspeech_app.models.pretrained.labels import published_labels
 from deepspeech_app.models.pretrained.published import open_published
+from deepspeech_app.models.registry import build_model
 from deepspeech_app.storage.store import Store, get_bytes, open_store
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,8 @@ from deepspeech_app.checkpoint.run_folder import CONFIG, METRICS, RESULT
 from deepspeech_app.config.fields import Role, Settings, flatten_plain, iter_settings
 from deepspeech_app.config.train import Monitor, TrainConfig
 from deepspeech_app.storage.store import Store, folders_with, get_bytes, open_store
-from deepspeech_app.tracking.history import Record, read_records
+from deepspeech_app.training.history import read_records
+from deepspeech_app.training.reports import Record
 
 _NO_EFFECT = {key for key, _, role in iter_settings(TrainConfig()) if role is Role.FREE}
 

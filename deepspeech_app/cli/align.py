@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from deepspeech_app.alignment.text import POOR_CONFIDENCE, align_recording
 from deepspeech_app.checkpoint.loading import model_files
 from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import AlignConfig
@@ -24,7 +25,6 @@ from deepspeech_app.inference.journal import Journal, open_journal
 from deepspeech_app.inference.outputs import Output, Segmented, in_output_order
 from deepspeech_app.inference.recogniser import Recogniser, open_recogniser
 from deepspeech_app.inference.segments import Segment, restore_segment
-from deepspeech_app.inference.text_alignment import POOR_CONFIDENCE, align_recording
 from deepspeech_app.tasks.task import Recording
 
 log = logging.getLogger(__name__)

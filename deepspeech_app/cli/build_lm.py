@@ -6,8 +6,8 @@ from contextlib import ExitStack
 
 from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import BuildLmConfig, LmUnit
-from deepspeech_app.ctc.kneser_ney import estimate
 from deepspeech_app.data.manifests.files import read_manifest
+from deepspeech_app.decoding.kneser_ney import estimate
 from deepspeech_app.errors import UserError
 from deepspeech_app.storage.outputs import Writer
 from deepspeech_app.text.alphabet import is_unspaced

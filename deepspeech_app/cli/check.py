@@ -7,15 +7,15 @@ import numpy as np
 from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import CheckConfig
 from deepspeech_app.data import screening
-from deepspeech_app.data.description import describe
 from deepspeech_app.data.heard import describe_overlap, describe_voices
 from deepspeech_app.data.sides import choose_sides, describe_unused
 from deepspeech_app.data.splitting import Side
 from deepspeech_app.data.utterances import AudioCheck, load_utterances
+from deepspeech_app.diagnosis.description import describe
 from deepspeech_app.errors import UserError
 from deepspeech_app.models.deepspeech.network import deepspeech_frames
+from deepspeech_app.terminal import printable
 from deepspeech_app.text.vocabulary import build_alphabet, read_labels
-from deepspeech_app.tracking.terminal import printable
 
 
 def run(config: CheckConfig, job: Job) -> None:

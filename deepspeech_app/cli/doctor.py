@@ -11,8 +11,8 @@ from deepspeech_app.config.train import Precision, TrainConfig
 from deepspeech_app.diagnosis import checks
 from deepspeech_app.diagnosis.trials import StartError
 from deepspeech_app.errors import SettingError, UserError
-from deepspeech_app.tracking.terminal import printable
-from deepspeech_app.training.launch import signals
+from deepspeech_app.terminal import printable
+from deepspeech_app.training import signals
 
 
 def run(config: TrainConfig, job: Job) -> None:

@@ -9,10 +9,10 @@ from deepspeech_app.checkpoint.loading import model_files
 from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import ExportConfig
 from deepspeech_app.errors import UserError
-from deepspeech_app.inference.export import export, largest_difference
-from deepspeech_app.inference.onnx_files import copy_onnx, onnx_size, weights_file
-from deepspeech_app.inference.onnx_model import OnnxModel, clips_to_measure, measure
-from deepspeech_app.inference.quantisation import quantise
+from deepspeech_app.export.graph import export, largest_difference
+from deepspeech_app.export.onnx_files import copy_onnx, onnx_size, weights_file
+from deepspeech_app.export.onnx_model import OnnxModel, clips_to_measure, measure
+from deepspeech_app.export.quantisation import quantise
 from deepspeech_app.inference.recogniser import Recogniser, load_recogniser
 from deepspeech_app.storage.outputs import Writer
 from deepspeech_app.tasks.task import Recording

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from deepspeech_app.errors import SettingError, UserError, nearest
-from deepspeech_app.training.launch import signals
+from deepspeech_app.training import signals
 from deepspeech_app.version import __version__
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ _EXIT_SECONDS = 2
 
 def main(arguments: Sequence[str] | None = None) -> None:
     signals.listen()  # before the slow imports
-    from deepspeech_app.tracking.terminal import configure_logging
+    from deepspeech_app.terminal import configure_logging
 
     configure_logging()
     if isinstance(sys.stdout, io.TextIOWrapper):

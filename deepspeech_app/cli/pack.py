@@ -3,7 +3,7 @@
 from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import PackConfig
 from deepspeech_app.corpora.pack import pack
-from deepspeech_app.tracking.terminal import progress_bar
+from deepspeech_app.terminal import progress_bar
 
 
 def run(config: PackConfig, job: Job) -> None:

@@ -10,8 +10,8 @@ from deepspeech_app.checkpoint.run_listing import differing_keys, list_runs
 from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import RunsConfig, TableFormat
 from deepspeech_app.errors import UserError
+from deepspeech_app.terminal import format_duration, printable
 from deepspeech_app.text.spreadsheet import escape_cell
-from deepspeech_app.tracking.terminal import format_duration, printable
 
 
 def run(config: RunsConfig, job: Job) -> None:

@@ -9,7 +9,7 @@ from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import ServeConfig
 from deepspeech_app.errors import SettingError, require
 from deepspeech_app.inference.recogniser import open_recogniser
-from deepspeech_app.training.launch import signals
+from deepspeech_app.training import signals
 
 log = logging.getLogger(__name__)
 

@@ -18,10 +18,10 @@ from deepspeech_app.cli.parsing.hydra_app import Job, training_request
 from deepspeech_app.config.resolve import Request
 from deepspeech_app.config.train import Monitor, TrainConfig
 from deepspeech_app.errors import DivergedError, SettingError
-from deepspeech_app.training.launch.signals import Preempted
+from deepspeech_app.training.signals import Preempted
 
 if TYPE_CHECKING:
-    from deepspeech_app.training.train import Outcome
+    from deepspeech_app.launch.train import Outcome
 
 log = logging.getLogger(__name__)
 
@@ -53,8 +53,8 @@ def launch(
     callbacks = _instantiate_callbacks(request.config.callbacks)
 
     # Imported late, so that a bad setting is refused without waiting for torch.
-    from deepspeech_app.training.command_line import CommandLine
-    from deepspeech_app.training.train import train
+    from deepspeech_app.launch.command_line import CommandLine
+    from deepspeech_app.launch.train import train
 
     return train(request, callbacks, in_sweep, CommandLine(_program(), overrides, [*flags]))
 

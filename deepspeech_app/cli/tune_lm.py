@@ -7,11 +7,11 @@ from dataclasses import replace
 from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import ReportFormat, TuneLmConfig
 from deepspeech_app.ctc.metrics import score_text
+from deepspeech_app.decoding.transcript import Transcript
+from deepspeech_app.decoding.tuning import tune
 from deepspeech_app.errors import SettingError
-from deepspeech_app.evaluation.lm_tuning import tune
 from deepspeech_app.inference.batching import recognising
 from deepspeech_app.inference.recogniser import open_recogniser
-from deepspeech_app.inference.transcript import Transcript
 
 log = logging.getLogger(__name__)
 

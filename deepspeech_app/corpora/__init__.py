@@ -1,5 +1,5 @@
-"""Turning corpora in other layouts into manifests, and the bundled demo corpus."""
+"""Corpora in other layouts and formats, and the bundled demo corpus."""
 
-from pathlib import Path
+from deepspeech_app.data import DEMO
 
-DEMO = Path(__file__).with_name("demo")
+__all__ = ["DEMO"]

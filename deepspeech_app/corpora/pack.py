@@ -21,12 +21,12 @@ import soundfile
 
 from deepspeech_app.audio.decode import decode_blocks
 from deepspeech_app.config.commands import PackConfig
-from deepspeech_app.data.dataset import UtteranceTable
 from deepspeech_app.data.manifests.files import read_manifest
 from deepspeech_app.data.manifests.row import Reading, Row
 from deepspeech_app.data.prefetching import prefetch
 from deepspeech_app.data.screening import describe_problems, first_few
 from deepspeech_app.data.spans import Indices
+from deepspeech_app.data.table import UtteranceTable
 from deepspeech_app.data.utterances import MAX_CHECKED_ROWS, AudioCheck, load_utterances
 from deepspeech_app.errors import AudioError, UserError
 from deepspeech_app.storage.local import PARTIAL_SUFFIX

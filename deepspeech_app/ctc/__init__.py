@@ -1,1 +1,1 @@
-"""The CTC loss, greedy decoding, beam search, language models and error rates."""
+"""The CTC loss, greedy decoding and error rates."""

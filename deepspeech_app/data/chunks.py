@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from deepspeech_app.audio.samples import Samples
+from deepspeech_app.clip import Clip
 from deepspeech_app.data.spans import Indices, Seconds
 from deepspeech_app.errors import AudioError, UnreadableFileError, UserError
 from deepspeech_app.storage.digests import is_sampled
@@ -42,6 +43,9 @@ class Chunks:
 
     def signal(self, index: int) -> Samples:
         return as_signal(self.signals[self.rows[index]], "its signal")
+
+    def clip(self, index: int) -> Clip:
+        return Clip(self.name(index), text=self.text(index))
 
     def text(self, index: int) -> str:
         row = self.rows[index]

@@ -7,7 +7,8 @@ import torch
 
 from deepspeech_app.audio.inspection import inspect_audio
 from deepspeech_app.audio.source import is_unchanged
-from deepspeech_app.data.dataset import Fingerprint, UtteranceTable
+from deepspeech_app.data.dataset import Fingerprint
+from deepspeech_app.data.table import UtteranceTable
 from deepspeech_app.errors import DataOutageError, UserError
 from deepspeech_app.storage.digests import is_sampled
 

@@ -8,8 +8,8 @@ import numpy as np
 from deepspeech_app.config.commands import LONG_ROW_SECONDS
 from deepspeech_app.config.text import Tokens
 from deepspeech_app.ctc.loss import frames_needed
-from deepspeech_app.data.dataset import UtteranceTable
 from deepspeech_app.data.spans import Indices, overlaps
+from deepspeech_app.data.table import UtteranceTable
 from deepspeech_app.errors import SHOWN_WARNINGS, UserError
 from deepspeech_app.models.base import OutputFrames
 from deepspeech_app.text.alphabet import Alphabet

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from deepspeech_app.data.dataset import UtteranceTable
 from deepspeech_app.data.heard import Heard
 from deepspeech_app.data.spans import Indices, replaced_drafts
 from deepspeech_app.data.splitting import SIDE_NAMES, UNKNOWN_SPLIT, Side, split
+from deepspeech_app.data.table import UtteranceTable
 from deepspeech_app.errors import UserError
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from deepspeech_app.audio.decode import decode_blocks
 from deepspeech_app.audio.headers import TOLERANCE_SECONDS
 from deepspeech_app.audio.inspection import AudioInfo, Depth, inspect_files
-from deepspeech_app.data.dataset import Fingerprint, UtteranceTable
+from deepspeech_app.data.dataset import Fingerprint
 from deepspeech_app.data.manifests.files import read_manifest
 from deepspeech_app.data.manifests.own_columns import Cells
 from deepspeech_app.data.manifests.row import Reading, Row, locate
@@ -21,6 +21,7 @@ from deepspeech_app.data.prefetching import prefetch
 from deepspeech_app.data.spans import Indices
 from deepspeech_app.data.splitting import stated_side
 from deepspeech_app.data.strings import Strings
+from deepspeech_app.data.table import UtteranceTable
 from deepspeech_app.errors import AudioError, DataOutageError, UserError
 from deepspeech_app.storage.digests import was_ever_read
 from deepspeech_app.storage.files import CONNECTIONS, split_address

@@ -1,1 +1,1 @@
-"""Trying this machine for real, for the `doctor` command."""
+"""What `doctor` finds out about a machine, and `check` about a manifest."""

@@ -20,7 +20,7 @@ from deepspeech_app.errors import StoreError
 from deepspeech_app.models.device import choose_device, choose_precision, why_no_cuda
 from deepspeech_app.models.processor import describe_cpu, usable_cores
 from deepspeech_app.storage.store import Store, get_bytes, open_store, put_bytes
-from deepspeech_app.training.launch.environment import installed_versions
+from deepspeech_app.training.environment import installed_versions
 from deepspeech_app.version import __version__
 
 _LIBRARIES = (

@@ -16,11 +16,11 @@ from deepspeech_app.config.model import PretrainedConfig
 from deepspeech_app.config.resolve import Request
 from deepspeech_app.config.train import ApexConfig, Precision, TrainConfig, VisualizationConfig
 from deepspeech_app.errors import UserError
-from deepspeech_app.tracking.history import StepReport
-from deepspeech_app.training.command_line import CommandLine
-from deepspeech_app.training.launch import signals
+from deepspeech_app.launch.command_line import CommandLine
+from deepspeech_app.launch.train import train
+from deepspeech_app.training import signals
+from deepspeech_app.training.reports import StepReport
 from deepspeech_app.training.state import TrainingState
-from deepspeech_app.training.train import train
 
 MAX_STEPS, _MIN_STEPS = 12, 3
 _ENOUGH_SECONDS = 4  # of steps

@@ -1,1 +1,1 @@
-"""Scoring a model on a test set, the HTML report, and tuning a language model."""
+"""Scoring a model on a test set, and the HTML report."""

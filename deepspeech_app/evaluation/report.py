@@ -15,7 +15,7 @@ from deepspeech_app.evaluation.analysis import Column
 from deepspeech_app.evaluation.clips import MAX_AUDIO_MINUTES, choose_clips, encode_clip
 from deepspeech_app.evaluation.comparison import Comparison, compare, readable, split_at_differences
 from deepspeech_app.evaluation.rows import ScoredRow, most_suspect_first
-from deepspeech_app.tracking.terminal import progress_bar
+from deepspeech_app.terminal import progress_bar
 
 log = logging.getLogger(__name__)
 

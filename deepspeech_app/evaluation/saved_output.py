@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from deepspeech_app.ctc.alignment import LogProbs
+from deepspeech_app.ctc.greedy import LogProbs
 from deepspeech_app.storage.outputs import Writer
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from deepspeech_app.checkpoint.loading import model_files
 from deepspeech_app.config.commands import EvaluateConfig
-from deepspeech_app.ctc.alignment import text_confidence
+from deepspeech_app.ctc.greedy import text_confidence
 from deepspeech_app.ctc.metrics import count_errors
 from deepspeech_app.errors import SettingError
 from deepspeech_app.evaluation.analysis import Analysis

@@ -1,1 +1,1 @@
-"""Using a trained model: the recogniser, decoding, long audio and export."""
+"""Using a trained model: the recogniser, long audio and streaming."""

@@ -19,8 +19,8 @@ from praatio.utilities import textgrid_io
 
 from deepspeech_app.corpora.annotations import WRITTEN
 from deepspeech_app.corpora.tiers import CONFIDENCE, OWN_ROLES, UTTERANCES, WORDS, own_tier_name
+from deepspeech_app.decoding.transcript import Span
 from deepspeech_app.inference.segments import Segment
-from deepspeech_app.inference.transcript import Span
 from deepspeech_app.storage.store import is_remote
 from deepspeech_app.tasks.task import Recording
 

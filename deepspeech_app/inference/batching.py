@@ -9,14 +9,14 @@ from itertools import islice
 import numpy as np
 
 from deepspeech_app.audio.samples import Samples
-from deepspeech_app.ctc.alignment import LogProbs
+from deepspeech_app.ctc.greedy import LogProbs
 from deepspeech_app.data.plan import BatchBudget, sorted_batches
 from deepspeech_app.data.prefetching import prefetch
+from deepspeech_app.decoding.transcript import Transcript
 from deepspeech_app.errors import AudioError
 from deepspeech_app.inference.recogniser import MAX_UNSPLIT_SECONDS, Recogniser
-from deepspeech_app.inference.transcript import Transcript
 from deepspeech_app.tasks.task import Recording
-from deepspeech_app.tracking.terminal import progress_bar
+from deepspeech_app.terminal import progress_bar
 
 _SORT_GROUP = 256  # recordings sorted together, which bounds memory
 _BATCH_SECONDS = 120.0

@@ -25,7 +25,7 @@ from deepspeech_app.inference.segments import Segment
 from deepspeech_app.inference.subtitles import aligned_subtitles
 from deepspeech_app.storage.outputs import Place, Writer, check_places
 from deepspeech_app.tasks.task import Recording
-from deepspeech_app.tracking.terminal import printable
+from deepspeech_app.terminal import printable
 
 log = logging.getLogger(__name__)
 

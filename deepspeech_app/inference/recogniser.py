@@ -20,14 +20,14 @@ from deepspeech_app.checkpoint.loading import load_model_file
 from deepspeech_app.config.commands import LoadConfig
 from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.config.train import Device, Precision
-from deepspeech_app.ctc.alignment import LogProbs
+from deepspeech_app.ctc.greedy import LogProbs
 from deepspeech_app.ctc.loss import log_probabilities
 from deepspeech_app.data.batch import pad_signals
 from deepspeech_app.data.heard import Heard
+from deepspeech_app.decoding.decoder import Decoder, IncrementalDecoder, build_decoder
+from deepspeech_app.decoding.transcript import Transcript
 from deepspeech_app.errors import SettingError, UserError
-from deepspeech_app.inference.decoder import Decoder, IncrementalDecoder, build_decoder
 from deepspeech_app.inference.long_audio import PauseSplitter, windowed
-from deepspeech_app.inference.transcript import Transcript
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.models.device import (
     autocast,
@@ -149,7 +149,8 @@ class Recogniser:
         lengths = torch.tensor([len(signal) for signal in signals])
         waveforms = to_device(pad_signals(signals, device), self.model.waveform_device)
         with autocast(device, self.precision):
-            logits, lengths = self.model(waveforms, lengths)
+            output = self.model(waveforms, lengths)
+            logits, lengths = output.logits, output.lengths
         rows = log_probabilities(logits).cpu().numpy()
         if time.monotonic() - started > _SLOW_SECONDS:
             release_freed_memory()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from deepspeech_app.audio.levels import LevelMeter, Mask, is_steady
-from deepspeech_app.inference.transcript import Span, Transcript, joined
+from deepspeech_app.decoding.transcript import Span, Transcript, joined
 from deepspeech_app.text.spelling import ends_sentence, word_ranges
 
 _PAUSE_SECONDS = 0.6  # between two words; such a pause always starts a new row

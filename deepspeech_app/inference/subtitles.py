@@ -7,8 +7,8 @@ from dataclasses import replace
 from html import escape
 from itertools import pairwise
 
+from deepspeech_app.decoding.transcript import Span, Transcript, joined
 from deepspeech_app.inference.segments import Segment
-from deepspeech_app.inference.transcript import Span, Transcript, joined
 from deepspeech_app.text.scripts import can_cut
 from deepspeech_app.text.spelling import ends_sentence, word_ranges
 from deepspeech_app.text.unspoken import BLANK, blank_comments

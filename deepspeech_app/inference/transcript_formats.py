@@ -8,9 +8,9 @@ from typing import Any
 from deepspeech_app.config.commands import TranscribeConfig
 from deepspeech_app.config.commands import TranscriptFormat as Format
 from deepspeech_app.config.decoding import LmConfig
-from deepspeech_app.inference.transcript import Transcript
+from deepspeech_app.decoding.transcript import Transcript
 from deepspeech_app.tasks.task import Recording
-from deepspeech_app.tracking.terminal import printable
+from deepspeech_app.terminal import printable
 
 Transcribed = tuple[Recording, Transcript]
 

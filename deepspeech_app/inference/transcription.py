@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 
 from deepspeech_app.audio.levels import LevelMeter
+from deepspeech_app.decoding.transcript import Transcript
 from deepspeech_app.errors import AudioError
 from deepspeech_app.inference.batching import Recognition, reading_progress, recognise_all
 from deepspeech_app.inference.inputs import Failures
 from deepspeech_app.inference.journal import Journal
 from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.inference.segments import Segment, cut_transcript, restore_segment
-from deepspeech_app.inference.transcript import Transcript
 from deepspeech_app.tasks.task import Recording
 
 

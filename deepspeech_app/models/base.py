@@ -2,7 +2,9 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -12,11 +14,28 @@ from torch import Tensor, nn
 
 from deepspeech_app.audio.samples import Samples
 from deepspeech_app.config.model import ModelConfig, SpectConfig
-from deepspeech_app.ctc.alignment import LogProbs
+from deepspeech_app.ctc.greedy import LogProbs
+from deepspeech_app.ctc.loss import log_probabilities
 from deepspeech_app.models.features import Count, Masks, feature_frames
 from deepspeech_app.tensors import sharded_like
 
 OutputFrames = Callable[[NDArray[np.int64]], NDArray[np.int64]]  # from numbers of samples
+
+
+@dataclass(frozen=True)
+class ModelOutput:
+    """What a model makes of a batch. Every loss term is given this."""
+
+    logits: Tensor  # [batch, frames, labels]
+    lengths: Tensor  # [batch], in frames, on the CPU
+    # For each hidden layer, lowest first: a function that gives the logits of a model which ended
+    # there. They have the same frames as `logits`, and cost nothing until they are called.
+    early_logits: Sequence[Callable[[], Tensor]] = ()
+
+    @cached_property
+    def log_probs(self) -> Tensor:
+        """[batch, frames, labels], in float32 or better."""
+        return log_probabilities(self.logits)
 
 
 class ParameterGroup(NamedTuple):
@@ -43,8 +62,8 @@ class AcousticModel(nn.Module, ABC):
     @abstractmethod
     def forward(
         self, waveforms: Tensor, lengths: Tensor, masks: Masks | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """[batch, samples] to logits [batch, frames, labels]. Both lengths are on the CPU."""
+    ) -> ModelOutput:
+        """Run the model on [batch, samples]. `lengths` are on the CPU."""
 
     @abstractmethod
     def output_frames(self, samples: Count) -> Count:

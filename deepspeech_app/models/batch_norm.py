@@ -4,6 +4,9 @@ The step pools the statistics of all its micro-batches. So the running statistic
 any number of ranks, and a skipped step leaves them unchanged.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -81,6 +84,17 @@ class InputNorm(MaskedBatchNorm):
             self.batch_stats = torch.cat([mean.new_full([1], len(sample)), mean, variance]).detach()
         scale = keep * (variance + 1e-5).rsqrt()
         return torch.addcmul(-mean * scale, x, scale)
+
+
+@contextmanager
+def statistics_kept(norm: nn.Module) -> Iterator[None]:
+    """Use a layer on other inputs than its own, which must not reach its running statistics."""
+    if not isinstance(norm, MaskedBatchNorm):
+        yield
+        return
+    own = norm.batch_stats
+    yield
+    norm.batch_stats = own
 
 
 class BatchStatistics:

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 
 from deepspeech_app.audio.samples import Samples
-from deepspeech_app.ctc.alignment import LogProbs
-from deepspeech_app.inference.decoder import Decoder, IncrementalDecoder
+from deepspeech_app.ctc.greedy import LogProbs
+from deepspeech_app.decoding.decoder import Decoder, IncrementalDecoder
+from deepspeech_app.decoding.transcript import Transcript
 from deepspeech_app.inference.recogniser import Recogniser
-from deepspeech_app.inference.transcript import Transcript
 from deepspeech_app.models.base import AcousticModel
 
 Result = TypeVar("Result")

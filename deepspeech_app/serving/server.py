@@ -19,10 +19,10 @@ from deepspeech_app.audio.decode import RATES
 from deepspeech_app.audio.samples import Samples
 from deepspeech_app.audio.source import SUFFIXES
 from deepspeech_app.config.commands import ServeConfig
+from deepspeech_app.decoding.decoder import Decoder
+from deepspeech_app.decoding.transcript import Transcript
 from deepspeech_app.errors import UserError
-from deepspeech_app.inference.decoder import Decoder
 from deepspeech_app.inference.recogniser import Recogniser
-from deepspeech_app.inference.transcript import Transcript
 from deepspeech_app.serving import openai_api
 from deepspeech_app.serving.origins import OwnSiteOnly
 from deepspeech_app.serving.patience import Patience

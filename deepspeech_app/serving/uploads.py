@@ -15,8 +15,8 @@ from starlette.types import Message
 
 from deepspeech_app.audio.decode import is_longer_than, sound_delay, stream_audio
 from deepspeech_app.audio.samples import Samples
+from deepspeech_app.decoding.transcript import Transcript
 from deepspeech_app.errors import AudioError
-from deepspeech_app.inference.transcript import Transcript
 from deepspeech_app.serving.patience import Patience
 
 _MIN_BYTES_PER_SECOND = 2000

@@ -1,4 +1,4 @@
-"""Speech recognition and basecalling. Each task gives its data, its objective and its scorer."""
+"""Speech recognition and basecalling. Each task gives its data and its scorer."""
 
 from deepspeech_app.tasks.basecall import Basecalling
 from deepspeech_app.tasks.speech import SpeechRecognition

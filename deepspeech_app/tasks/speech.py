@@ -15,7 +15,7 @@ from deepspeech_app.config.data import DataConfig
 from deepspeech_app.config.train import Monitor
 from deepspeech_app.ctc.metrics import score_text
 from deepspeech_app.data import screening
-from deepspeech_app.data.dataset import SpeechDataset
+from deepspeech_app.data.speech import SpeechDataset
 from deepspeech_app.data.utterances import AudioCheck, load_utterances
 from deepspeech_app.errors import UserError
 from deepspeech_app.tasks.speech_data import choose_alphabet, read_tables, training_data

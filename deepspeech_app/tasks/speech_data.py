@@ -5,13 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from deepspeech_app.audio.augment import Noise, find_noises
+from deepspeech_app.audio.noises import NoiseFile, find_noises
 from deepspeech_app.audio.source import is_unchanged
 from deepspeech_app.config.data import DataConfig
 from deepspeech_app.config.train import Monitor
-from deepspeech_app.corpora import DEMO
-from deepspeech_app.data import screening, utterances
-from deepspeech_app.data.dataset import Fingerprint, SpeechDataset, TrainingData, UtteranceTable
+from deepspeech_app.data import DEMO, screening, utterances
+from deepspeech_app.data.dataset import Fingerprint, TrainingData
 from deepspeech_app.data.fingerprints import (
     DATA_CHANGED_ADVICE,
     restore_rows,
@@ -21,7 +20,9 @@ from deepspeech_app.data.fingerprints import (
 from deepspeech_app.data.heard import Heard, describe_drafts, describe_overlap, describe_voices
 from deepspeech_app.data.sides import choose_sides, describe_unused
 from deepspeech_app.data.spans import Indices
+from deepspeech_app.data.speech import SpeechDataset
 from deepspeech_app.data.splitting import Side
+from deepspeech_app.data.table import UtteranceTable
 from deepspeech_app.data.utterances import AudioCheck, load_utterances
 from deepspeech_app.errors import AudioError, DataOutageError, SettingError, UserError
 from deepspeech_app.models.base import OutputFrames
@@ -109,7 +110,7 @@ def training_data(
         notices=describe_unused(sides) + _notices(config, train, validation),
         warnings=[line for each in tables.values() for line in each.warnings],
         noises=noises,
-        heard=_heard(table, sides, old.heard),
+        heard=_heard(table, sides, old.heard).to_plain(),
         held_out=validation["val"] if _holds_out(config) else None,
         mended=mended,
     )
@@ -146,7 +147,7 @@ def _screen(
 
 
 def _fingerprints(
-    tables: Tables, noises: list[Noise], stored: dict[str, Fingerprint] | None
+    tables: Tables, noises: list[NoiseFile], stored: dict[str, Fingerprint] | None
 ) -> dict[str, Fingerprint]:
     """Those of a new run, or a resumed run's own."""
     of_noises = {"noise": torch.tensor([noise.checksum for noise in noises])}
@@ -164,7 +165,7 @@ def _fingerprints(
     return {name: upgraded(stored[name], table) for name, table in tables.items()} | of_noises
 
 
-def _find_noises(folder: str | None, expected: int) -> list[Noise]:
+def _find_noises(folder: str | None, expected: int) -> list[NoiseFile]:
     try:
         noises = find_noises(folder)
     except (AudioError, SettingError) as error:

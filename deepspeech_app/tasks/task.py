@@ -7,14 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from torch import Tensor
-
 from deepspeech_app.audio.samples import Samples
 from deepspeech_app.config.commands import TranscriptFormat
 from deepspeech_app.config.data import DataConfig
-from deepspeech_app.config.train import Monitor, TrainingConfig
-from deepspeech_app.ctc.loss import ctc_loss, smoothing_loss
-from deepspeech_app.data.batch import Batch
+from deepspeech_app.config.train import Monitor
 from deepspeech_app.data.dataset import Dataset, Fingerprint, TrainingData
 from deepspeech_app.data.heard import Heard
 from deepspeech_app.data.manifests.own_columns import Cells
@@ -22,9 +18,6 @@ from deepspeech_app.errors import AudioError, UserError
 from deepspeech_app.models.base import OutputFrames
 from deepspeech_app.text.alphabet import Alphabet
 
-# Named loss terms. Each takes log-probabilities, their lengths and the batch, and returns a sum
-# over the batch. Training minimises their total, and validation reports the first.
-Objective = dict[str, Callable[[Tensor, Tensor, Batch], Tensor]]
 Screen = Callable[[OutputFrames], TrainingData]  # leaves out the rows that a model cannot align
 
 
@@ -63,17 +56,6 @@ class Task(ABC):
     @abstractmethod
     def read_data(self, config: DataConfig, seed: int, old: Inherited) -> tuple[Alphabet, Screen]:
         """In two stages, because the model needs the alphabet and screening needs the model."""
-
-    def objective(self, config: TrainingConfig, blank: int) -> Objective:
-        weights = config.blank_smoothing, config.label_smoothing
-
-        def ctc(log_probs: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
-            return ctc_loss(log_probs, lengths, batch.targets, batch.target_lengths, blank)
-
-        def smoothing(log_probs: Tensor, lengths: Tensor, batch: Batch) -> Tensor:
-            return smoothing_loss(log_probs, lengths, batch.target_lengths, blank, weights)
-
-        return {"ctc_loss": ctc, "smoothing_loss": smoothing} if any(weights) else {"ctc_loss": ctc}
 
     @abstractmethod
     def score(self, pairs: Iterable[tuple[str, str]]) -> dict[str, float]:

@@ -1,1 +1,1 @@
-"""Reporting progress: the terminal, the metrics file, plots and dashboards."""
+"""Showing a run's progress: the terminal, the metrics file, plots and dashboards."""

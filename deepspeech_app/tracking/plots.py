@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from deepspeech_app.errors import StoreError
-from deepspeech_app.tracking.history import Tracker, ValidationReport, curves
+from deepspeech_app.tracking.curves import curves
+from deepspeech_app.training.reports import Tracker, ValidationReport
 
 log = logging.getLogger(__name__)
 
@@ -31,9 +32,12 @@ class CurvesPlot(Tracker):
     def validation(self, report: ValidationReport) -> None:
         if time.monotonic() - self._drawn_at > _REDRAW_SECONDS and not self._drawing.locked():
             self._drawn_at = time.monotonic()
-            threading.Thread(target=self.finish, name="plots", daemon=True).start()
+            threading.Thread(target=self._draw, name="plots", daemon=True).start()
 
-    def finish(self) -> None:
+    def finish(self, status: str) -> None:
+        self._draw()
+
+    def _draw(self) -> None:
         try:
             with self._drawing:
                 self._save(draw_curves(list(self._history)))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from deepspeech_app.tracking.history import StepReport, Tracker
+from deepspeech_app.training.reports import StepReport, Tracker
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ import time
 from collections import deque
 from statistics import fmean
 
-from deepspeech_app.tracking.history import StepReport, Tracker, ValidationReport
-from deepspeech_app.tracking.terminal import LOG_LINE_SECONDS, Bar, format_duration
+from deepspeech_app.terminal import LOG_LINE_SECONDS, Bar, format_duration
+from deepspeech_app.training.reports import StepReport, Tracker, ValidationReport
 
 log = logging.getLogger(__name__)
 

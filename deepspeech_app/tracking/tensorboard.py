@@ -16,14 +16,8 @@ from deepspeech_app.errors import AudioError
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.models.features import Spectrogram
 from deepspeech_app.storage.local import write_text
-from deepspeech_app.tracking.history import (
-    Sample,
-    StepReport,
-    Tracker,
-    ValidationReport,
-    hyperparameters,
-    scalars,
-)
+from deepspeech_app.tracking.curves import hyperparameters, scalars
+from deepspeech_app.training.reports import Sample, StepReport, Tracker, ValidationReport
 
 
 class TensorBoard(Tracker):

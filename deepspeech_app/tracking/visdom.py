@@ -5,7 +5,8 @@ import threading
 from typing import Any
 
 from deepspeech_app.errors import require
-from deepspeech_app.tracking.history import Tracker, curves
+from deepspeech_app.tracking.curves import curves
+from deepspeech_app.training.reports import Tracker
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,1 @@
-"""The training loop, its state, and everything around a launch."""
+"""Taking a step, and resuming it. Start reading at loop.py."""

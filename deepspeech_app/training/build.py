@@ -22,18 +22,19 @@ from deepspeech_app.errors import (
     UnreadableFileError,
     UserError,
 )
-from deepspeech_app.models import build_model
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.models.device import choose_precision, seed_generators, set_deterministic
+from deepspeech_app.models.registry import build_model
 from deepspeech_app.tasks import TASKS
 from deepspeech_app.training.inheritance import inherit
-from deepspeech_app.training.launch.ranks import Ranks
-from deepspeech_app.training.launch.starting_point import StartingPoint
+from deepspeech_app.training.objective import build_objective
 from deepspeech_app.training.optimizers import build_optimizer, build_scaler
 from deepspeech_app.training.outages import DataWaiter
 from deepspeech_app.training.preparation import auto_batch_seconds, auto_epochs, auto_workers
+from deepspeech_app.training.ranks import Ranks
 from deepspeech_app.training.schedules import learning_rate
 from deepspeech_app.training.sharding import save_memory, shard_encoder
+from deepspeech_app.training.starting_point import StartingPoint
 from deepspeech_app.training.state import Run, TrainingState
 from deepspeech_app.training.weights import freeze, initialise, load_part
 
@@ -76,7 +77,7 @@ def build_run(
         state=state,
         loader=Loader(data, loading, model, training.seed, *share, ranks.device, waiter, workers),
         ranks=ranks,
-        objective=task.objective(training, data.alphabet.blank),
+        objective=build_objective(training, data.alphabet.blank),
         score=task.score,
         learning_rate=partial(learning_rate, config.schedule, config.optim, training),
         training=training,

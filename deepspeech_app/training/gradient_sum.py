@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from deepspeech_app.tensors import is_sharded
-from deepspeech_app.training.launch.ranks import Ranks, peer_errors
+from deepspeech_app.training.ranks import Ranks, peer_errors
 
 
 class GradientSum:

@@ -12,7 +12,7 @@ from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.models.pretrained.labels import fitted_rules, published_labels
 from deepspeech_app.models.pretrained.published import open_published, sample_rate
 from deepspeech_app.tasks.task import Inherited
-from deepspeech_app.training.launch.starting_point import StartingPoint
+from deepspeech_app.training.starting_point import StartingPoint
 
 
 class Inheritance(NamedTuple):

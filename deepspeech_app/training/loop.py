@@ -6,10 +6,11 @@ from contextlib import closing
 from dataclasses import replace
 
 from deepspeech_app.data.loader import Step
-from deepspeech_app.tracking.history import ValidationReport, to_line
-from deepspeech_app.training.language_model import add_language_model
-from deepspeech_app.training.launch.signals import Preempted
+from deepspeech_app.launch.language_model import add_language_model
+from deepspeech_app.training.history import to_line
+from deepspeech_app.training.reports import ValidationReport
 from deepspeech_app.training.saving import Checkpoints
+from deepspeech_app.training.signals import Preempted
 from deepspeech_app.training.state import Run
 from deepspeech_app.training.step import train_step
 from deepspeech_app.training.validation import validate, validate_average

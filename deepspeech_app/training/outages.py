@@ -9,7 +9,7 @@ from typing import TypeVar
 from deepspeech_app.config.data import DataConfig
 from deepspeech_app.data.prefetching import Attempt, Fault, FaultKind
 from deepspeech_app.errors import DataOutageError, UserError, warn_first_few
-from deepspeech_app.training.launch.ranks import Ranks
+from deepspeech_app.training.ranks import Ranks
 
 log = logging.getLogger(__name__)
 

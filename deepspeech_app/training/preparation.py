@@ -22,7 +22,7 @@ from deepspeech_app.errors import UserError
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.models.batch_norm import BatchStatistics
 from deepspeech_app.models.processor import usable_cores
-from deepspeech_app.tracking.terminal import progress_bar
+from deepspeech_app.terminal import progress_bar
 from deepspeech_app.training.state import Run
 from deepspeech_app.training.step import forward
 

@@ -23,8 +23,7 @@ from deepspeech_app.checkpoint.sharing import private_part, without_paths
 from deepspeech_app.checkpoint.writer import BackgroundWriter, is_finite
 from deepspeech_app.config.checkpointing import CheckpointingConfig as Config
 from deepspeech_app.errors import DivergedError, StoreUnavailableError
-from deepspeech_app.tracking import history
-from deepspeech_app.training.launch import signals
+from deepspeech_app.training import history, signals
 from deepspeech_app.training.state import Results, Run
 
 log = logging.getLogger(__name__)

@@ -17,7 +17,7 @@ from deepspeech_app.errors import SettingError
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.models.pretrained.network import Pretrained
 from deepspeech_app.tensors import is_sharded, local_part
-from deepspeech_app.training.launch.ranks import Ranks
+from deepspeech_app.training.ranks import Ranks
 
 
 def save_memory(model: AcousticModel, config: TrainingConfig, ranks: Ranks) -> None:

@@ -18,10 +18,10 @@ from deepspeech_app.data.dataset import TrainingData
 from deepspeech_app.data.loader import Loader
 from deepspeech_app.data.plan import Position
 from deepspeech_app.models.base import AcousticModel
-from deepspeech_app.tasks.task import Objective
 from deepspeech_app.tensors import gathered, sharded_like
-from deepspeech_app.tracking.history import Tracker
-from deepspeech_app.training.launch.ranks import Ranks
+from deepspeech_app.training.objective import Objective
+from deepspeech_app.training.ranks import Ranks
+from deepspeech_app.training.reports import Tracker
 from deepspeech_app.training.schedules import validations_without_improvement
 
 

@@ -6,28 +6,25 @@ import torch
 from torch import Tensor
 from torch.nn.utils import get_total_norm
 
-from deepspeech_app.ctc.loss import log_probabilities
 from deepspeech_app.data.batch import Batch
 from deepspeech_app.data.loader import Step
 from deepspeech_app.data.seeding import RandomStream, keyed_seed
-from deepspeech_app.models.base import AcousticModel
+from deepspeech_app.models.base import AcousticModel, ModelOutput
 from deepspeech_app.models.batch_norm import BatchStatistics
 from deepspeech_app.models.device import autocast, seed_generators
-from deepspeech_app.tracking.history import StepReport
-from deepspeech_app.training import sharding
+from deepspeech_app.training import sharding, signals
 from deepspeech_app.training.gradient_sum import GradientSum
-from deepspeech_app.training.launch import signals
 from deepspeech_app.training.optimizers import add_gradient_noise, update_moving_average
+from deepspeech_app.training.reports import StepReport
 from deepspeech_app.training.schedules import progress
 from deepspeech_app.training.state import Run
 
 
-def forward(run: Run, model: AcousticModel, batch: Batch) -> tuple[Tensor, Tensor, Batch]:
-    """A loss term's arguments: log-probabilities, their lengths, and the batch on the device."""
+def forward(run: Run, model: AcousticModel, batch: Batch) -> tuple[ModelOutput, Batch]:
+    """A loss term's arguments."""
     batch = batch.to(model)
     with autocast(run.ranks.device, run.training.precision):
-        logits, lengths = model(batch.signals, batch.lengths, batch.masks)
-    return log_probabilities(logits), lengths, batch
+        return model(batch.signals, batch.lengths, batch.masks), batch
 
 
 def seed_randomness(run: Run, stream: RandomStream, *key: int) -> None:

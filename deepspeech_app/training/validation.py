@@ -8,12 +8,12 @@ from typing import NamedTuple
 import torch
 
 from deepspeech_app.checkpoint.writer import snapshot
-from deepspeech_app.ctc.alignment import greedy_decode
+from deepspeech_app.ctc.greedy import greedy_decode
 from deepspeech_app.data.batch import Batch
 from deepspeech_app.data.seeding import RandomStream
 from deepspeech_app.errors import UserError
 from deepspeech_app.models.base import AcousticModel
-from deepspeech_app.tracking.history import Sample, ValidationReport
+from deepspeech_app.training.reports import Sample, ValidationReport
 from deepspeech_app.training.state import Run, ValidatedModel, model_order
 from deepspeech_app.training.step import forward, seed_randomness
 
@@ -108,7 +108,8 @@ def _score_set(run: Run, model: AcousticModel, name: str) -> _Scored:
 def _score_batch(run: Run, model: AcousticModel, name: str, batch: Batch) -> _Scored:
     alphabet = run.data.alphabet
     seed_randomness(run, RandomStream.VALIDATION, batch.indices[0])
-    log_probs, lengths, _ = outputs = forward(run, model, batch)
+    outputs = forward(run, model, batch)
+    log_probs, lengths = outputs[0].log_probs, outputs[0].lengths
     loss = next(iter(run.objective.values()))(*outputs)
     clips = (row[:n] for row, n in zip(log_probs.cpu().numpy(), lengths.tolist(), strict=True))
     hypotheses = (alphabet.decode(t.label for t in greedy_decode(c, alphabet.blank)) for c in clips)

@@ -5,12 +5,12 @@ import soundfile
 from deepspeech_app.audio.augment import (
     augment,
     draw_masks,
-    find_noises,
     mix,
     pad_with_silence,
     through_telephone,
 )
 from deepspeech_app.audio.decode import read_audio
+from deepspeech_app.audio.noises import find_noises
 from deepspeech_app.audio.samples import as_samples
 from deepspeech_app.audio.source import AudioSource
 from deepspeech_app.config.data import AugmentationConfig

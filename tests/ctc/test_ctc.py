@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deepspeech_app.ctc.alignment import greedy_decode
+from deepspeech_app.ctc.greedy import greedy_decode
 from deepspeech_app.ctc.loss import ctc_loss, frames_needed, log_probabilities, smoothing_loss
 from deepspeech_app.ctc.metrics import ErrorCounts, count_errors
 

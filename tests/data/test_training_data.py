@@ -11,7 +11,7 @@ from deepspeech_app.corpora import DEMO
 from deepspeech_app.data.loader import Loader
 from deepspeech_app.data.plan import Position
 from deepspeech_app.errors import UserError
-from deepspeech_app.models import build_model
+from deepspeech_app.models.registry import build_model
 from deepspeech_app.tasks import TASKS
 from deepspeech_app.tasks.task import Inherited
 from tests.support.runs import assert_identical, read_lines, write_lines

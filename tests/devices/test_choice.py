@@ -13,7 +13,7 @@ from deepspeech_app.data.prefetching import Workers
 from deepspeech_app.errors import SettingError
 from deepspeech_app.models.device import choose_device
 from deepspeech_app.training import preparation
-from deepspeech_app.training.launch.ranks import refuse_shared_gpus
+from deepspeech_app.training.ranks import refuse_shared_gpus
 from tests.support import runs
 from tests.support.processes import run
 

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 
 from deepspeech_app.cli.parsing.hydra_app import compose_request
 from deepspeech_app.config.decoding import LmConfig
-from deepspeech_app.inference.decoder import build_decoder
+from deepspeech_app.decoding.decoder import build_decoder
 from deepspeech_app.inference.recogniser import Recogniser
+from deepspeech_app.launch.language_model import add_language_model
 from deepspeech_app.tasks import TASKS
 from deepspeech_app.tensors import padded_length
 from deepspeech_app.training import build, step
-from deepspeech_app.training.language_model import add_language_model
-from deepspeech_app.training.launch.ranks import Ranks
+from deepspeech_app.training.ranks import Ranks
 from deepspeech_app.training.validation import validate
 from tests.support.encoders import save_encoder
 from tests.support.meta_device import META, LikeCuda

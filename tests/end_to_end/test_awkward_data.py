@@ -10,7 +10,7 @@ import pytest
 import soundfile
 
 import deepspeech_app
-from deepspeech_app.ctc.language_model import load_language_model
+from deepspeech_app.decoding.language_model import load_language_model
 from tests.support import faults, runs
 from tests.support.language_models import score_of
 from tests.support.processes import run

@@ -107,7 +107,7 @@ def test_the_wheel_trains_outside_the_checkout_with_its_recipes():
     environment = os.environ | {"PYTHONPATH": "site"}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert "site/deepspeech_app/corpora/demo" in done.stderr
+    assert "site/deepspeech_app/data/demo" in done.stderr
 
 
 def test_a_language_model_is_built_tuned_and_used_by_every_command(model, corpus):

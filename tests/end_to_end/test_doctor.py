@@ -11,7 +11,7 @@ from deepspeech_app.diagnosis.checks import try_store
 from deepspeech_app.errors import StoreError
 from deepspeech_app.storage import transfer
 from deepspeech_app.storage.store import open_store
-from deepspeech_app.training.launch import signals
+from deepspeech_app.training import signals
 from tests.support import faults
 from tests.support.processes import run
 from tests.support.proxy import BUCKET

@@ -13,7 +13,7 @@ from deepspeech_app.cli.parsing.hydra_app import compose_request
 from deepspeech_app.config.commands import Corpus, PrepareConfig
 from deepspeech_app.corpora.prepare import prepare
 from deepspeech_app.data.seeding import RandomStream, generator
-from deepspeech_app.training.command_line import spelled_out
+from deepspeech_app.launch.command_line import spelled_out
 from tests.data.test_peoples_manifests import save_parquet
 from tests.data.test_training_data import load
 from tests.support import processes, runs, tones

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import deepspeech_app
-from deepspeech_app.inference.phrases import spelled
+from deepspeech_app.decoding.phrases import spelled
 from deepspeech_app.text.alphabet import Alphabet
 from tests.support.processes import run
 

@@ -114,7 +114,7 @@ def test_a_resumed_run_keeps_its_threads_and_notes_a_change(tiny):
 def test_a_long_history_moves_to_files_and_no_line_is_lost(tiny, uninterrupted):
     limits = {"MAX_LINES": 12, "_KEPT_LINES": 3}
     hooks = [
-        partial(faults.set_attribute, f"deepspeech_app.tracking.history:{name}", value)
+        partial(faults.set_attribute, f"deepspeech_app.training.history:{name}", value)
         for name, value in limits.items()
     ]
     run(*tiny, hooks=[*hooks, partial(faults.signal_at, faults.STEP, 18)], code=-9)

@@ -11,7 +11,7 @@ import torch
 
 import deepspeech_app
 from deepspeech_app.corpora import DEMO
-from deepspeech_app.ctc.language_model import from_arpa_text
+from deepspeech_app.decoding.language_model import from_arpa_text
 from tests.support import faults, runs
 from tests.support.encoders import save_encoder
 from tests.support.processes import run
@@ -40,7 +40,7 @@ def test_it_is_suggested_added_after_a_stop_and_used_with_no_more_keys(corpus):
     shutil.copytree("run", "whole")
     run(*command, "checkpointing.save_folder=whole")
     stop = partial(
-        faults.signal_at, "deepspeech_app.ctc.beam:BeamSearch.__call__", 40, signal.SIGTERM
+        faults.signal_at, "deepspeech_app.decoding.beam:BeamSearch.__call__", 40, signal.SIGTERM
     )
     run(*command, hooks=[stop], code=143)
     assert not runs.best("run")["language_model"]
@@ -73,7 +73,7 @@ def test_it_is_suggested_added_after_a_stop_and_used_with_no_more_keys(corpus):
 
 
 def always_helpful():
-    from deepspeech_app.training import language_model
+    from deepspeech_app.launch import language_model
 
     language_model.search_weights = lambda *_: ({"alpha": 0.5}, 40.0, 50.0)
 

@@ -56,7 +56,7 @@ def pretrained(tiny, monkeypatch, tmp_path):
 
 def skip_the_estimate():
     """Its few batches would be much of this small corpus."""
-    from deepspeech_app.training import train
+    from deepspeech_app.launch import train
 
     train.log_time_estimate = lambda run: None
 

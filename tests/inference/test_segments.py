@@ -8,9 +8,9 @@ from praatio import textgrid
 from pympi import Elan
 
 from deepspeech_app.corpora.annotations import read_elan, read_textgrid
+from deepspeech_app.decoding.transcript import Span
 from deepspeech_app.inference.annotation_files import eaf_text, textgrid_text
 from deepspeech_app.inference.segments import Segment, cut_at_pauses
-from deepspeech_app.inference.transcript import Span
 from deepspeech_app.tasks.task import Recording
 from tests.support import tones
 

@@ -7,9 +7,9 @@ import regex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from deepspeech_app.decoding.transcript import Span, Transcript
 from deepspeech_app.inference.segments import Segment
 from deepspeech_app.inference.subtitles import aligned_subtitles, subtitles
-from deepspeech_app.inference.transcript import Span, Transcript
 from deepspeech_app.text.spelling import word_ranges
 
 

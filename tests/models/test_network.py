@@ -42,9 +42,10 @@ def waves(samples=8000):
 @pytest.mark.parametrize(("cls", "cell"), KINDS)
 def test_a_clip_gives_the_same_output_alone_and_in_a_padded_batch(cls, cell):
     model, batch = network(cls, cell).eval(), waves()
-    logits, frames = model(batch, LENGTHS)
+    output = model(batch, LENGTHS)
+    logits, frames = output.logits, output.lengths
     for row, length in enumerate(LENGTHS):
-        alone, _ = model(batch[row : row + 1, :length], length[None])
+        alone = model(batch[row : row + 1, :length], length[None]).logits
         assert alone.shape[1] == frames[row] == math.ceil((length // 160 + 1) / 3)
         torch.testing.assert_close(logits[row, : frames[row]], alone[0])
 
@@ -54,7 +55,8 @@ def test_more_padding_changes_neither_gradients_nor_statistics(cls, cell):
     model, batch = network(cls, cell, layer_norm=cell is RnnType.lstm), waves(12_000)
     outcomes = []
     for samples in (8000, 12_000):
-        logits, frames = model(batch[:, :samples], LENGTHS)
+        output = model(batch[:, :samples], LENGTHS)
+        logits, frames = output.logits, output.lengths
         loss = sum(row[:count].sin().sum() for row, count in zip(logits, frames, strict=True))
         outcomes.append([torch.autograd.grad(loss, [*model.parameters()]), take_statistics(model)])
     torch.testing.assert_close(*outcomes)
@@ -65,7 +67,7 @@ def test_more_padding_changes_neither_gradients_nor_statistics(cls, cell):
 @pytest.mark.parametrize("training", [True, False])
 def test_silence_and_clips_shorter_than_a_window_stay_finite(normalization, samples, training):
     model = network(normalization=normalization).float().train(training)
-    logits, _ = model(torch.zeros(1, max(samples, 1)), torch.tensor([samples]))
+    logits = model(torch.zeros(1, max(samples, 1)), torch.tensor([samples])).logits
     logits.sum().backward()
     assert logits.isfinite().all()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
@@ -77,7 +79,7 @@ def test_the_unidirectional_default_hears_only_a_little_of_the_future():
     lengths = torch.full([4], 16_000)
     changed = batch.clone()
     changed[:, 12_000:] *= 9
-    before, after = model(batch, lengths)[0], model(changed, lengths)[0]
+    before, after = model(batch, lengths).logits, model(changed, lengths).logits
     torch.testing.assert_close(before[:, :15], after[:, :15])
     assert not torch.allclose(before[:, 25:], after[:, 25:])
 

@@ -11,19 +11,19 @@ import transformers
 
 from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.config.model import PretrainedConfig, SpectConfig
+from deepspeech_app.decoding.decoder import build_decoder
 from deepspeech_app.errors import UserError
-from deepspeech_app.inference.decoder import build_decoder
-from deepspeech_app.inference.export import export
-from deepspeech_app.inference.onnx_model import OnnxModel
-from deepspeech_app.inference.quantisation import quantise
+from deepspeech_app.export.graph import export
+from deepspeech_app.export.onnx_model import OnnxModel
+from deepspeech_app.export.quantisation import quantise
 from deepspeech_app.inference.recogniser import Recogniser
-from deepspeech_app.models import build_model
 from deepspeech_app.models.padding import Padding
 from deepspeech_app.models.pretrained import network
 from deepspeech_app.models.pretrained.cache import EncoderCache
 from deepspeech_app.models.pretrained.labels import published_labels
 from deepspeech_app.models.pretrained.pitch import Pitch
 from deepspeech_app.models.pretrained.published import open_published
+from deepspeech_app.models.registry import build_model
 from deepspeech_app.tasks import TASKS
 from tests.support.encoders import FAMILIES, TOKENS, save_encoder
 from tests.support.media import speech_like
@@ -63,10 +63,11 @@ def test_the_layers_outputs_are_those_of_transformers(family):
 def test_padding_changes_no_output_and_the_frames_are_as_predicted(family):
     model, _ = build(family)
     batch, lengths = noise(5, 40_000), torch.tensor([40_000, 5119, 5120, 250, 33_333])
-    logits, frames = model(batch, lengths)  # the padding is noise too
+    output = model(batch, lengths)  # the padding is noise too
+    logits, frames = output.logits, output.lengths
     assert frames.tolist() == model.output_frames(lengths.numpy()).tolist()
     for row, length in enumerate(lengths):
-        alone, _ = model(batch[row : row + 1, :length], length[None])
+        alone = model(batch[row : row + 1, :length], length[None]).logits
         assert alone.shape[1] == frames[row]
         torch.testing.assert_close(logits[row, : frames[row]], alone[0], atol=1e-4, rtol=1e-3)
 
@@ -114,9 +115,9 @@ def test_a_trained_encoder_uses_bf16_in_training_alone(monkeypatch):
 def test_only_training_changes_the_tempo_and_within_its_limit():
     model, _ = build("whisper", time_stretch=0.2)
     batch, lengths = noise(2, 32_000), torch.tensor([32_000, 16_000])
-    plain = model(batch, lengths)[1]
+    plain = model(batch, lengths).lengths
     assert plain.equal(model.output_frames(lengths))
-    stretched = torch.stack([model.train()(batch, lengths)[1] for _ in range(30)])
+    stretched = torch.stack([model.train()(batch, lengths).lengths for _ in range(30)])
     assert stretched[:, 0].min() < plain[0] < stretched[:, 0].max()
     assert ((plain / 1.2 - 1 <= stretched) & (stretched <= plain / 0.8 + 1)).all()
 
@@ -125,7 +126,7 @@ def test_only_training_changes_the_tempo_and_within_its_limit():
 def test_empty_and_silent_clips_stay_finite(family):
     model, _ = build(family)
     for samples in (0, 1, 4000):
-        logits, _ = model(torch.zeros(1, max(samples, 1)), torch.tensor([samples]))
+        logits = model(torch.zeros(1, max(samples, 1)), torch.tensor([samples])).logits
         assert logits.isfinite().all()
 
 
@@ -138,7 +139,7 @@ def test_a_kept_output_layer_gives_the_published_logits(family):
     model, published = build(family, len(labels) + 1, keep_output_layer=True)
     wave = noise(1, 9000)
     expected = published((wave - wave.mean()) / wave.std(correction=0)).logits
-    logits, _ = model(wave, torch.tensor([9000]))
+    logits = model(wave, torch.tensor([9000])).logits
     torch.testing.assert_close(
         logits[..., :-1], expected[..., [0, *range(4, 24)]], atol=1e-3, rtol=0
     )

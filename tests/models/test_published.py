@@ -20,10 +20,11 @@ from deepspeech_app.config.model import PretrainedConfig, SpectConfig
 from deepspeech_app.config.train import Precision, TrainConfig
 from deepspeech_app.errors import SettingError, UserError
 from deepspeech_app.inference.recogniser import load_recogniser
-from deepspeech_app.models import build_model, device
+from deepspeech_app.models import device
+from deepspeech_app.models.registry import build_model
 from deepspeech_app.text.vocabulary import adapt_alphabet
 from deepspeech_app.training.inheritance import inherit
-from deepspeech_app.training.launch.starting_point import StartingPoint
+from deepspeech_app.training.starting_point import StartingPoint
 from tests.support.encoders import (
     FAMILIES,
     TOKENS,

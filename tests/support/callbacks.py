@@ -67,6 +67,6 @@ class Requeue(Callback):
 
 
 def _has_signal():
-    from deepspeech_app.training.launch import signals
+    from deepspeech_app.training import signals
 
     return signals.received()

@@ -3,8 +3,8 @@
 import numpy as np
 
 from deepspeech_app.config.decoding import LmConfig
-from deepspeech_app.ctc.beam import BeamSearch
-from deepspeech_app.ctc.beam_kernel import child, ngram_score
+from deepspeech_app.decoding.beam import BeamSearch
+from deepspeech_app.decoding.beam_kernel import child, ngram_score
 
 ARPA = """Anything may stand here.
 \\data\\

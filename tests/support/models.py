@@ -4,7 +4,7 @@ import torch
 
 from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.config.model import SpectConfig
-from deepspeech_app.inference.decoder import build_decoder
+from deepspeech_app.decoding.decoder import build_decoder
 from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.models.deepspeech.network import DeepSpeech
 from deepspeech_app.tasks import TASKS

@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[2]
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
     [
-        "deepspeech_app.training.train",
+        "deepspeech_app.launch.train",
         "deepspeech_app.cli.parsing.hydra_app",
         "deepspeech_app.storage.gcs",
         "deepspeech_app.cli.train",

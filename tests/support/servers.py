@@ -13,7 +13,7 @@ from deepspeech_app.config.commands import LoadConfig, ServeConfig
 from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.config.model import UnidirectionalConfig
 from deepspeech_app.config.text import TextConfig
-from deepspeech_app.inference.decoder import build_decoder
+from deepspeech_app.decoding.decoder import build_decoder
 from deepspeech_app.serving.server import make_app
 from deepspeech_app.text.alphabet import Alphabet
 from tests.support.loopback import wait_until

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from deepspeech_app.config.model import BidirectionalConfig, SpectConfig
+from deepspeech_app.decoding.decoder import build_decoder
 from deepspeech_app.inference import recogniser
-from deepspeech_app.inference.decoder import build_decoder
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.tasks import TASKS
 from deepspeech_app.text.alphabet import Alphabet

@@ -10,9 +10,9 @@ from torch import nn
 
 from deepspeech_app.config.fields import GROUPS, setting
 from deepspeech_app.config.model import ModelConfig
-from deepspeech_app.models import MODELS
-from deepspeech_app.models.base import AcousticModel, ParameterGroup
-from deepspeech_app.tasks.task import Task
+from deepspeech_app.models.base import AcousticModel, ModelOutput, ParameterGroup
+from deepspeech_app.models.registry import MODELS
+from deepspeech_app.training import build
 
 
 class Toy(AcousticModel):
@@ -27,7 +27,7 @@ class Toy(AcousticModel):
     def forward(self, waveforms, lengths, masks=None):
         jitter = 1 + 0.1 * (np.random.rand() + random.random() + torch.rand(()))
         x = self.norm(self.conv(waveforms[:, None])).relu() * jitter
-        return self.output(x.mT), self.output_frames(lengths)
+        return ModelOutput(self.output(x.mT), self.output_frames(lengths))
 
 
 class ToyWithGroups(Toy):
@@ -55,9 +55,9 @@ def register():
 
 
 def add_two_loss_terms():
-    objective = Task.objective
+    objective = build.build_objective
     extra = {
-        "entropy_loss": lambda log_probs, *_: -0.01 * (log_probs.exp() * log_probs).sum(),
-        "blank_loss": lambda log_probs, *_: 0.01 * log_probs[..., 0].exp().sum(),
+        "entropy_loss": lambda out, _: -0.01 * (out.log_probs.exp() * out.log_probs).sum(),
+        "blank_loss": lambda out, _: 0.01 * out.log_probs[..., 0].exp().sum(),
     }
-    Task.objective = lambda *arguments: objective(*arguments) | extra
+    build.build_objective = lambda *arguments: objective(*arguments) | extra

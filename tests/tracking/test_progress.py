@@ -5,8 +5,8 @@ import pytest
 from deepspeech_app.config.train import TrainingConfig
 from deepspeech_app.data.plan import Position
 from deepspeech_app.tracking import progress
-from deepspeech_app.tracking.history import StepReport, ValidationReport
 from deepspeech_app.training import schedules
+from deepspeech_app.training.reports import StepReport, ValidationReport
 from tests.support.processes import run
 
 

@@ -7,9 +7,9 @@ import pytest
 from deepspeech_app.cli.parsing.hydra_app import compose_request
 from deepspeech_app.config.train import Monitor
 from deepspeech_app.data.plan import Position
-from deepspeech_app.tracking.history import to_line
-from deepspeech_app.training.advice import next_steps
-from deepspeech_app.training.command_line import CommandLine
+from deepspeech_app.launch.advice import next_steps
+from deepspeech_app.launch.command_line import CommandLine
+from deepspeech_app.training.history import to_line
 from deepspeech_app.training.state import Results, ValidatedModel
 
 FALLING, FLAT = [9, 8, 7, 6, 5, 4], [9, 5, 4, 4, 4, 4]

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from deepspeech_app.training.launch.spinning import SPIN_COUNT, limit_spinning
+from deepspeech_app.spinning import SPIN_COUNT, limit_spinning
 
 VARIABLES = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT")
 

@@ -30,9 +30,9 @@ from deepspeech_app.config.resolve import Request, resolve
 from deepspeech_app.config.text import ReadsText
 from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.errors import UserError, count_hidden_warnings
+from deepspeech_app.terminal import configure_logging, main_rank_level
 from deepspeech_app.text.encoding import use_code_page
-from deepspeech_app.tracking.terminal import configure_logging, main_rank_level
-from deepspeech_app.training.launch import signals
+from deepspeech_app.training import signals
 
 log = logging.getLogger(__name__)
 

@@ -1,5 +1,6 @@
 """DeepSpeech2: a spectrogram, convolutions, recurrent layers, and a label for each frame."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from deepspeech_app.config.model import DeepSpeechConfig, SpectConfig, UnidirectionalConfig
-from deepspeech_app.models.base import AcousticModel
-from deepspeech_app.models.batch_norm import MaskedBatchNorm
+from deepspeech_app.models.base import AcousticModel, ModelOutput
+from deepspeech_app.models.batch_norm import MaskedBatchNorm, statistics_kept
 from deepspeech_app.models.deepspeech.convolution import convolve
 from deepspeech_app.models.deepspeech.recurrent import Recurrent
 from deepspeech_app.models.deepspeech.streaming import DeepSpeechStream
@@ -116,11 +117,17 @@ class DeepSpeech(AcousticModel):
 
     def forward(
         self, waveforms: Tensor, lengths: Tensor, masks: Masks | None = None
-    ) -> tuple[Tensor, Tensor]:
+    ) -> ModelOutput:
         x, padding = self.convolve(waveforms, lengths, masks)
+        early_logits = []
         for block in self.rnns:
             x = block(x, padding)
-        return self.head(x, padding), padding.lengths
+            early_logits.append(partial(self._early_logits, x, padding))
+        return ModelOutput(self.head(x, padding), padding.lengths, early_logits)
+
+    def _early_logits(self, x: Tensor, padding: Padding) -> Tensor:
+        with statistics_kept(self.output_norm):
+            return self.head(x, padding)
 
     def convolve(
         self, waveforms: Tensor, lengths: Tensor, masks: Masks | None = None

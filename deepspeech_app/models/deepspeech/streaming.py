@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from deepspeech_app.audio.samples import Samples
 from deepspeech_app.config.model import RnnType, UnidirectionalConfig
-from deepspeech_app.ctc.alignment import LogProbs
+from deepspeech_app.ctc.greedy import LogProbs
 from deepspeech_app.ctc.loss import log_probabilities
 from deepspeech_app.models.features import CAUSAL_FRAMES
 from deepspeech_app.models.padding import Padding

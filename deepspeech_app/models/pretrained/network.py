@@ -19,7 +19,7 @@ from deepspeech_app.config.model import (
     SpectConfig,
 )
 from deepspeech_app.errors import UserError
-from deepspeech_app.models.base import AcousticModel, ParameterGroup
+from deepspeech_app.models.base import AcousticModel, ModelOutput, ParameterGroup
 from deepspeech_app.models.batch_norm import InputNorm
 from deepspeech_app.models.deepspeech.network import RecurrentBlock
 from deepspeech_app.models.device import has_fast_bf16
@@ -70,8 +70,8 @@ class RecurrentHead(nn.Module):
 
     def forward(
         self, x: Tensor, pitch: Tensor | None, padding: Padding, keep: _Keep
-    ) -> tuple[Tensor, Tensor]:
-        """[batch, frames, inputs] to [batch, frames, width], and the lengths."""
+    ) -> tuple[list[Tensor], Padding]:
+        """Run [batch, frames, inputs] through the layers. Gives their input, then each output."""
         x = self.project(self.input_norm(x, padding, keep.channels))
         if self.pitch is not None and pitch is not None:
             x = x + self.pitch(pitch.transpose(1, 2)).transpose(1, 2)
@@ -82,10 +82,15 @@ class RecurrentHead(nn.Module):
         x = functional.pad(x, (0, 0, 0, 1))
         x = self.merge(torch.cat([x[:, :-1:2], x[:, 1::2]], dim=2))
         halved = Padding((padding.lengths + 1) // 2, x.shape[1], x.device)
+        states = [x]
         for block in self.rnns:
-            x = block(x, halved)
+            states.append(block(states[-1], halved))
+        return states, padding
+
+    def at_full_rate(self, x: Tensor, padding: Padding) -> Tensor:
+        """One of `forward`'s states as [batch, frames, width]."""
         pairs: Tensor = self.split(self.output_norm(x))
-        return pairs.reshape(x.shape[0], 2 * x.shape[1], -1)[:, : padding.frames], padding.lengths
+        return pairs.reshape(x.shape[0], 2 * x.shape[1], -1)[:, : padding.frames]
 
 
 def _stretch(x: Tensor, padding: Padding, limit: float) -> tuple[Tensor, Padding]:
@@ -158,7 +163,7 @@ class Pretrained(AcousticModel):
 
     def forward(
         self, waveforms: Tensor, lengths: Tensor, masks: Masks | None = None
-    ) -> tuple[Tensor, Tensor]:
+    ) -> ModelOutput:
         frames = self.output_frames(waveforms.shape[1])
         padding = Padding(self.output_frames(lengths), frames, self.device)
         keep = _Keep(~masks.bands[:, None], ~masks.frames[..., None]) if masks else _Keep()
@@ -166,10 +171,16 @@ class Pretrained(AcousticModel):
         if not self.config.freeze_encoder:  # it has learned to fill in the masked frames
             keep = _Keep(keep.channels)
         if self.head is None:
-            return self.output(x * keep.channels * keep.frames), padding.lengths
+            return ModelOutput(self.output(x * keep.channels * keep.frames), padding.lengths)
         pitch = self.pitch(to_device(waveforms, x.device), lengths, padding) if self.pitch else None
-        x, lengths = self.head(x, pitch, padding, keep)
-        return self.output(x), lengths
+        states, padding = self.head(x, pitch, padding, keep)
+        early_logits = [partial(self._logits, state, padding) for state in states[1:]]
+        return ModelOutput(self._logits(states[-1], padding), padding.lengths, early_logits)
+
+    def _logits(self, state: Tensor, padding: Padding) -> Tensor:
+        assert self.head is not None
+        logits: Tensor = self.output(self.head.at_full_rate(state, padding))
+        return logits
 
     def encode(self, waveforms: Tensor, lengths: Tensor, keep: Tensor | int = 1) -> Tensor:
         """Only a trained encoder is masked by `keep`."""

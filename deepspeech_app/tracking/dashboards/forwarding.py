@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import IO
 
 from deepspeech_app.storage.locks import wait_for_lock
+from deepspeech_app.tracking.curves import scalars
 from deepspeech_app.tracking.dashboards.base import Dashboard, Rows, TrackedRun
-from deepspeech_app.tracking.history import scalars
 
 _POLL_SECONDS = 2
 _RETRY_SECONDS = 10

@@ -5,14 +5,13 @@ import logging
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from importlib.util import find_spec
 
 from deepspeech_app.errors import missing_extra
 from deepspeech_app.tracking.dashboards.base import TrackedRun
-from deepspeech_app.tracking.history import Tracker
+from deepspeech_app.training.reports import Tracker
 
 log = logging.getLogger(__name__)
 
@@ -22,11 +21,10 @@ _STOP_SECONDS = 2
 
 
 class DashboardTracker(Tracker):
-    def __init__(self, kind: str, run: TrackedRun, has_diverged: Callable[[], bool]) -> None:
+    def __init__(self, kind: str, run: TrackedRun) -> None:
         if not find_spec(kind):
             raise missing_extra(kind, f"visualization.{kind}=true")
         self._title = _TITLES[kind]
-        self._has_diverged = has_diverged
         self._status = "stopped"
         self._has_warned = False
         self._process = subprocess.Popen(
@@ -40,8 +38,8 @@ class DashboardTracker(Tracker):
         self._listener = threading.Thread(target=self._listen, name=kind, daemon=True)
         self._listener.start()
 
-    def finish(self) -> None:
-        self._status = "diverged" if self._has_diverged() else "finished"
+    def finish(self, status: str) -> None:
+        self._status = status
 
     def close(self) -> None:
         self._tell(self._status)

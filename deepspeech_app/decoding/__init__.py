@@ -1,0 +1,1 @@
+"""From log-probabilities to text: beam search, language models and hotwords."""

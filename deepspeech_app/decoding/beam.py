@@ -1,0 +1,102 @@
+"""CTC prefix beam search, with an optional language model and hotwords.
+
+A hypothesis scores  ln P(labels | audio) + alpha ln P(words) + beta words - penalty unknown words,
+plus the hotwords' reward. The first term sums over every alignment that the beam has kept.
+The search releases the GIL, so threads can run it side by side.
+"""
+
+import ctypes
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from deepspeech_app.config.decoding import LmConfig
+from deepspeech_app.ctc.greedy import LogProbs, for_kernel
+from deepspeech_app.decoding import beam_kernel as kernel
+from deepspeech_app.decoding.hotwords import NO_HOTWORDS, Hotwords
+from deepspeech_app.decoding.language_model import NO_MODEL, LanguageModel
+from deepspeech_app.decoding.trie import Indices, code_points
+
+_LOOKUPS = 4096
+
+
+class Hypothesis(NamedTuple):
+    labels: list[int]
+    score: float
+
+
+@dataclass(frozen=True)
+class BeamSearch:
+    pieces: tuple[str, ...]  # the text of each label; words are separated by spaces
+    blank: int
+    config: LmConfig
+    lm: LanguageModel | None = None
+    hotwords: Hotwords | None = None
+    # Labels and hypotheses this many nats below the best are pruned, even if the beam has room.
+    label_margin: float = 10.0
+    beam_margin: float = 20.0
+
+    def __call__(self, log_probs: LogProbs) -> list[Hypothesis]:
+        """The best `top_paths` different texts, best first."""
+        callback = self.lm.binary.callback() if self.lm and self.lm.binary else None
+        scorer = self._scorer(ctypes.cast(callback, ctypes.c_void_p).value or 0 if callback else 0)
+        work, frames = self._workspace(scorer, len(log_probs)), for_kernel(log_probs)
+        pruning = map(float, (self.label_margin, self.config.cutoff_prob, self.beam_margin))
+        beam = work.beam[: kernel.search(scorer, work, frames, self.blank, *pruning)]
+        parents, last_labels = work.prefixes["parent"], work.prefixes["label"]
+        texts: dict[str, Hypothesis] = {}
+        for entry in beam[np.argsort(-beam["score"], kind="stable")]:
+            prefix, labels = entry["prefix"], []
+            while prefix:
+                labels.append(last_labels.item(prefix))
+                prefix = parents.item(prefix)
+            words = "".join(self.pieces[label] for label in reversed(labels)).split()
+            texts.setdefault(" ".join(words), Hypothesis(labels[::-1], float(entry["score"])))
+            if len(texts) == self.config.top_paths:
+                break
+        return list(texts.values())
+
+    def _scorer(self, callback: int) -> kernel.Scorer:
+        lm, hotwords = self.lm or NO_MODEL, self.hotwords or NO_HOTWORDS
+        starts, folded, exact, has_space = _letters(self.pieces)
+        # Within a word, the look-ahead only falls. The end of a word can gain any amount.
+        gain = np.diff(starts) * hotwords.weight
+        gain[(has_space != 0) | lm.lexicon.by_character] = np.inf
+        lookups = np.empty(_LOOKUPS, kernel.LOOKUP)
+        lookups["key"] = -1
+        return kernel.Scorer(
+            kernel.Pieces(starts, folded, exact, gain),
+            *(hotwords, lm.lexicon, lm.ngrams, callback, lookups, self.lm is not None),
+            *map(float, self.config.weights),
+        )
+
+    def _workspace(self, scorer: kernel.Scorer, frames: int) -> kernel.Workspace:
+        width, labels = self.config.beam_width, min(self.config.cutoff_top_n, len(self.pieces))
+        prefixes = np.empty(frames * width + 1, kernel.PREFIX)  # only what is used takes memory
+        prefixes[:1] = np.zeros(1, kernel.PREFIX)
+        root = prefixes[0]
+        root["label"], root["first_child"], root["after_space"] = self.blank, -1, True
+        root["context"], root["phrase"] = scorer.lexicon.start, scorer.hotwords.start
+        beam = np.zeros(width, kernel.ENTRY)
+        beam["label"] = -np.inf
+        return kernel.Workspace(
+            prefixes,
+            beam,
+            following=np.empty(width, kernel.ENTRY),
+            extensions=np.empty(width + 1, kernel.PREFIX),
+            heap=np.empty(width, np.int32),
+            candidates=np.empty(labels, np.int32),
+            rank=np.empty(len(self.pieces), np.int32),
+            merged=np.full((width, labels), -1, np.int32),
+        )
+
+
+@lru_cache(4)
+def _letters(pieces: tuple[str, ...]) -> tuple[Indices, Indices, Indices, Indices]:
+    """The first three fields of `kernel.Pieces`, and whether each piece has a space."""
+    exact = "".join(letter.rjust(len(letter.casefold()), "\0") for letter in "".join(pieces))
+    starts = np.cumsum([0, *(len(piece.casefold()) for piece in pieces)], dtype=np.int32)
+    has_space = np.array([" " in piece for piece in pieces], np.int32)
+    return starts, code_points("".join(pieces).casefold()), code_points(exact), has_space

@@ -1,0 +1,190 @@
+"""An n-gram language model over words or characters, as tables for the compiled search."""
+
+import gzip
+import hashlib
+import logging
+import re
+import tempfile
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from bs4 import UnicodeDammit
+
+from deepspeech_app.decoding import kenlm
+from deepspeech_app.decoding.arpa import MIN_LOG_PROB, Ngrams, Scores, read_arpa
+from deepspeech_app.decoding.kneser_ney import END, SPACE, START
+from deepspeech_app.decoding.trie import Indices, Trie, code_points, parents_of, spell
+from deepspeech_app.errors import UserError
+from deepspeech_app.storage.cache import BoundedCache
+from deepspeech_app.storage.digests import open_file_digest
+from deepspeech_app.storage.local import cache_folder
+from deepspeech_app.text.alphabet import is_unspaced
+from deepspeech_app.text.encoding import encodings
+
+log = logging.getLogger(__name__)
+
+_CACHED_FROM_BYTES = 1_000_000  # a smaller file is read in a fraction of a second
+_CACHE_BYTES = 10e9
+_CACHE_VERSION = b"2"  # changes with the layout or the meaning of the tables
+# How toolkits write the space in a model of characters. The first that a model has is its space.
+_SPACES = (SPACE, "<sp>", "<spc>", "[space]", "|", "\u2581", "\u2423", "_", "#")
+_MARK = re.compile(r"<.+>|\[.+\]")  # such as <s> and [UNK]
+
+
+class Lexicon(NamedTuple):
+    """From spellings to the numbers of words. A node at which no word ends has the word -1."""
+
+    folded: Trie  # every word, in folded case
+    folded_word: Indices
+    exact: Trie  # only words that differ from another by their case alone
+    exact_word: Indices
+    best_unigram: Scores  # of the words below each node of `folded`
+    unknown_unigram: float
+    start: int  # the context at the start of a sentence
+    end: int  # the word </s>
+    space: int  # the word that stands for a space, in a model of characters, or -1
+    by_character: bool
+
+
+Tables = tuple[Lexicon, Ngrams]
+
+
+@dataclass(frozen=True)
+class LanguageModel:
+    """Words are matched whatever their letter case. Scores are natural logarithms."""
+
+    lexicon: Lexicon
+    ngrams: Ngrams
+    fingerprint: str
+    binary: kenlm.KenLm | None = None  # it scores in place of `ngrams`
+
+    def share_ending_in(self, letters: str) -> float:
+        """Roughly, by probability, the words whose last letter is one of these."""
+        last = self.lexicon.folded.symbol
+        is_word = (self.lexicon.folded_word >= 0) & (last != ord(">"))  # and not a mark like <s>
+        is_word &= self.lexicon.folded_word != self.lexicon.space
+        weights = np.exp(self.lexicon.best_unigram[is_word], dtype=float)
+        is_written = np.isin(last[is_word], code_points(letters.casefold()))
+        return float(weights[is_written].sum() / weights.sum()) if len(weights) else 0.0
+
+
+def from_arpa_text(text: str) -> LanguageModel:
+    data = text.encode()
+    return LanguageModel(*_tables(data.split(b"\n")), hashlib.sha256(data).hexdigest())
+
+
+def load_language_model(path: str) -> LanguageModel:
+    try:
+        with open(path, "rb") as file:
+            head, size = file.read(len(kenlm.MAGIC)), file.seek(0, 2)
+            file.seek(0)
+            fingerprint = str(open_file_digest(file))
+            if head == kenlm.MAGIC:
+                return _from_binary(path, fingerprint)
+            lines = gzip.open(file) if head.startswith(b"\x1f\x8b") else file  # noqa: SIM115
+            if size < _CACHED_FROM_BYTES:
+                return LanguageModel(*_tables(lines), fingerprint)
+            return LanguageModel(*_cached_tables(path, lines, fingerprint), fingerprint)
+    except (OSError, EOFError, zlib.error) as error:
+        raise UserError(f"lm.lm_path: cannot read {path}: {error}.") from error
+    except (RuntimeError, ValueError) as error:
+        reason = str(error).strip().splitlines()[-1][:200]
+        raise UserError(f"lm.lm_path: {path} is not an ARPA or KenLM model: {reason}") from error
+
+
+def _from_binary(path: str, fingerprint: str) -> LanguageModel:
+    binary = kenlm.KenLm(path)
+    lexicon = _lexicon(binary.words, binary.unigrams())._replace(start=0)
+    return LanguageModel(lexicon, NO_MODEL.ngrams, fingerprint, binary)
+
+
+def _tables(lines: Iterable[bytes]) -> Tables:
+    words, ngrams = read_arpa(lines)
+    lexicon = _lexicon(words, ngrams.log_prob[1 : len(words) + 1])
+    has_contexts = len(ngrams.backoff) > 1
+    return lexicon._replace(start=lexicon.start * has_contexts), ngrams
+
+
+def _lexicon(encoded: list[bytes], unigrams: Scores) -> Lexicon:
+    words, unigrams = list(map(_decode, encoded)), unigrams.clip(min=MIN_LOG_PROB)
+    folded = [word.casefold() for word in words]
+    counts = Counter(folded)
+    variants = [number for number, word in enumerate(folded) if counts[word] > 1]
+    trie, numbers = _numbered(folded, range(len(words)))
+    best, parents = np.full(len(numbers), -np.inf, np.float32), parents_of(trie)
+    nodes: Any = np.flatnonzero(numbers >= 0)
+    scores = unigrams[numbers[nodes]]
+    while len(nodes):
+        np.maximum.at(best, nodes, scores)
+        nodes, scores = parents[nodes[nodes > 0]], scores[nodes > 0]
+    marks = {word: n for n, word in enumerate(words) if word in (START, END)}
+    plain = [word for word in words if not _MARK.fullmatch(word)]
+    has_only_letters = all(len(word) == 1 for word in plain)
+    spaces = [folded.index(space) for space in _SPACES if has_only_letters and space in counts]
+    return Lexicon(
+        trie,
+        numbers,
+        *_numbered([words[number] for number in variants], variants),
+        best,
+        float(unigrams[0]),
+        marks.get(START, -1) + 1,
+        marks.get(END, 0),
+        spaces[0] if spaces else -1,
+        has_only_letters and (bool(spaces) or is_unspaced(plain)),
+    )
+
+
+def _numbered(words: list[str], numbers: Iterable[int]) -> tuple[Trie, Indices]:
+    trie, ends = spell(words)
+    by_node = np.full(len(trie.symbol), -1, np.int32)
+    np.maximum.at(by_node, ends, np.fromiter(numbers, np.int32))
+    return trie, by_node
+
+
+def _decode(word: bytes) -> str:
+    """Word by word, because one bad word must not change how the others are read."""
+    if word.isascii():
+        return word.decode()
+    return str(UnicodeDammit(word, user_encodings=encodings()).unicode_markup)
+
+
+def _cached_tables(path: str, lines: IO[bytes] | gzip.GzipFile, digest: str) -> Tables:
+    cache = BoundedCache(cache_folder() / "language_models", _CACHE_BYTES)
+    key = _CACHE_VERSION + f"{digest} {encodings()}".encode()
+    if stored := cache.open(key):
+        # An archive has checksums, so a damaged entry is a miss.
+        with stored, suppress(zipfile.BadZipFile, EOFError, ValueError, KeyError, OSError):
+            archive = np.load(stored, allow_pickle=False)
+            leaves = iter(archive.values())
+            return _filled(NO_MODEL.lexicon, leaves), _filled(NO_MODEL.ngrams, leaves)
+    log.info("Reading %s. The next time will be quicker.", path)
+    tables = _tables(lines)
+    try:
+        with tempfile.TemporaryFile() as file:
+            np.savez(file, *_leaves(tables))
+            cache.add(key, file)
+    except OSError as error:
+        log.warning("%s will be read again next time: %s: %s.", path, cache.folder, error)
+    return tables
+
+
+def _leaves(tables: tuple[Any, ...]) -> Iterator[Any]:
+    for item in tables:
+        yield from _leaves(item) if isinstance(item, tuple) else [item]
+
+
+def _filled(template: Any, leaves: Iterator[Any]) -> Any:
+    """The inverse of `_leaves`."""
+    if isinstance(template, tuple):
+        return type(template)(*(_filled(item, leaves) for item in template))
+    leaf = next(leaves)
+    return leaf if leaf.ndim else leaf.item()
+
+
+NO_MODEL = from_arpa_text("\\data\\\nngram 1=0\n\\1-grams:\n\\end\\")

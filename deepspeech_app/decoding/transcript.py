@@ -1,0 +1,61 @@
+"""A transcript with the times of its words."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+from deepspeech_app.ctc.greedy import Token
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A word or a character, with its time in seconds."""
+
+    text: str
+    start: float
+    end: float
+    confidence: float  # the probability of its least certain label
+
+
+@dataclass(frozen=True)
+class Transcript:
+    text: str
+    score: float  # a natural logarithm, comparable only with its alternatives'
+    _tokens: Sequence[Token] = field(repr=False)
+    _pieces: Sequence[str] = field(repr=False)
+    _frame_seconds: float = field(repr=False)
+    alternatives: tuple["Transcript", ...] = ()  # the next best, with lm.top_paths
+
+    def to_plain(self) -> dict[str, Any]:
+        """For JSON. `Decoder.restore` is the inverse."""
+        others = [each.to_plain() for each in self.alternatives]
+        return {"text": self.text, "score": self.score, "tokens": self._tokens, "others": others}
+
+    @cached_property
+    def characters(self) -> list[Span]:
+        """One for each character of `text`. Those of one label share its time."""
+        spans: list[Span] = []
+        for label, start, end, confidence in self._tokens:
+            times = round(start * self._frame_seconds, 3), round(end * self._frame_seconds, 3)
+            for character in self._pieces[label]:
+                if character != " " or (spans and spans[-1].text != " "):
+                    spans.append(Span(character, *times, round(confidence, 4)))
+        return spans[: len(self.text)]
+
+    def phred_qualities(self) -> str:
+        """FASTQ's line for bases, from 1 to 50. It is the network's uncalibrated confidence."""
+        errors = (max(1 - token[3], 1e-5) for token in self._tokens)
+        return "".join(chr(33 + max(1, round(-10 * math.log10(error)))) for error in errors)
+
+    @cached_property
+    def words(self) -> list[Span]:
+        runs = groupby(self.characters, key=lambda span: span.text != " ")
+        return [joined(list(spans)) for is_word, spans in runs if is_word]
+
+
+def joined(spans: list[Span]) -> Span:
+    text, confidence = "".join(s.text for s in spans), min(s.confidence for s in spans)
+    return Span(text, spans[0].start, spans[-1].end, confidence)

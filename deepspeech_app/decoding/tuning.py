@@ -1,0 +1,140 @@
+"""Searching for a language model's weights, with the network's output computed once."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import count, product
+from math import sqrt
+from statistics import pstdev
+from typing import NamedTuple
+
+from deepspeech_app.ctc.greedy import LogProbs
+from deepspeech_app.ctc.metrics import ErrorCounts, count_errors, score_text
+from deepspeech_app.decoding.decoder import Decoder
+from deepspeech_app.terminal import progress_bar
+
+log = logging.getLogger(__name__)
+
+Weights = tuple[float, float]  # alpha and beta
+GridPoint = tuple[int, int]  # indices of alpha and beta; smaller weights come first
+
+
+class Trial(NamedTuple):
+    alpha: float
+    beta: float
+    wer: float
+    cer: float
+
+
+_MAX_WIDENINGS = 8
+
+
+def tune(
+    decoder: Decoder,
+    frames: list[LogProbs],
+    texts: list[str],
+    alphas: list[float],
+    betas: list[float],
+    widen: bool,
+) -> list[Trial]:
+    """The chosen trial, and then the others by their WER."""
+    grid = {"alpha": sorted(set(alphas)), "beta": sorted(set(betas))}
+    errors: dict[Weights, list[ErrorCounts]] = {}
+    title = "Tuning the language model"
+    for widenings in count():
+        untried = [
+            weights for weights in product(grid["alpha"], grid["beta"]) if weights not in errors
+        ]
+        errors |= _try_all(decoder, frames, texts, untried, title)
+        alphas, betas = grid["alpha"], sorted(grid["beta"], key=abs)
+        points = {(alphas.index(a), betas.index(b)): (a, b) for a, b in errors}
+        word_errors = {p: [each.word_errors for each in errors[w]] for p, w in points.items()}
+        best = points[min(sorted(points), key=lambda point: sum(word_errors[point]))]
+        beyond = {
+            name: past_edge(name, grid[name], at) for name, at in zip(grid, best, strict=True)
+        }
+        if not (added := {name: value for name, value in beyond.items() if value is not None}):
+            break
+        if not widen or widenings == _MAX_WIDENINGS:
+            log.warning("The lowest WER is at the edge of the values of %s.", " and ".join(added))
+            break
+        grid |= {name: sorted([*grid[name], value]) for name, value in added.items()}
+        new = " and ".join(f"{name}={value:g}" for name, value in added.items())
+        title = f"The best is at the edge, so trying {new}"
+    rates = {weights: sum(counts, ErrorCounts()).rates() for weights, counts in errors.items()}
+    trials = {weights: Trial(*weights, r["wer"], r["cer"]) for weights, r in rates.items()}
+    chosen = trials.pop(points[choose(word_errors)])
+    return [chosen, *sorted(trials.values(), key=lambda trial: trial.wer)]
+
+
+def past_edge(name: str, values: list[float], best: float) -> float | None:
+    """The next value to try, if `best` ends the sorted `values`. A single value stays fixed."""
+    if len(values) < 2 or values[0] < best < values[-1]:
+        return None
+    if best == values[-1]:
+        return round(best + 1.5 * (best - values[-2]), 3)
+    lower = round(best - 1.5 * (values[1] - best), 3)
+    return lower if name == "beta" else max(lower, 0.0) if best else None
+
+
+def _try_all(
+    decoder: Decoder, frames: list[LogProbs], texts: list[str], grid: list[Weights], title: str
+) -> dict[Weights, list[ErrorCounts]]:
+    errors, decoded = {}, count(1)
+    with progress_bar(title) as show:
+        for alpha, beta in grid:
+            trial = replace(decoder, config=replace(decoder.config, alpha=alpha, beta=beta))
+            found = trial.decode_all(frames, lambda: show(next(decoded) / len(grid) / len(frames)))
+            errors[alpha, beta] = list(map(count_errors, texts, (each.text for each in found)))
+    return errors
+
+
+def choose(errors: dict[GridPoint, list[int]]) -> GridPoint:
+    """The smallest weights whose errors are within one standard error of the best.
+
+    On a small set, the very best point is mostly luck and does worse on new speakers.
+    """
+    best = min(errors.values(), key=sum)
+
+    def is_as_good(point: GridPoint) -> bool:
+        extra = [count - fewest for count, fewest in zip(errors[point], best, strict=True)]
+        return sum(extra) <= pstdev(extra) * sqrt(len(extra))
+
+    return min(filter(is_as_good, errors), key=lambda point: (sum(point), sum(errors[point])))
+
+
+_GRID = {
+    "alpha": (0.1, 0.2, 0.35, 0.5, 0.7, 1.0, 1.4, 2.0),
+    "beta": (-2.0, -1.0, 0.0, 1.0, 2.0, 3.5, 5.0, 7.0, 10.0),
+    "unknown_penalty": (0.0, 1.0, 2.5, 5.0, 8.0, 12.0),
+}
+_MAX_TRIALS = 24
+
+
+def search_weights(
+    decoder: Decoder, frames: list[LogProbs], texts: list[str], check: Callable[[], None]
+) -> tuple[dict[str, float], float, float]:
+    """Coordinate descent from the default weights. Returns the weights, their WER, and greedy's.
+
+    It takes far fewer trials than a grid. `check` is called after each utterance.
+    """
+
+    def wer_of(trial: Decoder) -> float:
+        hypotheses = (each.text for each in trial.decode_all(frames, check))
+        return score_text(zip(texts, hypotheses, strict=True))["wer"]
+
+    best, tried = decoder.config.weights, {}
+    with progress_bar("Tuning the language model") as show:
+        tried[best] = wer_of(decoder)
+        for name, direction in [*product(_GRID, (1, -1))] * 2:
+            index = _GRID[name].index(getattr(best, name)) + direction
+            while 0 <= index < len(_GRID[name]) and len(tried) < _MAX_TRIALS:
+                weights = best._replace(**{name: _GRID[name][index]})
+                if weights not in tried:
+                    config = replace(decoder.config, **weights._asdict())
+                    tried[weights] = wer_of(replace(decoder, config=config))
+                    show(len(tried) / _MAX_TRIALS)
+                if tried[weights] >= tried[best]:
+                    break
+                best, index = weights, index + direction
+    return best._asdict(), tried[best], wer_of(decoder.greedy())

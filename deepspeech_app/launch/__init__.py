@@ -1,0 +1,1 @@
+"""One launch of `train`: the core, and the stages and reports around it."""

@@ -1,0 +1,35 @@
+"""What training minimises: the sum of a few named loss terms."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+
+from deepspeech_app.config.train import TrainingConfig
+from deepspeech_app.ctc.loss import ctc_loss, smoothing_loss
+from deepspeech_app.data.batch import Batch
+from deepspeech_app.models.base import ModelOutput
+
+LossTerm = Callable[[ModelOutput, Batch], Tensor]  # gives a sum over the batch
+Objective = dict[str, LossTerm]  # by its name in metrics.jsonl, which ends in "loss"
+
+VALIDATION_TERM = "ctc_loss"  # the others only shape training, so runs stay comparable
+
+
+def build_objective(config: TrainingConfig, blank: int) -> Objective:
+    """The CTC loss, and the other terms that `config` turns on."""
+    smoothing_weights = config.blank_smoothing, config.label_smoothing
+
+    def ctc(output: ModelOutput, batch: Batch) -> Tensor:
+        return ctc_loss(
+            output.log_probs, output.lengths, batch.targets, batch.target_lengths, blank
+        )
+
+    def smoothing(output: ModelOutput, batch: Batch) -> Tensor:
+        return smoothing_loss(
+            output.log_probs, output.lengths, batch.target_lengths, blank, smoothing_weights
+        )
+
+    objective: Objective = {"ctc_loss": ctc}
+    if any(smoothing_weights):
+        objective["smoothing_loss"] = smoothing
+    return objective
