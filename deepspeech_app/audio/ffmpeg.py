@@ -8,9 +8,8 @@ is found by that index.
 import io
 import itertools
 import os
-import zlib
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -20,8 +19,7 @@ from numpy.typing import NDArray
 
 from deepspeech_app.audio import headers
 from deepspeech_app.audio.samples import BLOCK_SAMPLES, Blocks, Samples, cut_segment
-from deepspeech_app.storage.cache import BoundedCache
-from deepspeech_app.storage.local import cache_folder
+from deepspeech_app.storage.cache import Cache
 
 # Playlists and scripts are not listed, since FFmpeg would open the files and hosts that they name.
 _CONTAINERS = (
@@ -32,10 +30,11 @@ _BARE_STREAMS = ("mp3", "aac")  # they can be opened at any packet, and may have
 _ANCHOR_SECONDS = 0.5  # a decoder that starts so much earlier has settled
 _UNINDEXED_SECONDS = 4  # an earlier segment is decoded from the start
 _STORED_SECONDS = 30  # a shorter file's index is quicker to make than to store
-_CACHE_BYTES = 1e9
 _NOTICED_DELAY = 0.1  # seconds; an encoder's priming looks like a shorter delay
 
 Index = NDArray[np.int64]  # rows of byte position, timestamp and sample; last, 0, rate and length
+
+_INDEXES = Cache("seek", gigabytes=1)
 
 # Before version 19, PyAV refuses a file whose tags are not UTF-8, unless it is told not to.
 _LENIENT_TAGS: dict[str, Any] = (
@@ -51,15 +50,17 @@ class _Tail(io.RawIOBase):
     """A file from some byte on. It has no name, so FFmpeg treats a packed copy alike."""
 
     def __init__(self, file: IO[bytes], start: int) -> None:
-        self._file, self._start = file, start
+        self._file = file
+        self._start = start
         file.seek(start)
 
     def read(self, size: int = -1) -> bytes:
         return self._file.read(size)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        shift = self._start * (whence == os.SEEK_SET)
-        return self._file.seek(offset + shift, whence) - self._start
+        if whence == os.SEEK_SET:
+            offset += self._start
+        return self._file.seek(offset, whence) - self._start
 
     def readable(self) -> bool:
         return True
@@ -70,17 +71,22 @@ class _Tail(io.RawIOBase):
 
 @dataclass
 class FfmpegAudio:
+    """An open audio or video file, of which the first audio stream is read."""
+
     file: IO[bytes]
     digest: Callable[[], int]  # of the file, which is its index's key in the cache
     container: str | None = None  # by default, FFmpeg finds out
     options: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)  # filled in by a whole decode
+    _decoded_index: Index | None = None  # so is this
 
     def seconds(self) -> float:
-        *_, (_, rate, samples) = self._index().tolist()
+        """The exact duration. Unless its index is in the cache, the file is decoded."""
+        _, rate, samples = self._index()[-1].tolist()
         return float(samples / rate)
 
     def blocks(self, offset: float, seconds: float | None) -> Blocks:
+        """Decode from `offset`, for so many seconds or to the end."""
         if offset < _UNINDEXED_SECONDS:
             return cut_segment(self._from_start(seconds is None), offset, seconds)
         return self._segment(offset, seconds)
@@ -92,29 +98,32 @@ class FfmpegAudio:
             return len(ticks), round(sum(ticks) * stream.time_base * stream.rate)
 
     def has_packets_past(self, seconds: float) -> bool:
+        """Whether the packets last longer than this, without decoding them."""
         with self._open() as (container, stream):
             ticks = itertools.accumulate(packet.duration or 0 for packet in container.demux(stream))
             limit = float(seconds / stream.time_base)
             return any(total > limit for total in ticks)
 
     def sound_delay(self) -> float:
+        """The seconds by which the sound starts after the picture, or 0."""
         with self._open() as (container, stream):
             return _sound_delay(container, stream)
 
     @contextmanager
-    def _open(self, start: int = 0, container: str | None = None) -> Iterator[tuple[Any, Any]]:
+    def _open(self, start: int = 0) -> Iterator[tuple[Any, Any]]:
         options = self.options | {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
         file: Any = _Tail(self.file, start)
-        name = container or self.container
-        with av.open(file, "r", name, options, **_LENIENT_TAGS) as opened:
+        with av.open(file, "r", self.container, options, **_LENIENT_TAGS) as opened:
             if not opened.streams.audio or opened.streams.audio[0].codec_context is None:
                 raise NoAudioStreamError
             yield opened, opened.streams.audio[0]
 
-    def _from_start(self, is_whole: bool = True) -> Generator[tuple[Samples, int], None, Index]:
+    def _from_start(self, is_whole: bool = True) -> Blocks:
+        """Decode the file in order. At its end, the warnings and the index are known."""
         anchors: list[tuple[int, int, int]] = []
         with self._open() as (container, stream):
-            decoder, position = _Decoder(container.format.name in _BARE_STREAMS), None
+            decoder = _Decoder(may_skip=container.format.name in _BARE_STREAMS)
+            position = None
             for packet in container.demux(stream):
                 due = anchors[-1][2] + _ANCHOR_SECONDS * decoder.rate if anchors else 1
                 # Packets of one Ogg page share a position, and only the first can be found again.
@@ -129,9 +138,9 @@ class FfmpegAudio:
                 yield decoder.take()
             self._warn_of_losses(container, stream, decoder)
         index = np.array([*anchors, (0, decoder.rate, decoder.samples)], np.int64)
-        if decoder.samples > _STORED_SECONDS * decoder.rate and _load(self._key()) is None:
-            _store(self._key(), index)
-        return index
+        if decoder.samples > _STORED_SECONDS * decoder.rate:
+            _INDEXES.arrays(self._key(), lambda: [index])
+        self._decoded_index = index
 
     def _warn_of_losses(self, container: Any, stream: Any, decoder: "_Decoder") -> None:
         found = decoder.samples / decoder.rate
@@ -171,9 +180,11 @@ class FfmpegAudio:
         """An empty block if the packet at `position` is found, and then the audio from it on."""
         start, timestamp, _ = earlier.tolist()
         is_bare = self.container in _BARE_STREAMS
-        with self._open(start * is_bare) as (container, stream):
-            position -= start * is_bare
-            decoder, packets = _Decoder(True, rate), container.demux(stream)
+        skipped = start if is_bare else 0
+        position -= skipped
+        with self._open(skipped) as (container, stream):
+            decoder = _Decoder(may_skip=True, rate=rate)
+            packets = container.demux(stream)
             try:
                 if not is_bare:
                     container.seek(timestamp, stream=stream)
@@ -197,14 +208,12 @@ class FfmpegAudio:
                 yield decoder.take()
 
     def _index(self) -> Index:
-        if (index := _load(self._key())) is not None:
-            return index
-        blocks = self._from_start()
-        while True:
-            try:
-                next(blocks)
-            except StopIteration as end:
-                return np.asarray(end.value)
+        if found := _INDEXES.find(self._key()):
+            return np.asarray(found[0])
+        for _ in self._from_start():
+            pass
+        assert self._decoded_index is not None
+        return self._decoded_index
 
     def _key(self) -> bytes:
         return f"{self.digest()} {av.__version__}".encode()
@@ -221,7 +230,9 @@ class _Decoder:
     """Packets to floats, at the first one's rate and channels even if later ones have others."""
 
     def __init__(self, may_skip: bool, rate: int | None = None) -> None:
-        self._may_skip, self._rate, self._layout = may_skip, rate, None
+        self._may_skip = may_skip
+        self._rate = rate
+        self._layout = None
         self._converters: dict[tuple[Any, ...], av.AudioResampler] = {}
         self._queue = av.AudioFifo()
         self.samples = 0
@@ -247,7 +258,8 @@ class _Decoder:
             frame.pts = None
             kind = frame.format.name, frame.layout.name, frame.sample_rate
             if kind not in self._converters:
-                self._rate, self._layout = self._rate or kind[2], self._layout or frame.layout
+                self._rate = self._rate or frame.sample_rate
+                self._layout = self._layout or frame.layout
                 self._converters[kind] = av.AudioResampler("flt", self._layout, self._rate)
             for converted in self._converters[kind].resample(frame):
                 converted.pts = None
@@ -257,25 +269,3 @@ class _Decoder:
     def take(self) -> tuple[Samples, int]:
         frame: Any = self._queue.read()
         return frame.to_ndarray().reshape(frame.samples, -1), self.rate
-
-
-_recent: dict[bytes, Index] = {}  # in case the disk has no room
-
-
-def _cache() -> BoundedCache:
-    return BoundedCache(cache_folder() / "seek", _CACHE_BYTES)
-
-
-def _load(key: bytes) -> Index | None:
-    if file := _cache().open(key):
-        with file:
-            checksum, data = file.read(4), file.read()
-        if data and zlib.crc32(data).to_bytes(4) == checksum:
-            return np.frombuffer(data, np.int64).reshape(-1, 3)
-    return _recent.get(key)
-
-
-def _store(key: bytes, index: Index) -> None:
-    with suppress(OSError):
-        return _cache().add(key, io.BytesIO(zlib.crc32(index.data).to_bytes(4) + index.tobytes()))
-    _recent[key] = index

@@ -4,14 +4,11 @@ import gzip
 import hashlib
 import logging
 import re
-import tempfile
-import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from bs4 import UnicodeDammit
@@ -21,17 +18,16 @@ from deepspeech_app.decoding.arpa import MIN_LOG_PROB, Ngrams, Scores, read_arpa
 from deepspeech_app.decoding.kneser_ney import END, SPACE, START
 from deepspeech_app.decoding.trie import Indices, Trie, code_points, parents_of, spell
 from deepspeech_app.errors import UserError
-from deepspeech_app.storage.cache import BoundedCache
+from deepspeech_app.storage.cache import Cache
 from deepspeech_app.storage.digests import open_file_digest
-from deepspeech_app.storage.local import cache_folder
 from deepspeech_app.text.alphabet import is_unspaced
 from deepspeech_app.text.encoding import encodings
 
 log = logging.getLogger(__name__)
 
 _CACHED_FROM_BYTES = 1_000_000  # a smaller file is read in a fraction of a second
-_CACHE_BYTES = 10e9
-_CACHE_VERSION = b"2"  # changes with the layout or the meaning of the tables
+_CACHE_VERSION = 3  # changes with the layout or the meaning of the tables
+_CACHE = Cache("language_models", 10, "The language model will be read again next time: %s: %s.")
 # How toolkits write the space in a model of characters. The first that a model has is its space.
 _SPACES = (SPACE, "<sp>", "<spc>", "[space]", "|", "\u2581", "\u2423", "_", "#")
 _MARK = re.compile(r"<.+>|\[.+\]")  # such as <s> and [UNK]
@@ -154,29 +150,23 @@ def _decode(word: bytes) -> str:
     return str(UnicodeDammit(word, user_encodings=encodings()).unicode_markup)
 
 
-def _cached_tables(path: str, lines: IO[bytes] | gzip.GzipFile, digest: str) -> Tables:
-    cache = BoundedCache(cache_folder() / "language_models", _CACHE_BYTES)
-    key = _CACHE_VERSION + f"{digest} {encodings()}".encode()
-    if stored := cache.open(key):
-        # An archive has checksums, so a damaged entry is a miss.
-        with stored, suppress(zipfile.BadZipFile, EOFError, ValueError, KeyError, OSError):
-            archive = np.load(stored, allow_pickle=False)
-            leaves = iter(archive.values())
-            return _filled(NO_MODEL.lexicon, leaves), _filled(NO_MODEL.ngrams, leaves)
-    log.info("Reading %s. The next time will be quicker.", path)
-    tables = _tables(lines)
-    try:
-        with tempfile.TemporaryFile() as file:
-            np.savez(file, *_leaves(tables))
-            cache.add(key, file)
-    except OSError as error:
-        log.warning("%s will be read again next time: %s: %s.", path, cache.folder, error)
-    return tables
+def _cached_tables(path: str, lines: Iterable[bytes], digest: str) -> Tables:
+    def parse() -> list[Any]:
+        log.info("Reading %s. The next time will be quicker.", path)
+        return list(_leaves(_tables(lines)))
+
+    key = f"{_CACHE_VERSION} {digest} {encodings()}".encode()
+    leaves = iter(_CACHE.arrays(key, parse))
+    return _filled(NO_MODEL.lexicon, leaves), _filled(NO_MODEL.ngrams, leaves)
 
 
-def _leaves(tables: tuple[Any, ...]) -> Iterator[Any]:
+def _leaves(tables: Any) -> Iterator[Any]:
+    """The arrays and numbers in nested tuples, each as an array."""
+    if not isinstance(tables, tuple):
+        yield np.asarray(tables)
+        return
     for item in tables:
-        yield from _leaves(item) if isinstance(item, tuple) else [item]
+        yield from _leaves(item)
 
 
 def _filled(template: Any, leaves: Iterator[Any]) -> Any:

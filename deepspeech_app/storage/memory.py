@@ -1,4 +1,7 @@
-"""Small facts that took long to find, kept between commands. Losing them costs only time."""
+"""Small facts that took long to find, kept between commands. Losing them costs only time.
+
+They are in SQLite and not in a `Cache`, since a start may look up two for each of a million files.
+"""
 
 import atexit
 import os
@@ -37,12 +40,14 @@ class Memory:
         return None
 
     def put(self, key: str, fact: str) -> None:
+        """Note a fact. It is written with others, within a second or so."""
         with self._lock:
             self._unsaved[os.fsencode(key)] = fact
         if time.monotonic() - self._committed_at > _COMMIT_SECONDS:
             self.commit()
 
     def commit(self) -> None:
+        """Write the facts that are still only in memory."""
         with self._lock:
             with suppress(sqlite3.Error), self._database:
                 self._database.executemany(
@@ -60,6 +65,7 @@ def _connect(path: Path | str) -> sqlite3.Connection:
 
 @cache
 def memory() -> Memory:
+    """The user's facts, opened once in each process."""
     opened = Memory(cache_folder() / "files.sqlite")
     atexit.register(opened.commit)
     return opened

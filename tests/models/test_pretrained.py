@@ -1,6 +1,5 @@
 import json
 import os
-import time
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,6 @@ from deepspeech_app.export.quantisation import quantise
 from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.models.padding import Padding
 from deepspeech_app.models.pretrained import network
-from deepspeech_app.models.pretrained.cache import EncoderCache
 from deepspeech_app.models.pretrained.labels import published_labels
 from deepspeech_app.models.pretrained.pitch import Pitch
 from deepspeech_app.models.pretrained.published import open_published
@@ -98,6 +96,26 @@ def test_the_cache_is_filled_in_bf16_only_where_that_is_fast_and_allowed(monkeyp
         return model._cached_outputs(noise(1, 8000), torch.tensor([8000]))[0].tobytes()
 
     assert cached(True, True) != cached(True, False) == cached(False, True)
+
+
+def test_the_cache_is_keyed_by_the_clip_and_the_encoder():
+    def entries_after(model, samples):
+        model._cached_outputs(torch.full((1, samples), 0.1), torch.tensor([samples]))
+        return len(list(Path("cache").glob("*.cached")))
+
+    model, _ = build("whisper", cache_dir="cache")
+    assert [entries_after(model, samples) for samples in (800, 900, 800)] == [1, 2, 2]
+    other, _ = build("whisper", cache_dir="cache")
+    next(other.encoder.parameters()).data += 1
+    assert entries_after(other, 800) == 3
+
+
+def test_an_encoder_cache_that_cannot_be_written_costs_one_warning(caplog):
+    Path("cache").write_text("a file")
+    model, _ = build("whisper", cache_dir="cache")
+    model.start_training()
+    assert not model.precompute(noise(2, 8000), torch.tensor([8000, 7000]))
+    assert caplog.text.count("takes no more clips") == 1
 
 
 def test_a_trained_encoder_uses_bf16_in_training_alone(monkeypatch):
@@ -206,56 +224,6 @@ def test_code_that_a_config_names_is_never_run():
     Path("model/config.json").write_text(json.dumps(config))
     build_model(PretrainedConfig("model"), SpectConfig(), 4)
     assert not Path("ran").exists()
-
-
-class Counting:
-    """A cache over clips whose outputs take 1000 bytes."""
-
-    def __init__(self, max_bytes, encoder_id=b"a"):
-        self.cache, self.misses = EncoderCache(Path("cache"), max_bytes, encoder_id), []
-
-    def get(self, *numbers):
-        for number in numbers:
-            expected = np.full(500, number, np.float16)
-            clip = np.full(9, number, np.float32)
-            found = self.cache.get(clip, lambda n=number, x=expected: self.misses.append(n) or x)
-            np.testing.assert_array_equal(found, expected)
-        return self.misses
-
-
-def test_the_cache_is_keyed_by_the_clip_and_the_encoder():
-    assert Counting(1e6).get(1, 2, 1) == [1, 2]
-    assert Counting(1e6).get(2, 3) == [3]
-    assert Counting(1e6, b"other").get(2) == [2]
-
-
-@pytest.mark.parametrize(
-    "damage", [lambda data: data[:500], lambda data: bytes(len(data)), lambda _: b""]
-)
-def test_a_damaged_entry_is_a_miss_and_is_replaced(damage):
-    Counting(1e6).get(1)
-    [path] = Path("cache").glob("*.cached")
-    path.write_bytes(damage(path.read_bytes()))
-    assert Counting(1e6).get(1, 1) == [1]
-
-
-def test_a_full_cache_keeps_what_this_run_uses_and_evicts_older_entries(caplog):
-    def size():
-        return sum(path.stat().st_size for path in Path("cache").glob("*.cached"))
-
-    assert Counting(3500).get(1, 2, 3, 4, 5, 1, 2, 3, 4) == [1, 2, 3, 4, 5, 4]
-    assert size() <= 3500
-    assert caplog.text.count("takes no more clips") == 1
-    for path in Path("cache").glob("*.cached"):
-        os.utime(path, (time.time() - 60,) * 2)
-    assert Counting(3500).get(2, 6, 7, 2, 6, 7) == [6, 7]
-    assert size() <= 3500
-
-
-def test_a_cache_that_cannot_be_written_costs_one_warning(caplog):
-    Path("cache").write_text("a file")
-    assert Counting(1e6).get(1, 1) == [1, 1]
-    assert caplog.text.count("takes no more clips") == 1
 
 
 @pytest.mark.parametrize("rate", [16_000, 8000])

@@ -6,10 +6,11 @@ import logging
 from dataclasses import replace
 from functools import cached_property, partial
 from importlib import metadata
-from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -25,7 +26,6 @@ from deepspeech_app.models.deepspeech.network import RecurrentBlock
 from deepspeech_app.models.device import has_fast_bf16
 from deepspeech_app.models.features import Count, Masks
 from deepspeech_app.models.padding import Padding
-from deepspeech_app.models.pretrained.cache import EncoderCache, Outputs
 from deepspeech_app.models.pretrained.encoders import FAMILIES
 from deepspeech_app.models.pretrained.labels import published_labels
 from deepspeech_app.models.pretrained.pitch import PITCH_FEATURES, Pitch
@@ -36,13 +36,19 @@ from deepspeech_app.models.pretrained.published import (
     sample_rate,
 )
 from deepspeech_app.models.processor import cpu_capabilities
-from deepspeech_app.storage.local import cache_folder
+from deepspeech_app.storage.cache import Cache
 from deepspeech_app.tensors import padded_length, to_device
 from deepspeech_app.version import __version__
 
 log = logging.getLogger(__name__)
 
 _CACHE_VERSION = 3  # changes with any change to the encoder's arithmetic
+_CACHE_IS_FULL = (
+    "The encoder cache in %s takes no more clips: %s. The rest are encoded again in each epoch, "
+    "which is slower. See model.cache_gb and model.cache_dir."
+)
+
+Outputs = NDArray[np.float16]  # the encoder's for one clip, flattened
 
 
 class _Keep(NamedTuple):
@@ -202,25 +208,32 @@ class Pretrained(AcousticModel):
 
     def _cached_outputs(self, waveforms: Tensor, lengths: Tensor) -> list[Outputs]:
         """Clip by clip and in float16, so that a hit and a miss give the same bits."""
-        clips = zip(waveforms, waveforms.numpy(), lengths.tolist(), strict=True)
-        return [
-            self._cache.get(samples[:n], partial(self._encode_clip, waveform[: max(n, 1)], n))
-            for waveform, samples, n in clips
-        ]
+        outputs = []
+        for waveform, length in zip(waveforms, lengths.tolist(), strict=True):
+            key = self._encoder_id + waveform[:length].numpy().tobytes()
+            encode = partial(self._encode_clip, waveform[: max(length, 1)], length)
+            outputs += self._cache.arrays(key, encode)
+        return outputs
 
-    def _encode_clip(self, waveform: Tensor, length: int) -> Outputs:
+    def _encode_clip(self, waveform: Tensor, length: int) -> list[Outputs]:
         extra = padded_length(len(waveform), self.device) - len(waveform)
         clip = to_device(functional.pad(waveform[None], (0, extra)), self.device)
         x = self.encoder.forward_frozen(clip, torch.tensor([length]), self._uses_bf16)
-        outputs: Outputs = x[:, : self.output_frames(len(waveform))].half().cpu().numpy()
-        return outputs
+        return [x[:, : self.output_frames(len(waveform))].half().cpu().numpy().ravel()]
 
     @cached_property
     def _uses_bf16(self) -> bool:
         return self.config.allow_bf16 and has_fast_bf16(self.device)
 
     @cached_property
-    def _cache(self) -> EncoderCache:
+    def _cache(self) -> Cache:
+        # Every epoch needs every entry, so evicting this run's own would only cause misses.
+        config = self.config
+        return Cache("encoder", config.cache_gb, _CACHE_IS_FULL, config.cache_dir, evicts_own=False)
+
+    @cached_property
+    def _encoder_id(self) -> bytes:
+        """A hash of all that a clip's outputs depend on, besides its samples."""
         on_gpu = self.device.type == "cuda"
         processor = torch.cuda.get_device_name() if on_gpu else cpu_capabilities()
         versions = [metadata.version("torch"), metadata.version("transformers"), __version__]
@@ -234,8 +247,7 @@ class Pretrained(AcousticModel):
         digest = hashlib.sha256(repr([*facts, self.device.type, processor]).encode())
         for weights in self.encoder.state_dict().values():
             digest.update(weights.cpu().contiguous().numpy().data)
-        folder = Path(self.config.cache_dir or cache_folder() / "encoder").expanduser()
-        return EncoderCache(folder, self.config.cache_gb * 1e9, digest.digest())
+        return digest.digest()
 
     @property
     def waveform_device(self) -> torch.device:
@@ -252,7 +264,7 @@ class Pretrained(AcousticModel):
     def precompute(self, waveforms: Tensor, lengths: Tensor) -> bool:
         if self.uses_cache:
             self._cached_outputs(waveforms, lengths)
-        return self.uses_cache and self._cache.can_write
+        return self.uses_cache and self._cache.takes_more
 
     def start_training(self) -> None:
         self.uses_cache = self.config.freeze_encoder
