@@ -4,6 +4,7 @@ import codecs
 import io
 import logging
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, TextIO
@@ -17,23 +18,25 @@ log = logging.getLogger(__name__)
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # our own message names the file
 
 _ADVICE = "Save it as UTF-8, or name its code page with the encoding key, as in encoding=cp1254"
+_ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
+_CONTROL_BYTE = re.compile(rb"[\x01-\x08\x0e-\x19]")
 
 _code_pages: list[str] = []  # the command's `encoding` key, if it has one
 
 
 def use_code_page(name: str | None) -> None:
-    """For every file that is not UTF-8 or UTF-16, in place of Windows-1252."""
+    """Read every file that is not Unicode in this encoding, in place of Windows-1252."""
     _code_pages[:] = [codecs.lookup(name).name] if name else []
 
 
 def encodings() -> list[str]:
-    """A byte-order mark takes priority over these."""
+    """The encodings that are tried in turn, on bytes without a byte-order mark."""
     return ["utf-8", *(_code_pages or ["windows-1252"])]
 
 
 @contextmanager
 def open_bytes(path: str | os.PathLike[str], what: str) -> Iterator[IO[bytes]]:
-    """`what` names the kind of file in messages."""
+    """Open a user's file, on disk or in a bucket. `what` names its kind in messages."""
     try:
         with open_file(os.fspath(path)) as raw:
             yield raw
@@ -44,13 +47,14 @@ def open_bytes(path: str | os.PathLike[str], what: str) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def open_text(path: str | os.PathLike[str], what: str) -> Iterator[TextIO]:
+    """Open a user's text file in whichever encoding it has."""
     with open_bytes(path, what) as raw, as_text(raw, path) as file:
         yield file
 
 
 @contextmanager
 def as_text(raw: IO[bytes], path: object, own_prefix: bytes | None = None) -> Iterator[TextIO]:
-    """Every line ending reads as a newline.
+    """Read an open file as text, in which every line ending is a newline.
 
     A file that starts with `own_prefix` is one that we wrote as UTF-8, and is not read whole first.
     """
@@ -68,17 +72,24 @@ def as_text(raw: IO[bytes], path: object, own_prefix: bytes | None = None) -> It
 
 
 def _encoding(data: bytes, path: object) -> str:
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+    if data.startswith(_ARCHIVES):
         raise UserError(f"{path} is a workbook or an archive. Save it as UTF-8 text or CSV.")
-    # The library takes UTF-16 without a byte-order mark for UTF-8, and format version 1 read it.
-    head = data[:4096]
-    utf16 = "utf-16le" if head[1::2].count(0) > head[::2].count(0) else "utf-16be"
-    is_bare_mark = data in (b"\xff\xfe", b"\xfe\xff")  # it ignores a mark with no text after it
-    tried = [utf16] if head.count(0) > len(head) // 5 else ["utf-16"] * is_bare_mark + encodings()
-    decoded = UnicodeDammit(data, user_encodings=tried)
-    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or ""
-    is_supported = encoding.startswith(("utf-", tried[-1]))
-    if text and (decoded.contains_replacement_characters or not is_supported):
+    # Such bytes are valid UTF-8, but no text has them. Only an encoding that is named may fit.
+    has_controls = b"\0" in data or _CONTROL_BYTE.search(data[:2])
+    tried = encodings()
+    if has_controls:
+        tried = [name for name in _code_pages if name.startswith(("utf-16", "utf-32"))]
+    # The library looks for a byte-order mark only in four bytes or more.
+    decoded = UnicodeDammit(data.ljust(4), user_encodings=tried)
+    text = decoded.unicode_markup or ""
+    encoding = decoded.original_encoding or ""
+    marked = decoded.detector.sniffed_encoding
+    if text and (decoded.contains_replacement_characters or encoding not in (marked, *tried)):
+        if has_controls and not marked:
+            raise UserError(
+                f"{path} is not plain text: it has zero or control bytes, like UTF-16 without a "
+                "byte-order mark. Save it as UTF-8, or add encoding=utf-16-le (or utf-16-be)."
+            )
         raise UserError(f"{path} is not UTF-8, UTF-16 or {encodings()[-1]} text. {_ADVICE}.")
     if encoding == "windows-1252":
         lines = enumerate(text.splitlines(), 1)

@@ -56,7 +56,7 @@ FORMS = {
         ("utf-8", "\n"),
         ("utf-8-sig", "\r\n"),
         ("utf-16", "\r\n"),
-        ("utf-16-be", "\r"),
+        ("utf-32", "\r"),
         ("cp1252", "\r\n"),
     ],
 )
@@ -196,7 +196,7 @@ def test_a_file_that_is_not_utf8_gets_a_warning_that_shows_how_it_was_read(conte
     assert shown in caplog.text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("text", ["", "ŋ.wav,世界\n"])
 def test_unicode_files_are_read_without_a_warning(encoding, text, caplog):
     assert [(r.path, r.text) for r in read(text.encode(encoding))] == [("ŋ.wav", "世界")] * bool(

@@ -1,0 +1,42 @@
+from pathlib import Path
+
+import pytest
+
+from deepspeech_app.errors import UserError
+from deepspeech_app.text.encoding import open_text, use_code_page
+
+WIDE = ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
+TEXTS = ["a", "a.wav,one two\n", "привет", "ภาษา", "世界上的人们都在说话\n"]
+
+
+@pytest.fixture(autouse=True)
+def _no_code_page():
+    yield
+    use_code_page(None)
+
+
+def read(data):
+    Path("file").write_bytes(data)
+    with open_text("file", "transcript") as file:
+        return file.read()
+
+
+@pytest.mark.parametrize("text", ["", *TEXTS])
+@pytest.mark.parametrize("encoding", ["utf-8", *WIDE])
+@pytest.mark.parametrize("named", [None, "cp1254", "utf-16-le"])
+def test_a_byte_order_mark_settles_the_encoding(text, encoding, named, caplog):
+    use_code_page(named)
+    assert read(f"\ufeff{text}".encode(encoding)) == text
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("text", TEXTS)
+@pytest.mark.parametrize("encoding", WIDE)
+def test_utf_16_without_a_mark_is_refused_until_it_is_named(text, encoding):
+    for named in (None, "cp1254"):
+        use_code_page(named)
+        with pytest.raises(UserError, match=r"without a byte-order mark.*encoding=utf-16-le"):
+            read(text.encode(encoding))
+    use_code_page(encoding)
+    assert read(text.encode(encoding)) == text
+    assert read(text.encode()) == text  # a command's other files may be UTF-8
