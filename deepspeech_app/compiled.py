@@ -22,7 +22,7 @@ _OPTIONS: dict[str, Any] = {
 
 
 def compiled(function: Function) -> Function:
-    """It is compiled at its first call, and kept on disk."""
+    """Compile a function at its first call, and keep the result on disk."""
     try:
         return numba.njit(cache=True, **_OPTIONS)(function)  # type: ignore[no-any-return]
     except RuntimeError:  # no folder can be written to, so every process compiles

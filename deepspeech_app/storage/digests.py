@@ -12,7 +12,7 @@ from typing import IO, Any, cast
 
 from deepspeech_app.storage.memory import memory
 
-DIGEST_BIT = 1 << 61
+_DIGEST_BIT = 1 << 61
 
 _SECOND = 10**9
 # A second write within one tick of a file system's clock would leave the file's times as they are.
@@ -21,12 +21,12 @@ _COARSE_TICK = 2 * _SECOND
 
 
 def content_digest(file: IO[bytes]) -> int:
-    """Read the whole file, and leave it at the place where it was."""
+    """The digest of an open file, which is read whole and left at the place where it was."""
     place = file.tell()
     file.seek(0)
     whole = hashlib.file_digest(cast(Any, file), "sha256").digest()
     file.seek(place)
-    return DIGEST_BIT | int.from_bytes(whole[:8]) % DIGEST_BIT
+    return _DIGEST_BIT | int.from_bytes(whole[:8]) % _DIGEST_BIT
 
 
 def open_file_digest(file: IO[bytes]) -> int:
@@ -54,16 +54,18 @@ def recall_local(path: str) -> int | None:
 
 
 def remember(address: str, stamp: str, digest: int) -> None:
-    """`stamp` is a text that changes whenever the file does."""
+    """Note a file's digest. `stamp` is a text that changes whenever the file does."""
     memory().put(f"digest {address}", f"{digest} {stamp}")
 
 
 def recall(address: str, stamp: str) -> int | None:
+    """The digest that was noted with this stamp, if any."""
     digest, _, old_stamp = (memory().get(f"digest {address}") or "").partition(" ")
     return int(digest) if old_stamp == stamp else None
 
 
 def was_ever_read(address: str) -> bool:
+    """Whether a digest was noted for this address, whatever the file holds now."""
     return memory().get(f"digest {address}") is not None
 
 
@@ -78,8 +80,8 @@ def _is_settled(status: os.stat_result) -> bool:
 
 
 def is_sampled(checksum: Any) -> Any:
-    """Of one checksum, or of each in an array."""
-    return checksum < DIGEST_BIT
+    """Whether a checksum, or each in an array, is a sampled one and not a digest."""
+    return checksum < _DIGEST_BIT
 
 
 def matches_sampled(file: IO[bytes], checksum: int) -> bool:

@@ -11,12 +11,14 @@ log = logging.getLogger(__name__)
 
 
 def walk_files(root: Path) -> list[Path]:
-    """Sorted, and without hidden files. Each folder is read once, so a loop of links ends."""
+    """The sorted files at any depth, without hidden ones. A loop of links is followed once."""
     files: list[Path] = []
     seen: set[str] = set()
     waiting = deque([root])
     while waiting:
-        if (real := os.path.realpath(folder := waiting.popleft())) in seen:
+        folder = waiting.popleft()
+        real = os.path.realpath(folder)
+        if real in seen:
             continue
         seen.add(real)
         try:
@@ -27,9 +29,11 @@ def walk_files(root: Path) -> list[Path]:
         for entry in entries:
             if entry.is_symlink() and not os.path.exists(entry.path):
                 warn_first_few(log, "%s is a link that leads nowhere.", entry.path)
-            elif entry.is_dir():
+            elif entry.is_dir() and entry.is_symlink():
                 # Links wait, so that a folder is listed under its own name if it has one here.
-                (waiting.append if entry.is_symlink() else waiting.appendleft)(Path(entry.path))
+                waiting.append(Path(entry.path))
+            elif entry.is_dir():
+                waiting.appendleft(Path(entry.path))
             elif entry.is_file() and not entry.name.startswith("."):
                 files.append(Path(entry.path))
     return sorted(files)

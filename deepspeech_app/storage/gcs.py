@@ -1,7 +1,6 @@
 """A folder in Google Cloud Storage, as a store."""
 
 import base64
-import builtins
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -19,7 +18,7 @@ from google.cloud.storage.retry import DEFAULT_RETRY
 
 from deepspeech_app.errors import StoreError, StoreUnavailableError
 from deepspeech_app.storage import transfer
-from deepspeech_app.storage.local import Guard, Write
+from deepspeech_app.storage.local import Guard
 
 _FIRST_REFRESHES = 3  # tried before any request has worked, when the credentials may be wrong
 _LOG_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
@@ -50,13 +49,13 @@ class _GuardedReader:
         return self._file.read(size)
 
 
-class GcsStore:
-    has_preconditions = True
+class GcsStore(transfer.BucketStore):
+    """A `Store` in Google Cloud Storage."""
+
+    scheme = "gs"
 
     def __init__(self, bucket: str, folder: str, timeout: float = 20, deadline: float = 60) -> None:
-        folder = folder.strip("/")
-        self._prefix = f"{folder}/" if folder else ""
-        self.address = f"gs://{bucket}/{folder}".rstrip("/")
+        super().__init__(bucket, folder)
         retry = DEFAULT_RETRY.with_delay(initial=0.1, maximum=5).with_timeout(deadline)
         self._request_options = {"timeout": timeout, "retry": retry.with_predicate(self._may_retry)}
         with self._translate_errors("reach"):
@@ -65,21 +64,21 @@ class GcsStore:
         self._failed_refreshes = 0
 
     def _may_retry(self, error: Exception) -> bool:
-        """The client gives up at once when it cannot refresh its access token."""
+        """Retry as the client would, and also when it cannot refresh its access token."""
         if isinstance(error, auth_errors.RefreshError | auth_errors.TransportError):
             self._failed_refreshes += 1
             return self._has_worked or self._failed_refreshes < _FIRST_REFRESHES
         return bool(DEFAULT_RETRY._predicate(error))
 
-    def put(self, name: str, write: Write, replace: bool = False, guard: Guard = None) -> None:
-        with transfer.staged(name, write) as file, self._translate_errors(f"write {name} to"):
-            upload = partial(self._upload, name, file, replace, guard)
-            transfer.repeat_upload(f"{name} to {self.address}", upload)
+    def _try_put(self, name: str, file: IO[bytes], replace: bool, guard: Guard) -> transfer.Upload:
+        with self._translate_errors(f"write {name} to"):
+            return self._upload(name, file, replace, guard)
 
     def _upload(self, name: str, file: IO[bytes], replace: bool, guard: Guard) -> transfer.Upload:
-        generation = None if replace else 0
+        generation = None if replace else 0  # 0 demands that there is no such object
         if replace and guard:
-            generation = found.generation if (found := self._describe(name)) else 0
+            found = self._describe(name)
+            generation = found.generation if found else 0
         if guard:
             guard()
         size, checksum = _size_and_checksum(file)
@@ -153,25 +152,18 @@ class GcsStore:
         return f"{found.size}-{found.crc32c}-{found.md5_hash or ''}"  # a composite has no MD5
 
     def _not_found(self, name: str) -> FileNotFoundError:
-        """Raises if the bucket itself is missing."""
+        """The error for a missing object. Raises StoreError if the bucket itself is missing."""
         first = {"max_results": 1, "prefix": self._prefix + name}
         with self._translate_errors("list"):
             next(iter(self._bucket.list_blobs(**first, **self._request_options)), None)
         return FileNotFoundError(f"{self.address}/{name}")
 
-    def list(self) -> builtins.list[str]:
+    def _keys(self, delimiter: str | None = None) -> list[str]:
         with self._translate_errors("list"):
             blobs = self._bucket.list_blobs(
-                prefix=self._prefix, delimiter="/", **self._request_options
+                prefix=self._prefix, delimiter=delimiter, **self._request_options
             )
-            names = [blob.name.removeprefix(self._prefix) for blob in blobs]
-        return sorted(name for name in names if name and "/" not in name and name[0] != ".")
-
-    def walk(self) -> builtins.list[str]:
-        with self._translate_errors("list"):
-            blobs = self._bucket.list_blobs(prefix=self._prefix, **self._request_options)
-            names = [blob.name.removeprefix(self._prefix) for blob in blobs]
-        return sorted(name for name in names if name and not name.endswith("/"))
+            return [blob.name for blob in blobs]
 
     def retention_warning(self) -> str | None:
         with suppress(api_errors.GoogleAPIError, *_OUTAGES):  # the account may not ask

@@ -2,7 +2,6 @@
 
 import builtins
 import os
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,7 +19,7 @@ Guard = Callable[[], None] | None  # raises if the write must not happen
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     """Yield a temporary file, which is synced and renamed to `path` when the block ends."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}{PARTIAL_SUFFIX}")
     try:
         with partial.open("w+b") as file:
             yield file
@@ -43,10 +42,12 @@ def remove_partial_files(paths: set[Path]) -> None:
 
 
 def cache_folder() -> Path:
+    """The folder for all that this program keeps only to save time."""
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "deepspeech_app"
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a whole file in UTF-8, atomically."""
     with atomic_write(path) as file:
         file.write(text.encode())
 
@@ -61,10 +62,13 @@ def _sync_folder(folder: Path) -> None:
 
 
 class FileStore:
+    """A `Store` on a local disk."""
+
     has_preconditions = True  # the folder's lock keeps other writers out
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.address = folder, str(folder)
+        self.folder = folder
+        self.address = str(folder)
 
     def put(self, name: str, write: Write, replace: bool = False, guard: Guard = None) -> None:
         path = self.folder / name

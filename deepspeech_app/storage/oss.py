@@ -13,6 +13,8 @@ from deepspeech_app.storage.s3 import S3Store
 
 
 class OssStore(S3Store):
+    """A `Store` in OSS."""
+
     scheme = "oss"
     has_preconditions = False
     credentials_advice = "Set OSS_ACCESS_KEY_ID and OSS_ACCESS_KEY_SECRET"

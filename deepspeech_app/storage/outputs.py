@@ -26,6 +26,8 @@ _NOTES = ".deepspeech-checksums"  # lines of `DIGEST COMMAND`; one with no comma
 
 @dataclass(frozen=True)
 class Writer:
+    """Writes one command's files, on a disk or in a bucket."""
+
     command: str
     overwrite: bool = False
     _notes: dict[str, set[str]] = field(default_factory=dict)  # each folder's lines
@@ -74,6 +76,7 @@ class Writer:
             file.write(text.encode(errors="backslashreplace"))  # for a file name that is not UTF-8
 
     def delete(self, path: Path) -> None:
+        """Remove a file, if this command could replace it."""
         self._refuse_replacing(path)
         path.unlink(missing_ok=True)
 
@@ -93,8 +96,9 @@ class Writer:
         return self._notes[address]
 
     def _note(self, place: Place, digest: str) -> None:
-        """It comes before the file itself, so that a stop between the two does no harm."""
-        address, line = _notes_address(place), f"{digest} {self.command}"
+        """Add a digest to the notes. It precedes its file, so a stop between them is harmless."""
+        address = _notes_address(place)
+        line = f"{digest} {self.command}"
         lines = self._notes_beside(place)
         if line in lines:
             return
@@ -133,7 +137,8 @@ def check_places(outputs: Outputs, inputs: Iterable[Place | None]) -> None:
     keys: dict[str, str] = {}
     existing: dict[tuple[int, int] | None, str] = {}
     for key, path in local:
-        if (other := keys.setdefault(os.path.realpath(path), key)) != key:
+        other = keys.setdefault(os.path.realpath(path), key)
+        if other != key:
             raise SettingError(f"{other} and {key} both name {path}. Give each its own file.")
         _check_writable(key, path)
         if identity := _identity(path):

@@ -5,7 +5,6 @@ in how an ETag is spelled in one, and in whether an ETag is an MD5.
 """
 
 import base64
-import builtins
 import hashlib
 import re
 import shutil
@@ -15,7 +14,7 @@ from typing import IO, Any, cast
 
 from deepspeech_app.errors import DamagedFileError, require
 from deepspeech_app.storage import transfer
-from deepspeech_app.storage.local import Guard, Write
+from deepspeech_app.storage.local import Guard
 from deepspeech_app.storage.s3_client import (
     ConflictError,
     RetryingClient,
@@ -27,7 +26,9 @@ _MAX_CONNECTIONS = 16
 _BLOCK_BYTES = 1 << 20
 
 
-class S3Store:
+class S3Store(transfer.BucketStore):
+    """A `Store` in S3."""
+
     scheme = "s3"
     credentials_advice = "Run `aws configure`, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
     # What a service is taken to do, until one of its replies shows otherwise.
@@ -44,11 +45,10 @@ class S3Store:
         deadline: float = 60,
         endpoint: str | None = None,
     ) -> None:
-        folder = folder.strip("/")
+        super().__init__(bucket, folder)
         self._bucket = bucket
-        self._prefix = f"{folder}/" if folder else ""
-        self.address = f"{self.scheme}://{bucket}/{folder}".rstrip("/")
-        boto3, botocore = (require(m, self.scheme, self.address) for m in ("boto3", "botocore"))
+        boto3 = require("boto3", self.scheme, self.address)
+        botocore = require("botocore", self.scheme, self.address)
         self._errors = botocore.exceptions
         config = boto3.session.Config(
             connect_timeout=timeout,
@@ -63,19 +63,12 @@ class S3Store:
         self._client = RetryingClient(
             connect, self._errors, self.address, deadline, self.credentials_advice
         )
-        self._client.connect()
 
     def _connect(self, boto3: Any, config: Any, endpoint: str | None) -> Any:
         return boto3.Session().client("s3", endpoint_url=endpoint, config=config)
 
-    def put(self, name: str, write: Write, replace: bool = False, guard: Guard = None) -> None:
-        with transfer.staged(name, write) as file:
-            upload = partial(self._try_put, name, file, _md5(file), replace, guard)
-            transfer.repeat_upload(f"{name} to {self.address}", upload)
-
-    def _try_put(
-        self, name: str, file: IO[bytes], checksum: str, replace: bool, guard: Guard
-    ) -> transfer.Upload:
+    def _try_put(self, name: str, file: IO[bytes], replace: bool, guard: Guard) -> transfer.Upload:
+        checksum = _md5(file)
         condition = self._condition(name, replace, guard)
         try:
             if not (replace or condition) and self._find(name):
@@ -97,6 +90,7 @@ class S3Store:
         return transfer.Upload.DAMAGED
 
     def _condition(self, name: str, replace: bool, guard: Guard) -> dict[str, str]:
+        """The precondition of a write, as arguments of its request."""
         if not replace:
             return {"IfNoneMatch": "*"} if self._has_create_only else {}
         if not (guard and self.has_preconditions):
@@ -134,9 +128,8 @@ class S3Store:
         if size <= transfer.CHUNK_BYTES and not (is_exposed and size):
             reply = call("put_object", **_body(file.read()), Metadata=metadata, **condition)
             return self._agrees(reply, checksum)
-        call = partial(
-            call, UploadId=call("create_multipart_upload", Metadata=metadata)["UploadId"]
-        )
+        begun = call("create_multipart_upload", Metadata=metadata)
+        call = partial(call, UploadId=begun["UploadId"])
         parts = []
         is_confirmed = True
         try:
@@ -217,19 +210,14 @@ class S3Store:
         found = self._head(name)
         return f"{found['ContentLength']}-{_etag(found)}"
 
-    def list(self) -> builtins.list[str]:
-        return [name for name in self._names(Delimiter="/") if name[0] != "."]
-
-    def walk(self) -> builtins.list[str]:
-        return self._names()
-
-    def _names(self, **options: str) -> builtins.list[str]:
-        names = []
-        while True:
+    def _keys(self, delimiter: str | None = None) -> list[str]:
+        options = {"Delimiter": delimiter} if delimiter else {}
+        keys = []
+        while True:  # boto3's paginator could not retry one page
             page = self._call("list", "list_objects_v2", Prefix=self._prefix, **options)
-            names += [item["Key"].removeprefix(self._prefix) for item in page.get("Contents", [])]
+            keys += [item["Key"] for item in page.get("Contents", [])]
             if not page.get("IsTruncated"):
-                return sorted(name for name in names if name and not name.endswith("/"))
+                return keys
             options["ContinuationToken"] = page["NextContinuationToken"]
 
     def delete(self, name: str) -> None:

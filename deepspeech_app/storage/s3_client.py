@@ -57,10 +57,7 @@ class RetryingClient:
         self._advice = advice
         self._client: Any = None
         self._has_worked = False  # until then, refused credentials are more likely wrong than old
-
-    def connect(self) -> None:
-        """Make the client now, so that a bad endpoint or profile is reported at once."""
-        self.run("reach", lambda client: None)
+        self.run("reach", lambda client: None)  # so that a bad endpoint or profile shows at once
         self._has_worked = False  # that sent no request
 
     def run(self, action: str, request: Callable[[Any], Result]) -> Result:
@@ -89,7 +86,7 @@ class RetryingClient:
         raise failure
 
     def ask_once(self, request: Callable[[Any], Result]) -> Result | None:
-        """For a request that may fail without harm, which gives None."""
+        """Make a request that may fail without harm. If it does, this gives None."""
         try:
             return self._try(request, "")
         except (StoreError, FileNotFoundError, _CredentialsError, _PassingError):

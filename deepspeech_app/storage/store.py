@@ -19,6 +19,8 @@ DEFAULT_OPTIONS: dict[str, dict[str, Any]] = {}
 
 
 class Store(Protocol):
+    """What a run and its data need of a folder, wherever it is."""
+
     address: str
     has_preconditions: bool  # a write can depend on the version that it replaces
 
@@ -51,15 +53,16 @@ class Store(Protocol):
         """A message, if deleted files are kept and billed."""
 
     def delete(self, name: str) -> None:
-        """Deleting a missing file is not an error."""
+        """Remove a file, if it is there."""
 
 
 def is_remote(address: str) -> bool:
+    """Whether the address is in a bucket."""
     return "://" in address
 
 
 def open_store(address: str, **options: Any) -> Store:
-    """`address` is a local folder or scheme://bucket/folder. `options` go to the store's class."""
+    """Open a local folder or scheme://bucket/folder. `options` go to the class of a bucket."""
     if not is_remote(address):
         return FileStore(Path(address))
     scheme, _, path = address.partition("://")
@@ -78,6 +81,7 @@ def folders_with(store: Store, name: str) -> list[str]:
 
 
 def put_bytes(store: Store, name: str, data: bytes, guard: Guard = None) -> None:
+    """Store a small file, in place of any of that name."""
     store.put(name, lambda file: file.write(data), replace=True, guard=guard)
 
 
