@@ -20,16 +20,19 @@ WINDOW = 64  # labels
 _DRIFT = 12  # labels that insertions and deletions may shift a match by, within a window
 _PLACES = 4  # tried for each window, since a text may repeat itself
 _CHANCE_HITS = 24  # for each n-gram; n grows with the text to stay below this
-_LIKELY_DEVIATIONS, _SURE_DEVIATIONS = 3.5, 7.0  # above the similarity of unrelated passages
+_LIKELY_DEVIATIONS = 3.5  # above the similarity of unrelated passages
+_SURE_DEVIATIONS = 7.0
 
 
 class Anchor(NamedTuple):
-    heard: int  # an index into each sequence
+    """An index into the heard labels, and the one into the text that it matches."""
+
+    heard: int
     written: int
 
 
 def find_anchors(heard: Labels, written: Labels) -> list[Anchor]:
-    """Both indices rise strictly. A negative label matches nothing."""
+    """The anchors, in which both indices rise strictly. A negative label matches nothing."""
     if min(len(heard), len(written)) < 2 * WINDOW:
         return []
     size, places = _index(written.tolist())
@@ -47,7 +50,7 @@ def find_anchors(heard: Labels, written: Labels) -> list[Anchor]:
 
 
 def _confirmed(found: list[dict[Anchor, float]]) -> Iterator[Anchor]:
-    """The best of many places can be a likely one by chance, but then no neighbour agrees."""
+    """The places that are sure, or that a neighbour agrees with. Others may be chance."""
     for number, own in enumerate(found):
         neighbours = found[max(number - 2, 0) : number] + found[number + 1 : number + 3]
         others = [anchor for each in neighbours for anchor in each]
@@ -77,14 +80,15 @@ def _grams(labels: list[int], size: int) -> Iterator[tuple[int, ...]]:
 
 
 def _chance_similarity(heard: Labels, written: Labels) -> tuple[float, float]:
-    """Its median and its standard deviation."""
+    """The median and the standard deviation of the similarity of unrelated windows."""
     rng = np.random.default_rng(0)
     starts = rng.integers([len(heard) - WINDOW, len(written) - WINDOW], size=(300, 2))
-    pairs = ((heard[a : a + WINDOW].tolist(), written[b : b + WINDOW].tolist()) for a, b in starts)
+    similarities = [
+        Indel.normalized_similarity(heard[a:][:WINDOW].tolist(), written[b:][:WINDOW].tolist())
+        for a, b in starts
+    ]
     # Quantiles, since some of the pairs belong together by chance.
-    low, middle, high = np.percentile(
-        [Indel.normalized_similarity(*p) for p in pairs], [16, 50, 84]
-    )
+    low, middle, high = np.percentile(similarities, [16, 50, 84])
     return float(middle), max(float(high - low) / 2, 1 / WINDOW)
 
 
@@ -100,7 +104,8 @@ def _voted_places(
     shifts = hits[:, 1] - hits[:, 0]
     votes = np.searchsorted(shifts, shifts + _DRIFT, "right") - np.arange(len(shifts))
     for _ in range(_PLACES):
-        if not votes[best := int(votes.argmax())]:
+        best = int(votes.argmax())
+        if not votes[best]:
             return
         inside, place = hits[best + votes[best] // 2].tolist()
         yield inside, place
@@ -115,7 +120,8 @@ def _longest_chain(candidates: list[Anchor]) -> list[Anchor]:
         length = bisect_left(ends, anchor.written, key=lambda end: candidates[end].written)
         previous.append(ends[length - 1] if length else -1)
         ends[length : length + 1] = [number]
-    chain, number = [], ends[-1] if ends else -1
+    chain = []
+    number = ends[-1] if ends else -1
     while number >= 0:
         chain.append(candidates[number])
         number = previous[number]

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from deepspeech_app.alignment.anchors import Labels, find_anchors
 from deepspeech_app.ctc.greedy import LogProbs
 
-Costs = NDArray[np.float32]
+Costs = NDArray[np.floating]
 
 WILDCARD = -1  # a label that stands for any sound
 
@@ -57,7 +57,9 @@ class Evidence(NamedTuple):
 
 
 def collect_evidence(pieces: Iterable[LogProbs], is_sound: NDArray[np.bool_]) -> Evidence:
-    sounds, parts = np.flatnonzero(is_sound).astype(np.min_scalar_type(-len(is_sound))), []
+    """Keep each frame's likeliest sounds. `is_sound` tells which labels are spoken."""
+    sounds = np.flatnonzero(is_sound).astype(np.min_scalar_type(-len(is_sound)))
+    parts = []
     for log_probs in pieces:
         quiet = np.logaddexp.reduce(log_probs[:, ~is_sound], axis=1)
         order = np.argsort(-log_probs[:, sounds], axis=1)[:, :_KEPT_LABELS]
@@ -69,36 +71,43 @@ def collect_evidence(pieces: Iterable[LogProbs], is_sound: NDArray[np.bool_]) ->
 
 
 class Placement(NamedTuple):
+    """Where a text's labels lie among a recording's frames."""
+
     starts: Labels  # each label's first frame, or -1 if it was skipped
     ends: Labels
     costs: Costs  # for each frame: how much worse the text explains it than the best label does
 
 
 def place_text(evidence: Evidence, labels: Labels, gaps: Labels, frame_seconds: float) -> Placement:
-    """`gaps` has a `Gap` before each label, and one after the last."""
+    """Align a text. `gaps` has a `Gap` before each label, and one after the last."""
     frames = len(evidence.quiet_costs)
     search = _Search(evidence, labels, gaps, _pause_seconds(evidence, frame_seconds))
-    path, costs = np.zeros(frames, np.int64), np.zeros(frames, np.float32)  # 0 is a gap
-    stops = [*_anchors(evidence, labels), *[(frames, len(labels))] * 2]
+    path = np.zeros(frames, np.int64)  # 0 is a gap
+    costs = np.zeros(frames, np.float32)
+    end = (frames, len(labels))
+    stops = [*_anchors(evidence, labels), end, end]
     frame = state = 0
     # Each search runs one anchor further than its result is kept, so no anchor binds the path.
-    for middle, last in pairwise(stops):
-        while frame < middle[0]:
+    for (middle_frame, middle_label), (last_frame, last_label) in pairwise(stops):
+        while frame < middle_frame:
             reached = min(state // 2 + 1, len(labels))
-            bounds = [state // 2, max(middle[1], reached), max(last[1], reached)]
-            count, places = _within_budget(last[0] - frame, bounds)
-            if frame + count < middle[0]:  # other speech must not take the text before the anchor
-                places = places[places < max(middle[1] - _RESERVED_LABELS, reached)]
+            bounds = [state // 2, max(middle_label, reached), max(last_label, reached)]
+            count, places = _within_budget(last_frame - frame, bounds)
+            # Other speech must not take the text before the anchor.
+            if frame + count < middle_frame:
+                places = places[places < max(middle_label - _RESERVED_LABELS, reached)]
             found, found_costs = search.run(np.arange(frame, frame + count), places, state % 2)
-            kept = min(middle[0] - frame, count if frame + count == last[0] else count * 2 // 3)
-            path[frame : frame + kept], costs[frame : frame + kept] = (
-                found[:kept],
-                found_costs[:kept],
-            )
-            frame, state = frame + kept, int(found[kept - 1])
+            trusted = count if frame + count == last_frame else count * 2 // 3
+            kept = min(middle_frame - frame, trusted)
+            path[frame : frame + kept] = found[:kept]
+            costs[frame : frame + kept] = found_costs[:kept]
+            frame += kept
+            state = int(found[kept - 1])
     times = np.flatnonzero(path % 2)
-    starts, ends = np.full(len(labels), -1), np.full(len(labels), -1)
-    starts[path[times[::-1]] // 2], ends[path[times] // 2] = times[::-1], times + 1
+    starts = np.full(len(labels), -1)
+    ends = np.full(len(labels), -1)
+    starts[path[times[::-1]] // 2] = times[::-1]  # of several values for one place, the last stays
+    ends[path[times] // 2] = times + 1
     return Placement(starts, ends, costs)
 
 
@@ -133,18 +142,21 @@ def _within_budget(frames: int, bounds: list[int]) -> tuple[int, Labels]:
     while True:
         parts = (np.arange(start, stop) for start, stop in pairwise(bounds))
         places = np.concatenate([np.delete(part, np.s_[size:-size]) for part in parts])
-        if (count := min(frames, 4 * size)) * len(places) <= _MAX_CELLS:
+        count = min(frames, 4 * size)
+        if count * len(places) <= _MAX_CELLS:
             return count, places
         size = size * 3 // 4
 
 
-_JUMPED, _IS_SOURCE = 4, 8  # flags beside a move of 0, 1 or 2 states
+# Flags beside a move of 0, 1 or 2 states.
+_JUMPED = 4
+_IS_SOURCE = 8
 _JUMP_EVERY = 3  # frames; this is most of a frame's work, and a gap between lines lasts longer
 
 
 @dataclass(frozen=True)
 class _Search:
-    """State 2n is the gap before label n, and state 2n + 1 is that label."""
+    """Viterbi's algorithm. State 2n is the gap before label n, and 2n + 1 is that label."""
 
     evidence: Evidence
     labels: Labels
@@ -154,11 +166,13 @@ class _Search:
     def run(self, times: Labels, places: Labels, first: int) -> tuple[Labels, Costs]:
         """The best path from the state `first` among the labels at `places`, and its costs."""
         numbers = np.append(places, places[-1] + 1 if len(places) else len(self.labels))
-        gaps, labels = self.gaps[numbers], self.labels[places]
+        gaps = self.gaps[numbers]
+        labels = self.labels[places]
         kinds, columns = np.unique(np.append(labels, WILDCARD), return_inverse=True)
         states = np.empty(2 * len(labels) + 1, np.int64)  # as columns of `_frame_costs`
-        states[0::2], states[1::2] = len(kinds) + gaps, columns[:-1]
-        path = self._backtrack(*self._forward(times, kinds, states, gaps, first))
+        states[0::2] = len(kinds) + gaps
+        states[1::2] = columns[:-1]
+        path = _backtrack(*self._forward(times, kinds, states, gaps, first))
         costs = [
             self._frame_costs(times[block], kinds)[np.arange(len(block)), states[path[block]]]
             for block in _blocks(len(times), len(kinds))
@@ -182,42 +196,49 @@ class _Search:
         """The move into each state at each frame, and the best last state."""
         size = len(states)
         padded = np.full(size + 2, np.inf)
-        totals, totals[first] = padded[2:], 0
+        totals = padded[2:]
+        totals[first] = 0
         # Only a label may follow a label at once, and only another one. Wildcards all differ.
         may_follow = (np.roll(states, 2) != states) | (states == 0)
         two_states = np.where(may_follow & (np.arange(size) % 2 == 1), 0, np.inf)
-        edges, skips = _SKIP_EDGE_COSTS[gaps], _SKIP_COST * np.arange(len(gaps))
+        edges = _SKIP_EDGE_COSTS[gaps]
+        skips = _SKIP_COST * np.arange(len(gaps))
         moves = np.zeros((len(times), size), np.uint8)
         for block in _blocks(len(times), size):
             costs = self._frame_costs(times[block], kinds)
             costs[:, len(kinds) :] += self.pauses[times[block], None] * _PAUSE_COSTS
             for frame, row in zip(block.tolist(), costs[:, states], strict=True):
-                one, two = padded[1:-1], padded[:-2] + two_states
+                one = padded[1:-1]  # the totals of the states one and two back
+                two = padded[:-2] + two_states
                 entering = np.minimum(one, two)
                 moves[frame] = (entering < totals) * ((two < one).view(np.uint8) + np.uint8(1))
                 np.add(np.minimum(entering, totals), row, out=totals)
                 if frame % _JUMP_EVERY == 0:
-                    leaving = totals[::2] + edges - skips
-                    cheapest = np.minimum.accumulate(leaving)
-                    arriving = cheapest + skips + edges
-                    is_source = leaving <= cheapest
-                    has_jumped = (arriving < totals[::2]) & ~is_source
-                    flags = _JUMPED * has_jumped + _IS_SOURCE * is_source
-                    moves[frame, ::2] |= flags.astype(np.uint8)
-                    np.copyto(totals[::2], arriving, where=has_jumped)
+                    _jump(totals[::2], moves[frame, ::2], edges, skips)
         rest = (np.arange(size) + 1) // 2  # the labels that each state has reached
         unfinished = np.where(rest < len(gaps) - 1, edges[rest], 0) + skips[-1] - skips[rest]
         return moves, int((totals + unfinished).argmin())
 
-    @staticmethod
-    def _backtrack(moves: NDArray[np.uint8], state: int) -> Labels:
-        path = np.empty(len(moves), np.int64)
-        for frame in reversed(range(len(moves))):
-            if moves[frame, state] & _JUMPED:
-                state = int(np.flatnonzero(moves[frame, :state] & _IS_SOURCE)[-1])
-            path[frame] = state
-            state -= int(moves[frame, state]) & 3
-        return path
+
+def _jump(totals: Costs, moves: NDArray[np.uint8], edges: Costs, skips: Costs) -> None:
+    """Let each gap be reached by skipping the text since an earlier one, if that costs less."""
+    leaving = totals + edges - skips
+    cheapest = np.minimum.accumulate(leaving)
+    arriving = cheapest + skips + edges
+    is_source = leaving <= cheapest
+    has_jumped = (arriving < totals) & ~is_source
+    moves |= (_JUMPED * has_jumped + _IS_SOURCE * is_source).astype(np.uint8)
+    np.copyto(totals, arriving, where=has_jumped)
+
+
+def _backtrack(moves: NDArray[np.uint8], state: int) -> Labels:
+    path = np.empty(len(moves), np.int64)
+    for frame in reversed(range(len(moves))):
+        if moves[frame, state] & _JUMPED:
+            state = int(np.flatnonzero(moves[frame, :state] & _IS_SOURCE)[-1])
+        path[frame] = state
+        state -= int(moves[frame, state]) & 3
+    return path
 
 
 def _blocks(frames: int, width: int) -> list[Labels]:

@@ -19,10 +19,12 @@ _STARTS = {  # by libsndfile's name for the format
 }
 _START_BYTES = 16  # at most
 _WAV_START = re.compile(rb"(?s)RIFF....WAVEfmt ")
-_ASF, _ASF_PROPERTIES = b"\x30\x26\xb2\x75\x8e\x66\xcf\x11", b"\xa1\xdc\xab\x8c\x47\xa9\xcf\x11"
+_ASF = b"\x30\x26\xb2\x75\x8e\x66\xcf\x11"
+_ASF_PROPERTIES = b"\xa1\xdc\xab\x8c\x47\xa9\xcf\x11"
 _SCAN_BYTES = 1 << 20
 _OGG_PAGE_BYTES = 65_307  # at most
-_MATROSKA, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
+_MATROSKA = b"\x1a\x45\xdf\xa3"
+_SEGMENT = b"\x18\x53\x80\x67"
 _MAX_CHUNKS = 10_000  # that are walked through to find a file's stated end
 TOLERANCE_SECONDS = 0.1  # allows for rounding, codec delay and a last buffer that was not written
 
@@ -34,39 +36,50 @@ def _read(raw: IO[bytes], start: int, size: int) -> bytes:
 
 def after_wav_data(raw: IO[bytes]) -> bytes:
     """The first bytes after a WAV file's stated audio, unless they are metadata or padding."""
-    size, at = raw.seek(0, os.SEEK_END), 12
-    if _read(raw, 0, 4) != b"RIFF":
-        return b""
-    name = b""
-    while name != b"data" and len(header := _read(raw, at, 8)) == 8:
-        name, length = header[:4], int.from_bytes(header[4:], "little")
-        at += 8 + length
-        at += length % 2 and _read(raw, at, 1) == b"\0"  # some writers leave out the padding
-    while name == b"data" and len(rest := _read(raw, at, 4096)) >= 512:
-        length = int.from_bytes(rest[4:8], "little")
+    size = raw.seek(0, os.SEEK_END)
+    at = _end_of_wav_data(raw)
+    while at and len(rest := _read(raw, at, 4096)) >= 512:
         if rest.startswith(b"RIFF") and rest[8:12] == b"WAVE":
             return rest
-        if not (_CHUNK_NAME.match(rest) and at + 8 + length <= size + 1):
+        length = int.from_bytes(rest[4:8], "little")
+        if _CHUNK_NAME.match(rest) and at + 8 + length <= size + 1:
+            at += 8 + length + length % 2
+        elif rest.startswith(_TAGS):
+            second = _WAV_START.search(_read(raw, at, _SCAN_BYTES))
+            return second[0] if second else b""
+        else:
             is_zeros = not (rest + _read(raw, (at + size) // 2, 4096)).strip(b"\0")
-            if rest.startswith(_TAGS):
-                second = _WAV_START.search(_read(raw, at, _SCAN_BYTES))
-                return second[0] if second else b""
             return b"" if is_zeros else rest
-        at += 8 + length + length % 2
     return b""
+
+
+def _end_of_wav_data(raw: IO[bytes]) -> int | None:
+    if _read(raw, 0, 4) != b"RIFF":
+        return None
+    at = 12
+    while len(header := _read(raw, at, 8)) == 8:
+        length = int.from_bytes(header[4:], "little")
+        at += 8 + length
+        if length % 2 and _read(raw, at, 1) == b"\0":  # some writers leave out the padding
+            at += 1
+        if header.startswith(b"data"):
+            return at
+    return None
 
 
 def xing_header(raw: IO[bytes]) -> tuple[int, int] | None:
     """The frames that an MP3 claims to have, and the bytes that come after those it claims."""
-    size, head, start = raw.seek(0, os.SEEK_END), _read(raw, 0, 10), 0
-    if head.startswith(b"ID3"):
+    size = raw.seek(0, os.SEEK_END)
+    head = _read(raw, 0, 10)
+    start = 0
+    if head.startswith(b"ID3"):  # a tag's size has seven bits in each byte
         start = 10 + sum(byte << 7 * place for place, byte in enumerate(head[:5:-1]))
     header = re.search(rb"(?s)(?:Xing|Info)\0\0\0[\3\7\13\17](....)(....)", _read(raw, start, 56))
     return header and (int.from_bytes(header[1]), size - start - int.from_bytes(header[2]))
 
 
 def is_one_ogg_stream(raw: IO[bytes]) -> bool:
-    """Files that were joined end to end, and videos, end with another serial number."""
+    """Whether the last page has the first one's serial number, unlike joined files and videos."""
     tail = _read(raw, max(raw.seek(0, os.SEEK_END) - _OGG_PAGE_BYTES, 0), _OGG_PAGE_BYTES)
     last = tail[max(tail.rfind(b"OggS\0"), 0) :]
     return len(last) < 18 or not last.startswith(b"OggS") or last[14:18] == _read(raw, 14, 4)
@@ -107,8 +120,9 @@ def cut_short(seconds: float) -> str:
 
 
 def is_cut_short(file: Any, raw: IO[bytes], seconds: float) -> bool:
-    """libsndfile reports no error for a truncated file in most formats."""
-    head, log = _read(raw, 0, 1 << 16), file.extra_info
+    """Whether a file that libsndfile opened should last longer. It reports no such error."""
+    head = _read(raw, 0, 1 << 16)
+    log = file.extra_info
     if file.format == "NIST" and (count := re.search(rb"sample_count -i (\d+)", head)):
         stated = int(count[1]) / file.samplerate
     elif sizes := _WRONG_SIZE.search(log):

@@ -29,7 +29,7 @@ def frame_levels(samples: Samples, size: int, rate: int) -> Levels:
 
 
 def without_clicks(levels: Levels, frame_seconds: float) -> Levels:
-    """A running median."""
+    """Smooth the levels with a running median."""
     if not len(levels):
         return levels
     reach = round(_CLICK_SECONDS / frame_seconds)
@@ -63,11 +63,14 @@ class LevelMeter:
     _parts: list[Levels] = field(default_factory=list)
 
     def measure(self, blocks: Iterable[Samples]) -> Iterator[Samples]:
-        size, rest = self.frame_samples, np.zeros(0, np.float32)
+        """Pass the blocks on, and note their levels."""
+        size = self.frame_samples
+        rest = np.zeros(0, np.float32)
         for block in blocks:
             rest = np.concatenate([rest, block])
             self._parts.append(frame_levels(rest, size, self.rate))
-            rest, self.samples = rest[len(rest) // size * size :], self.samples + len(block)
+            rest = rest[len(rest) // size * size :]
+            self.samples += len(block)
             yield block
 
     @property
@@ -75,13 +78,15 @@ class LevelMeter:
         return self.samples / self.rate
 
     def levels(self) -> Levels:
+        """The smoothed level of each frame so far."""
         levels = np.concatenate([np.zeros(0, np.float32), *self._parts])
         return without_clicks(levels, self.frame_samples / self.rate)
 
     def loud_frames(self) -> Mask:
-        """Each stretch is judged by its surroundings, since speakers and noise change."""
-        step, levels = self.frame_samples / self.rate, self.levels()
-        size, is_loud = max(round(_STRETCH_SECONDS / step), 1), np.zeros(len(levels), bool)
+        """Which frames are no pause. Each stretch has its own threshold, as voices change."""
+        levels = self.levels()
+        size = max(round(_STRETCH_SECONDS / (self.frame_samples / self.rate)), 1)
+        is_loud = np.zeros(len(levels), bool)
         for start in range(0, len(levels), size):
             threshold = pause_threshold(levels[max(start - 2 * size, 0) : start + 3 * size])
             is_loud[start : start + size] = levels[start : start + size] >= threshold

@@ -19,7 +19,7 @@ _CANCELLED_POWER = 0.03  # of the channels' own; unrelated channels keep half in
 
 
 def as_samples(audio: Any) -> Samples:
-    """Accepts an array or tensor of floats or integer PCM, with channels on either axis."""
+    """Make mono floats of an array or tensor of floats or PCM, with channels on either axis."""
     array = np.asarray(audio.detach().cpu() if hasattr(audio, "detach") else audio)
     if array.dtype in (np.int16, np.int32):
         array = array / (np.iinfo(array.dtype).max + 1)
@@ -48,12 +48,13 @@ def channels_cancel(samples: Samples) -> bool:
     if samples.shape[1] != 2:
         return False
     left, right = samples.T
-    power, product = (left * left + right * right).sum() / 2, (left * right).sum()
+    power = (left * left + right * right).sum() / 2
+    product = (left * right).sum()
     return bool((power + product) / 2 < _CANCELLED_POWER * power)
 
 
 def cut_segment(blocks: Blocks, offset: float, seconds: float | None, passed: int = 0) -> Blocks:
-    """`passed` samples came before the first block. Small blocks are joined."""
+    """Cut a segment out of blocks, joining small ones. `passed` samples came before them."""
     held: list[Samples] = []
     size = 0
     with closing(blocks):
@@ -61,12 +62,14 @@ def cut_segment(blocks: Blocks, offset: float, seconds: float | None, passed: in
             start = round(offset * rate) - passed
             end = len(block) + 1 if seconds is None else start + round(seconds * rate)
             passed += len(block)
-            if len(part := block[max(start, 0) : max(end, 0)]):
+            part = block[max(start, 0) : max(end, 0)]
+            if len(part):
                 held.append(part)
                 size += part.size
             if size >= BLOCK_SAMPLES // 2:
                 yield held[0] if len(held) == 1 else np.concatenate(held), rate
-                held, size = [], 0
+                held = []
+                size = 0
             if end <= len(block):
                 break
     if held:
@@ -74,6 +77,7 @@ def cut_segment(blocks: Blocks, offset: float, seconds: float | None, passed: in
 
 
 def resample(samples: Samples, rate: float, target_rate: float, quality: str = "HQ") -> Samples:
+    """Resample a whole clip."""
     if rate == target_rate or not len(samples):
         return samples
     return np.asarray(soxr.resample(samples, rate, target_rate, quality))
@@ -86,7 +90,9 @@ class Resampler:
         self._stream = soxr.ResampleStream(rate, target_rate, 1) if rate != target_rate else None
 
     def feed(self, samples: Samples, last: bool = False) -> Samples:
+        """Take a block, and give the samples that are ready."""
         return np.asarray(self._stream.resample_chunk(samples, last)) if self._stream else samples
 
     def finish(self) -> Samples:
+        """Give the samples that the filter still holds."""
         return self.feed(np.zeros(0, np.float32), last=True)

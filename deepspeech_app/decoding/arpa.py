@@ -38,13 +38,16 @@ class _Section(NamedTuple):
 
 def read_arpa(file: Iterable[bytes]) -> tuple[list[bytes], Ngrams]:
     """The vocabulary, with <unk> first, and the n-grams. Any white space separates fields."""
-    lines, numbers = enumerate(file, 1), dict.fromkeys(UNKNOWN_WORDS, 0)
+    lines = enumerate(file, 1)
+    numbers = dict.fromkeys(UNKNOWN_WORDS, 0)
     counts = _read_counts(lines)
     unigrams = _read_section(lines, 1, counts[0], numbers)
     words = [UNKNOWN_WORDS[0], *list(numbers)[len(UNKNOWN_WORDS) :]]
     size = len(words)
-    edges, suffix = np.arange(-1, size), np.zeros(size + 1, np.int32)
-    log_prob, backoff = np.full(size + 1, MIN_LOG_PROB, np.float32), np.zeros(size + 1, np.float32)
+    edges = np.arange(-1, size)
+    suffix = np.zeros(size + 1, np.int32)
+    log_prob = np.full(size + 1, MIN_LOG_PROB, np.float32)
+    backoff = np.zeros(size + 1, np.float32)
     log_prob[unigrams.words[:, 0] + 1] = unigrams.log_prob
     backoff[unigrams.words[:, 0] + 1] = unigrams.backoff
     for order, count in enumerate(counts[1:], 2):
@@ -56,19 +59,21 @@ def read_arpa(file: Iterable[bytes]) -> tuple[list[bytes], Ngrams]:
         del section, rows  # the highest order is most of a model's memory
         suffix = np.concatenate([suffix, _suffixes(level, edges, suffix, size)])
         edges = np.concatenate([edges, level])
-    backoff = backoff[: len(backoff) if len(counts) > 1 else 1]
+    if len(counts) == 1:  # only the root is a context
+        backoff = backoff[:1]
     return words, Ngrams(from_edges(edges, size, len(backoff)), log_prob, backoff, suffix)
 
 
 def _read_counts(lines: Iterator[tuple[int, bytes]]) -> list[int]:
-    """Passes over any preamble, and ends after the heading of the unigrams."""
+    """The number of n-grams of each order. It ends after the heading of the unigrams."""
     if not any(line.strip().removeprefix(b"\xef\xbb\xbf") == b"\\data\\" for _, line in lines):
         raise ValueError("it has no \\data\\ line")
     counts: list[int] = []
     for number, line in lines:
         if line.strip() == b"\\1-grams:" and counts:
             return counts
-        if (match := _COUNT.fullmatch(line.strip())) and int(match[1]) == len(counts) + 1:
+        match = _COUNT.fullmatch(line.strip())
+        if match and int(match[1]) == len(counts) + 1:
             counts.append(int(match[2]))
         elif line.strip():
             raise ValueError(f"line {number} should be `ngram {len(counts) + 1}=COUNT`")
@@ -78,22 +83,26 @@ def _read_counts(lines: Iterator[tuple[int, bytes]]) -> list[int]:
 def _read_section(
     lines: Iterator[tuple[int, bytes]], order: int, count: int, numbers: dict[bytes, int]
 ) -> _Section:
-    """Ends after the next heading. Unigrams add their words to `numbers`."""
-    words, log_probs, backoffs, number_of = array("i"), array("f"), array("f"), numbers.__getitem__
+    """The n-grams up to the next heading, which is read too. Unigrams add to `numbers`."""
+    words = array("i")
+    log_probs = array("f")
+    backoffs = array("f")
+    number_of = numbers.__getitem__
     for number, line in lines:
-        if not (fields := line.split()):
+        fields = line.split()
+        if not fields:
             continue
         if fields[0].startswith(b"\\"):
             break
         try:
-            *_, backoff = fields[order + 1 :] or [b"0"]
-            if len(fields) - order not in (1, 2) or not (score := float(fields[0])) < _ROUNDING:
+            score = float(fields[0])
+            if len(fields) - order not in (1, 2) or not score < _ROUNDING:  # so NaN fails too
                 raise ValueError
             if order == 1:
                 numbers.setdefault(fields[1], len(numbers) - 1)
             words.extend(map(number_of, fields[1 : order + 1]))
             log_probs.append(score)
-            backoffs.append(float(backoff))
+            backoffs.append(float(fields[-1]) if len(fields) == order + 2 else 0.0)
         except ValueError:
             raise ValueError(f"line {number} is not a log-probability and a {order}-gram") from None
         except KeyError:
@@ -129,11 +138,13 @@ def _edges_of(grams: Indices, edges: NDArray[np.int64], words: list[bytes]) -> N
 def _suffixes(
     level: NDArray[np.int64], edges: NDArray[np.int64], suffix: Indices, size: int
 ) -> Indices:
-    """Pruning may have removed an n-gram's suffix, so shorter ones are tried too."""
-    found, contexts = np.zeros(len(level), np.int32), suffix[level // size]
+    """The longest suffix of each new n-gram that is in the model, which pruning may shorten."""
+    found = np.zeros(len(level), np.int32)
+    contexts = suffix[level // size]
     rows = np.arange(len(level), dtype=np.int32)
     while len(rows):
         found[rows] = _find(edges, contexts * np.int64(size) + level[rows] % size)
         is_missing = found[rows] < 0
-        rows, contexts = rows[is_missing], suffix[contexts[is_missing]]
+        rows = rows[is_missing]
+        contexts = suffix[contexts[is_missing]]
     return found

@@ -8,7 +8,7 @@ The search releases the GIL, so threads can run it side by side.
 import ctypes
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,12 +23,16 @@ _LOOKUPS = 4096
 
 
 class Hypothesis(NamedTuple):
+    """A sequence of labels that the search found."""
+
     labels: list[int]
     score: float
 
 
 @dataclass(frozen=True)
 class BeamSearch:
+    """The search for one model's labels. It is called with one segment's frames."""
+
     pieces: tuple[str, ...]  # the text of each label; words are separated by spaces
     blank: int
     config: LmConfig
@@ -41,44 +45,48 @@ class BeamSearch:
     def __call__(self, log_probs: LogProbs) -> list[Hypothesis]:
         """The best `top_paths` different texts, best first."""
         callback = self.lm.binary.callback() if self.lm and self.lm.binary else None
-        scorer = self._scorer(ctypes.cast(callback, ctypes.c_void_p).value or 0 if callback else 0)
-        work, frames = self._workspace(scorer, len(log_probs)), for_kernel(log_probs)
+        scorer = self._scorer(callback)
+        work = self._workspace(scorer, len(log_probs))
         pruning = map(float, (self.label_margin, self.config.cutoff_prob, self.beam_margin))
-        beam = work.beam[: kernel.search(scorer, work, frames, self.blank, *pruning)]
-        parents, last_labels = work.prefixes["parent"], work.prefixes["label"]
+        size = kernel.search(scorer, work, for_kernel(log_probs), self.blank, *pruning)
+        beam = work.beam[:size]
         texts: dict[str, Hypothesis] = {}
         for entry in beam[np.argsort(-beam["score"], kind="stable")]:
-            prefix, labels = entry["prefix"], []
-            while prefix:
-                labels.append(last_labels.item(prefix))
-                prefix = parents.item(prefix)
-            words = "".join(self.pieces[label] for label in reversed(labels)).split()
-            texts.setdefault(" ".join(words), Hypothesis(labels[::-1], float(entry["score"])))
+            labels = _labels_of(entry["prefix"], work.prefixes)
+            words = "".join(self.pieces[label] for label in labels).split()
+            texts.setdefault(" ".join(words), Hypothesis(labels, float(entry["score"])))
             if len(texts) == self.config.top_paths:
                 break
         return list(texts.values())
 
-    def _scorer(self, callback: int) -> kernel.Scorer:
-        lm, hotwords = self.lm or NO_MODEL, self.hotwords or NO_HOTWORDS
+    def _scorer(self, callback: Any) -> kernel.Scorer:
+        lm = self.lm or NO_MODEL
+        hotwords = self.hotwords or NO_HOTWORDS
         starts, folded, exact, has_space = _letters(self.pieces)
         # Within a word, the look-ahead only falls. The end of a word can gain any amount.
         gain = np.diff(starts) * hotwords.weight
         gain[(has_space != 0) | lm.lexicon.by_character] = np.inf
         lookups = np.empty(_LOOKUPS, kernel.LOOKUP)
         lookups["key"] = -1
+        pieces = kernel.Pieces(starts, folded, exact, gain)
+        address = ctypes.cast(callback, ctypes.c_void_p).value or 0
+        has_lm = self.lm is not None
+        weights = map(float, self.config.weights)
         return kernel.Scorer(
-            kernel.Pieces(starts, folded, exact, gain),
-            *(hotwords, lm.lexicon, lm.ngrams, callback, lookups, self.lm is not None),
-            *map(float, self.config.weights),
+            pieces, hotwords, lm.lexicon, lm.ngrams, address, lookups, has_lm, *weights
         )
 
     def _workspace(self, scorer: kernel.Scorer, frames: int) -> kernel.Workspace:
-        width, labels = self.config.beam_width, min(self.config.cutoff_top_n, len(self.pieces))
+        width = self.config.beam_width
+        labels = min(self.config.cutoff_top_n, len(self.pieces))
         prefixes = np.empty(frames * width + 1, kernel.PREFIX)  # only what is used takes memory
         prefixes[:1] = np.zeros(1, kernel.PREFIX)
         root = prefixes[0]
-        root["label"], root["first_child"], root["after_space"] = self.blank, -1, True
-        root["context"], root["phrase"] = scorer.lexicon.start, scorer.hotwords.start
+        root["label"] = self.blank
+        root["first_child"] = -1
+        root["after_space"] = True
+        root["context"] = scorer.lexicon.start
+        root["phrase"] = scorer.hotwords.start
         beam = np.zeros(width, kernel.ENTRY)
         beam["label"] = -np.inf
         return kernel.Workspace(
@@ -91,6 +99,16 @@ class BeamSearch:
             rank=np.empty(len(self.pieces), np.int32),
             merged=np.full((width, labels), -1, np.int32),
         )
+
+
+def _labels_of(prefix: int, prefixes: kernel.Records) -> list[int]:
+    parents = prefixes["parent"]
+    last_labels = prefixes["label"]
+    labels = []
+    while prefix:
+        labels.append(last_labels.item(prefix))
+        prefix = parents.item(prefix)
+    return labels[::-1]
 
 
 @lru_cache(4)

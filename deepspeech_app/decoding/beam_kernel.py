@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from deepspeech_app.compiled import compiled
-from deepspeech_app.decoding.arpa import MIN_LOG_PROB, Ngrams
+from deepspeech_app.decoding.arpa import MIN_LOG_PROB, NATS, Ngrams
 from deepspeech_app.decoding.hotwords import Hotwords
 from deepspeech_app.decoding.language_model import Lexicon
 from deepspeech_app.decoding.trie import Indices, Trie
@@ -21,6 +21,7 @@ Records = NDArray[Any]
 # One compiled version serves every caller, if all pass 64-bit integers and no literals.
 _int: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 _SPACE = ord(" ")
+_MIN_HOT_LOG_PROB = -6 * NATS  # a language model may give a hotword no less
 
 # A sequence of labels. The prefixes form a tree, and the beam points into it.
 PREFIX = np.dtype(
@@ -47,7 +48,7 @@ LOOKUP = np.dtype([("key", "i8"), ("log_prob", "f8"), ("context", "i8")])
 
 
 class Pieces(NamedTuple):
-    """Label n writes the letters from starts[n] up to starts[n + 1]."""
+    """The labels' texts. Label n writes the letters from starts[n] up to starts[n + 1]."""
 
     starts: Indices
     folded: Indices
@@ -56,6 +57,8 @@ class Pieces(NamedTuple):
 
 
 class Scorer(NamedTuple):
+    """All that scores a prefix, besides the audio."""
+
     pieces: Pieces
     hotwords: Hotwords
     lexicon: Lexicon
@@ -69,6 +72,8 @@ class Scorer(NamedTuple):
 
 
 class Workspace(NamedTuple):
+    """The memory of one search, since compiled code cannot allocate."""
+
     prefixes: Records  # room for a whole new beam at every frame
     beam: Records
     following: Records  # the next frame's beam
@@ -82,7 +87,8 @@ class Workspace(NamedTuple):
 @intrinsic  # type: ignore[untyped-decorator]
 def _call_back(typing: Any, address: Any, context: Any, word: Any) -> Any:
     """Call a kenlm._Callback by its address. A ctypes argument would prevent caching."""
-    integer, real = ir.IntType(64), ir.DoubleType()
+    integer = ir.IntType(64)
+    real = ir.DoubleType()
     result = numba.types.Tuple([numba.int64, numba.float64])
 
     def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -97,16 +103,18 @@ def _call_back(typing: Any, address: Any, context: Any, word: Any) -> Any:
 
 @compiled
 def _log_add(a: float, b: float) -> float:
-    high, low = max(a, b), min(a, b)
+    high = max(a, b)
+    low = min(a, b)
     return high + log1p(exp(low - high)) if low > high - 30 else high
 
 
 @compiled
 def child(trie: Trie, node: int, symbol: int) -> int:
-    """-1 if there is none, which in turn has no children."""
+    """A node's child with this symbol, or -1, which in turn has no children."""
     if node < 0:
         return -1
-    low, end = trie.first_child[node], trie.first_child[node + 1]
+    low = trie.first_child[node]
+    end = trie.first_child[node + 1]
     high = end
     while low < high:
         middle = (low + high) >> 1
@@ -141,7 +149,9 @@ def _next_word(scorer: Scorer, prefix: Any, word: int) -> float:
             context, log_prob = _call_back(scorer.callback, prefix.context, word)
         else:
             context, log_prob = ngram_score(scorer.ngrams, _int(prefix.context), word)
-        lookup.key, lookup.context, lookup.log_prob = key, context, max(log_prob, MIN_LOG_PROB)
+        lookup.key = key
+        lookup.context = context
+        lookup.log_prob = max(log_prob, MIN_LOG_PROB)
     prefix.context = lookup.context
     return lookup.log_prob  # type: ignore[no-any-return]
 
@@ -149,16 +159,20 @@ def _next_word(scorer: Scorer, prefix: Any, word: int) -> float:
 @compiled
 def _word_score(scorer: Scorer, log_prob: float, is_known: bool, is_hot: bool) -> float:
     if is_hot:
-        return scorer.alpha * max(log_prob, scorer.hotwords.min_log_prob) + scorer.beta
+        return scorer.alpha * max(log_prob, _MIN_HOT_LOG_PROB) + scorer.beta
     return scorer.alpha * log_prob + scorer.beta - (0 if is_known else scorer.unknown_penalty)
 
 
 @compiled
 def _read_letter(scorer: Scorer, prefix: Any, folded: int, exact: int) -> None:
-    hotwords, lexicon, is_space = scorer.hotwords, scorer.lexicon, folded == _SPACE
+    """Move a prefix on through the hotwords and the lexicon, and score a word that ends."""
+    hotwords = scorer.hotwords
+    lexicon = scorer.lexicon
+    is_space = folded == _SPACE
     if is_space and prefix.after_space:
         return
-    prefix.after_space, phrase = is_space, _int(prefix.phrase)
+    prefix.after_space = is_space
+    phrase = _int(prefix.phrase)
     following = child(hotwords.trie, phrase, folded)
     while following < 0 and phrase > 0:
         phrase = _int(hotwords.fallback[phrase])
@@ -175,8 +189,8 @@ def _read_letter(scorer: Scorer, prefix: Any, folded: int, exact: int) -> None:
         word = lexicon.exact_word[prefix.exact] if prefix.exact > 0 else -1
         if word < 0 and prefix.folded > 0:
             word = lexicon.folded_word[prefix.folded]
-        log_prob, is_hot = _next_word(scorer, prefix, max(word, 0)), hotwords.is_hot[prefix.phrase]
-        prefix.settled += _word_score(scorer, log_prob, word >= 0, is_hot)
+        log_prob = _next_word(scorer, prefix, max(word, 0))
+        prefix.settled += _word_score(scorer, log_prob, word >= 0, hotwords.is_hot[prefix.phrase])
         prefix.folded = prefix.exact = 0
     if is_space and exact and lexicon.by_character and lexicon.space >= 0:
         prefix.settled += scorer.alpha * _next_word(scorer, prefix, lexicon.space) + scorer.beta
@@ -185,10 +199,12 @@ def _read_letter(scorer: Scorer, prefix: Any, folded: int, exact: int) -> None:
 @compiled
 def _extend(scorer: Scorer, prefix: Any, label: int) -> None:
     """Turn a copy of a prefix into its child."""
-    pieces, lexicon = scorer.pieces, scorer.lexicon
+    pieces = scorer.pieces
+    lexicon = scorer.lexicon
     for place in range(pieces.starts[label], pieces.starts[label + 1]):
         _read_letter(scorer, prefix, _int(pieces.folded[place]), _int(pieces.exact[place]))
-    prefix.label, prefix.bonus = label, prefix.settled + scorer.hotwords.credit[prefix.phrase]
+    prefix.label = label
+    prefix.bonus = prefix.settled + scorer.hotwords.credit[prefix.phrase]
     if prefix.folded:
         # Look ahead to the best word that it can become. Otherwise the beam would favour
         # prefixes that put off the end of a word, and with it the language model's cost.
@@ -215,9 +231,12 @@ def _choose_labels(
     row: NDArray[np.float32], margin: float, cutoff_prob: float, work: Workspace
 ) -> int:
     """Fill `candidates` and `rank`, and return their number."""
-    best, count, labels = -inf, 0, work.candidates
+    best = -inf
+    count = 0
+    labels = work.candidates
     for label in range(len(row)):
-        best, work.rank[label] = max(best, row[label]), -1
+        best = max(best, row[label])
+        work.rank[label] = -1
     for label in range(len(row)):
         if row[label] >= best - margin and (count < len(labels) or row[label] > row[labels[-1]]):
             count = min(count + 1, len(labels))
@@ -236,23 +255,35 @@ def _choose_labels(
 @compiled
 def _admit(work: Workspace, size: int, score: float) -> int:
     """The slot for a new entry of `following`: a free one, or else the worst entry's."""
-    heap, entries = work.heap, work.following
+    heap = work.heap
+    entries = work.following
     if size < len(heap):
         slot = place = size
         while place and entries[heap[(place - 1) >> 1]].score > score:
             heap[place] = heap[(place - 1) >> 1]
             place = (place - 1) >> 1
     else:
-        slot, place = heap[0], 0
+        slot = heap[0]
+        place = 0
         while 2 * place + 1 < size:
             lower = 2 * place + 1
             if lower + 1 < size and entries[heap[lower + 1]].score < entries[heap[lower]].score:
                 lower += 1
             if entries[heap[lower]].score >= score:
                 break
-            heap[place], place = heap[lower], lower
-    heap[place], entries[slot].score = slot, score
+            heap[place] = heap[lower]
+            place = lower
+    heap[place] = slot
+    entries[slot].score = score
     return slot
+
+
+@compiled
+def _fill(entry: Any, prefix: int, blank: float, label: float, total: float) -> None:
+    entry.prefix = prefix
+    entry.blank = blank
+    entry.label = label
+    entry.total = total
 
 
 @compiled
@@ -265,19 +296,22 @@ def _carry_over(
         old = work.beam[slot]
         prefix = work.prefixes[old.prefix]
         after_blank = old.total + row[blank] if work.rank[blank] >= 0 else -inf
-        after_label, rank = -inf, work.rank[prefix.label]
+        after_label = -inf
+        rank = work.rank[prefix.label]
         if old.prefix > 0 and rank >= 0:
-            after_label, parent = old.label, work.prefixes[prefix.parent]
+            after_label = old.label
+            parent = work.prefixes[prefix.parent]
             if parent.slot >= 0:
                 source = work.beam[parent.slot]  # a repeat is a new label only after a blank
                 entering = source.blank if parent.label == prefix.label else source.total
-                after_label, work.merged[parent.slot, rank] = _log_add(after_label, entering), frame
+                after_label = _log_add(after_label, entering)
+                work.merged[parent.slot, rank] = frame
             after_label += row[prefix.label]
         total = _log_add(after_blank, after_label)
         if total > -inf and total + prefix.bonus >= floor:
             new = work.following[_admit(work, count, total + prefix.bonus)]
-            new.blank, new.label, new.total = after_blank, after_label, total
-            new.prefix, count = old.prefix, count + 1
+            _fill(new, old.prefix, after_blank, after_label, total)
+            count += 1
     return count
 
 
@@ -291,7 +325,10 @@ def _add_extensions(
     blank: int,
     floor: float,
 ) -> int:
-    """`sizes` counts the beam, the candidates and `following`. Returns the last anew."""
+    """Enter the best children of the beam's prefixes in `following`, and return its size.
+
+    `sizes` counts the beam, the candidates and `following` so far.
+    """
     size, labels, count = sizes
     width = len(work.heap)
     for rank in range(labels):
@@ -313,9 +350,10 @@ def _add_extensions(
             trial = work.extensions[width]
             _extend(scorer, trial, _int(label))
             if total + trial.bonus > worst:
-                place, trial.parent = _admit(work, count, total + trial.bonus), old.prefix
-                new, work.extensions[place] = work.following[place], trial
-                new.blank, new.label, new.total, new.prefix = -inf, total, total, -1
+                trial.parent = old.prefix
+                place = _admit(work, count, total + trial.bonus)
+                work.extensions[place] = trial
+                _fill(work.following[place], _int(-1), -inf, total, total)  # not in the tree yet
                 count = min(count + 1, width)
     return count
 
@@ -326,7 +364,8 @@ def _replace_beam(work: Workspace, size: int, count: int, used: int) -> int:
     for slot in range(size):
         work.prefixes[work.beam[slot].prefix].slot = -1
     for slot in range(count):
-        entry, new = work.following[slot], work.extensions[slot]
+        entry = work.following[slot]
+        new = work.extensions[slot]
         if entry.prefix < 0:
             # A pruned prefix may come back, and must find its children that stayed in the beam.
             parent = work.prefixes[new.parent]
@@ -334,11 +373,15 @@ def _replace_beam(work: Workspace, size: int, count: int, used: int) -> int:
             while found >= 0 and work.prefixes[found].label != new.label:
                 found = work.prefixes[found].sibling
             if found < 0:
-                new.first_child, new.sibling = -1, parent.first_child
-                work.prefixes[used], parent.first_child, found = new, used, used
+                new.first_child = -1
+                new.sibling = parent.first_child
+                work.prefixes[used] = new
+                parent.first_child = used
+                found = used
                 used += 1
             entry.prefix = found
-        work.prefixes[entry.prefix].slot, work.beam[slot] = slot, entry
+        work.prefixes[entry.prefix].slot = slot
+        work.beam[slot] = entry
     return used
 
 
@@ -352,20 +395,22 @@ def search(
     cutoff_prob: float,
     beam_margin: float,
 ) -> int:
-    """From a beam that holds the empty prefix to the last beam. Returns its size."""
+    """Go from a beam that holds the empty prefix to the last beam, and return its size."""
     size = used = _int(1)
     for frame in range(len(log_probs)):
-        row, best = log_probs[frame], -inf
+        row = log_probs[frame]
         labels = _choose_labels(row, label_margin, cutoff_prob, work)
         if not labels:
             continue  # the frame is not a number
+        best = -inf
         for slot in range(size):
             best = max(best, work.beam[slot].score)
         floor = best + row[work.candidates[0]] - beam_margin
         count = _carry_over(work, size, row, frame, blank, floor)
         count = _add_extensions(scorer, work, (size, labels, count), row, frame, blank, floor)
         if count:
-            size, used = count, _replace_beam(work, size, count, used)
+            used = _replace_beam(work, size, count, used)
+            size = count
     for slot in range(size):
         entry = work.beam[slot]
         prefix = work.prefixes[entry.prefix]

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +39,8 @@ class _Path(NamedTuple):
 
 @dataclass(frozen=True)
 class Decoder:
+    """Decodes one model's output, with fixed settings. Threads may share it."""
+
     alphabet: Alphabet
     frame_seconds: float
     config: LmConfig
@@ -48,21 +50,26 @@ class Decoder:
 
     def with_hotwords(self, phrases: str | Iterable[str] | None) -> "Decoder":
         """The same decoder, with these hotwords beside its own."""
-        if not (added := spelled((("hotwords", each) for each in as_list(phrases)), self.alphabet)):
+        added = spelled((("hotwords", each) for each in as_list(phrases)), self.alphabet)
+        if not added:
             return self
         if self.config.decoder_type is DecoderType.greedy:
             raise UserError("Hotwords need a beam search, and lm.decoder_type is greedy.")
-        config, merged = replace(self.config, decoder_type=DecoderType.beam), self.phrases + added
+        config = replace(self.config, decoder_type=DecoderType.beam)
+        merged = self.phrases + added
         hotwords = build_hotwords(merged, config.hotword_weight)
         return replace(self, config=config, phrases=merged, hotwords=hotwords)
 
     def greedy(self) -> "Decoder":
+        """A decoder for the same model, with no search."""
         return Decoder(self.alphabet, self.frame_seconds, LmConfig())
 
     def decode(self, log_probs: LogProbs) -> Transcript:
+        """Decode one recording's [frames, labels]."""
         return self.decode_pieces([log_probs])
 
     def decode_pieces(self, pieces: Iterable[LogProbs]) -> Transcript:
+        """Decode one recording whose frames come in pieces."""
         incremental = IncrementalDecoder(self)
         for piece in pieces:
             incremental.feed(piece)
@@ -71,10 +78,11 @@ class Decoder:
     def decode_all(
         self, batch: Sequence[LogProbs], done: Callable[[], None] = lambda: None
     ) -> list[Transcript]:
-        """`done` is called in this thread after each search, and may raise to stop the rest."""
+        """Decode recordings side by side. `done` is called after each search, and may raise."""
         if not self.config.uses_beam:
             return list(map(self.decode, batch))
-        pool, transcripts = ThreadPoolExecutor(self.config.lm_workers), []
+        pool = ThreadPoolExecutor(self.config.lm_workers)
+        transcripts = []
         try:
             for transcript in pool.map(self.decode, batch):
                 transcripts.append(transcript)
@@ -84,11 +92,14 @@ class Decoder:
         return transcripts
 
     def restore(self, plain: dict[str, Any]) -> Transcript:
-        tokens, others = [Token(*each) for each in plain["tokens"]], plain["others"]
-        arguments = plain["text"], plain["score"], tokens, self.alphabet.pieces, self.frame_seconds
-        return Transcript(*arguments, tuple(map(self.restore, others)))
+        """The inverse of `Transcript.to_plain`."""
+        tokens = [Token(*each) for each in plain["tokens"]]
+        others = tuple(map(self.restore, plain["others"]))
+        pieces = self.alphabet.pieces
+        return Transcript(plain["text"], plain["score"], tokens, pieces, self.frame_seconds, others)
 
     def search(self, log_probs: LogProbs) -> list[_Path]:
+        """The best paths through one segment, best first."""
         blank = self.alphabet.blank
         if not self.config.uses_beam:
             return [_Path(float(log_probs.max(axis=1).sum()), greedy_decode(log_probs, blank))]
@@ -104,11 +115,12 @@ class Decoder:
 def build_decoder(
     alphabet: Alphabet, frame_seconds: float, config: LmConfig, own: dict[str, Any] | None = None
 ) -> Decoder:
-    """`own` is the language model that a run stored. It is used unless `config` says otherwise."""
+    """Load what `config` names. Unless it says otherwise, use `own`, the run's language model."""
     lm = None
     if own and not config.lm_path and config.decoder_type is not DecoderType.greedy:
         tuned = {k: v for k, v in own["weights"].items() if getattr(config, k) is None}
-        config, lm = replace(config, lm_path=_OWN_MODEL, **tuned), from_arpa_text(own["arpa"])
+        config = replace(config, lm_path=_OWN_MODEL, **tuned)
+        lm = from_arpa_text(own["arpa"])
     config.refuse_unused()
     phrases = spelled(configured_phrases(config), alphabet)
     if config.lm_path and not lm:
@@ -123,43 +135,48 @@ class IncrementalDecoder:
     """Decodes one recording as its frames arrive. The result does not depend on their chunking."""
 
     def __init__(self, decoder: Decoder) -> None:
-        self._decoder, self._alphabet = decoder, decoder.alphabet
+        self._decoder = decoder
+        self._alphabet = decoder.alphabet
         self._pending: LogProbs = np.zeros((0, len(decoder.alphabet)), np.float32)
         self._frames_done = 0
         self._paths = [_Path(0.0, [])]
         self._text = ""  # the text of the best path
 
     def feed(self, log_probs: LogProbs) -> None:
+        """Take more frames, and decode each segment that they complete."""
         self._pending = np.concatenate([self._pending, log_probs])
         while len(self._pending) > SEGMENT_FRAMES:
             self._part_words_at_pauses(self._pending[:SEGMENT_FRAMES])
             self._decode_segment(self._longest_pause())
 
     def text_so_far(self) -> str:
-        """Greedy for the last frames, so it may still change."""
+        """The best text up to now. It is greedy for the last frames, so it may still change."""
         tokens = greedy_decode(self._pending, self._alphabet.blank)
         return " ".join((self._text + self._to_text(tokens)).split())
 
     def finish(self) -> Transcript:
+        """Decode the frames that are left, and give the whole transcript."""
         if (self._frames_done + len(self._pending)) * self._decoder.frame_seconds > _JOINED_SECONDS:
             self._part_words_at_pauses(self._pending)
         self._decode_segment(len(self._pending))
-        pieces, seconds = self._alphabet.pieces, self._decoder.frame_seconds
-        best, *others = (
-            Transcript(" ".join(self._to_text(tokens).split()), score, tokens, pieces, seconds)
-            for score, tokens in self._paths
-        )
+        best, *others = map(self._to_transcript, self._paths)
         return replace(best, alternatives=tuple(others))
+
+    def _to_transcript(self, path: _Path) -> Transcript:
+        text = self._alphabet.decode(token.label for token in path.tokens)
+        seconds = self._decoder.frame_seconds
+        return Transcript(text, path.score, path.tokens, self._alphabet.pieces, seconds)
 
     def _to_text(self, tokens: list[Token]) -> str:
         return "".join(self._alphabet.pieces[token.label] for token in tokens)
 
     def _part_words_at_pauses(self, frames: LogProbs) -> None:
-        """A model that was trained on single utterances writes no space between two of them.
+        """Put a space in each long pause, where a model of single utterances writes none.
 
         One letter is never parted from its word, since CTC may emit it far from its sound.
         """
-        if (space := self._alphabet.word_separator) is None:
+        space = self._alphabet.word_separator
+        if space is None:
             return
         tokens = greedy_decode(frames, self._alphabet.blank)
         for before, a, b, after in zip(*(tokens[n:] for n in range(4)), strict=False):
@@ -169,23 +186,26 @@ class IncrementalDecoder:
 
     def _longest_pause(self) -> int:
         """Where to end a segment: in its second half, and between words if possible."""
-        half, pieces = SEGMENT_FRAMES // 2, self._alphabet.pieces
+        half = SEGMENT_FRAMES // 2
+        pieces = self._alphabet.pieces
         tokens = greedy_decode(self._pending[half:SEGMENT_FRAMES], self._alphabet.blank)
         gaps = []
         for a, b in pairwise(tokens):
             is_between_words = " " in pieces[a.label][-1] + pieces[b.label][0]
             gaps.append((is_between_words, b.start - a.end, (a.end + b.start) // 2))
-        return half + (max(gaps)[2] if gaps else tokens[0].end if tokens else half // 2)
+        if gaps:
+            return half + max(gaps)[2]
+        return half + (tokens[0].end if tokens else half // 2)
 
     def _decode_segment(self, frames: int) -> None:
-        segment, self._pending = self._pending[:frames], self._pending[frames:]
-        shift, found = self._frames_done, self._decoder.search(segment)
-        pairs = ((old, new) for old in self._paths for new in found)
+        found = self._decoder.search(self._pending[:frames])
+        self._pending = self._pending[frames:]
+        pairs = product(self._paths, found)
         best = heapq.nlargest(
-            self._decoder.config.top_paths, pairs, lambda p: p[0].score + p[1].score
+            self._decoder.config.top_paths, pairs, lambda pair: pair[0].score + pair[1].score
         )
         self._paths = [
-            _Path(old.score + new.score, old.tokens + _shifted(new.tokens, shift))
+            _Path(old.score + new.score, old.tokens + _shifted(new.tokens, self._frames_done))
             for old, new in best
         ]
         self._frames_done += frames

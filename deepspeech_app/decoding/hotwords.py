@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from deepspeech_app.decoding.arpa import NATS
 from deepspeech_app.decoding.trie import Indices, Trie, parents_of, spell
 from deepspeech_app.text.alphabet import UNSPACED
 
@@ -18,6 +17,8 @@ _SPACE = ord(" ")
 
 
 class Hotwords(NamedTuple):
+    """The automaton. Each array has an entry for each node of the trie."""
+
     trie: Trie
     fallback: Indices  # the node of the longest suffix, from which a failed match goes on
     reward: NDArray[np.float64]  # for reaching the node
@@ -25,29 +26,39 @@ class Hotwords(NamedTuple):
     is_hot: NDArray[np.bool_]  # whether the last word is, so far, part of a phrase
     start: int  # the node at the start of the text
     weight: float  # of one letter
-    min_log_prob: float = -6 * NATS  # a language model may give a hotword no less
 
 
 def build_hotwords(phrases: Sequence[str], weight: float) -> Hotwords:
+    """Build the automaton for phrases that are spelled as the model would write them."""
     trie, ends = spell([_with_boundaries(phrase.casefold()) for phrase in phrases])
-    symbols, parents, is_end = trie.symbol.tolist(), parents_of(trie).tolist(), set(ends.tolist())
-    size = len(symbols)
-    children = {(parents[node], symbols[node]): node for node in range(1, size)}
-    fallback, reward, unpaid, is_hot = [0] * size, [0] * size, [0] * size, [False] * size
-    for node in range(1, size):  # parents and suffixes come first
-        parent, symbol = parents[node], symbols[node]
+    symbols = trie.symbol.tolist()
+    parents = parents_of(trie).tolist()
+    complete = set(ends.tolist())
+    children = {(parents[node], symbols[node]): node for node in range(1, len(symbols))}
+    fallback = [0]
+    paid = [0]  # in letters
+    unpaid = [0]
+    is_hot = [False]
+    for node in range(1, len(symbols)):  # parents and suffixes come first
+        parent = parents[node]
+        symbol = symbols[node]
         suffix = fallback[parent]
         while suffix and (suffix, symbol) not in children:
             suffix = fallback[suffix]
-        fallback[node] = children.get((suffix, symbol), 0) if parent else 0
-        letters = unpaid[parent] + (symbol != _SPACE)
+        fallback.append(children.get((suffix, symbol), 0) if parent else 0)
+        letters = unpaid[parent] if symbol == _SPACE else unpaid[parent] + 1
         # A phrase may end inside a longer one that then fails. No letter is paid twice.
-        reward[node] = letters if node in is_end else min(reward[fallback[node]], letters)
-        unpaid[node], is_hot[node] = letters - reward[node], is_hot[parent] or symbol != _SPACE
-    paid = np.array(reward) * float(weight), np.array(unpaid) * float(weight)
-    start = children.get((0, _SPACE), 0)
+        paid.append(letters if node in complete else min(paid[fallback[node]], letters))
+        unpaid.append(letters - paid[node])
+        is_hot.append(is_hot[parent] or symbol != _SPACE)
     return Hotwords(
-        trie, np.array(fallback, np.int32), *paid, np.array(is_hot), start, float(weight)
+        trie,
+        np.array(fallback, np.int32),
+        reward=np.array(paid, float) * weight,
+        credit=np.array(unpaid, float) * weight,
+        is_hot=np.array(is_hot),
+        start=children.get((0, _SPACE), 0),
+        weight=float(weight),
     )
 
 

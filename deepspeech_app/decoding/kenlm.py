@@ -20,6 +20,8 @@ _Callback = ctypes.CFUNCTYPE(
 
 
 class KenLm:
+    """A model in KenLM's binary form."""
+
     def __init__(self, path: str) -> None:
         if sys.version_info >= (3, 13):
             raise UserError(
@@ -34,11 +36,12 @@ class KenLm:
         self._model = kenlm.KenLM(path, dictionary)
 
     def unigrams(self) -> Scores:
+        """Each word's log-probability without a context."""
         scores = (self._model.score(self._model.start(True), n)[1] for n in range(len(self.words)))
         return np.fromiter(scores, np.float32) * np.float32(NATS)
 
     def callback(self) -> Any:
-        """For one search, whose first context is 0. It holds the contexts, so keep it alive."""
+        """A scorer for one search, whose first context is 0. Keep it alive for as long as that."""
         contexts = [self._model.start(False)]
 
         def score(context: int, word: int, log_prob: Any) -> int:
@@ -51,7 +54,7 @@ class KenLm:
 
 
 def _vocabulary(path: str) -> list[bytes]:
-    """It ends the file. KenLM does not expose it."""
+    """The words at the file's end, which KenLM does not expose."""
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         start = data.rfind(b"<unk>\0")
         if start < 0:

@@ -6,9 +6,12 @@ from math import log10
 
 Gram = tuple[str, ...]
 
-START, END, UNKNOWN = "<s>", "</s>", "<unk>"
+START = "<s>"
+END = "</s>"
+UNKNOWN = "<unk>"
 SPACE = "<space>"  # a model over characters has this token, and is known by it
-WORD_ORDER, CHARACTER_ORDER = 3, 6
+WORD_ORDER = 3
+CHARACTER_ORDER = 6
 _FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)  # for texts too small or too regular to estimate them from
 
 
@@ -28,6 +31,7 @@ def estimate(
 def arpa_lines(
     sentences: Sequence[list[str]], order: int, unseen: Iterable[str] = (), min_count: int = 1
 ) -> Iterator[str]:
+    """The lines of a model of these sentences. It also lists the `unseen` words."""
     counts = _adjusted_counts(sentences, order)
     rare = _rare_grams(sentences, order, min_count)
     for word in (UNKNOWN, *unseen):

@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import logging
+import os
 import re
 import zlib
 from collections import Counter
@@ -53,7 +54,7 @@ Tables = tuple[Lexicon, Ngrams]
 
 @dataclass(frozen=True)
 class LanguageModel:
-    """Words are matched whatever their letter case. Scores are natural logarithms."""
+    """A model whose words match in any letter case. Its scores are natural logarithms."""
 
     lexicon: Lexicon
     ngrams: Ngrams
@@ -61,7 +62,7 @@ class LanguageModel:
     binary: kenlm.KenLm | None = None  # it scores in place of `ngrams`
 
     def share_ending_in(self, letters: str) -> float:
-        """Roughly, by probability, the words whose last letter is one of these."""
+        """The share of the words, roughly by probability, whose last letter is one of these."""
         last = self.lexicon.folded.symbol
         is_word = (self.lexicon.folded_word >= 0) & (last != ord(">"))  # and not a mark like <s>
         is_word &= self.lexicon.folded_word != self.lexicon.space
@@ -71,14 +72,17 @@ class LanguageModel:
 
 
 def from_arpa_text(text: str) -> LanguageModel:
+    """Parse a model that is held in memory, as the one that a run stores is."""
     data = text.encode()
     return LanguageModel(*_tables(data.split(b"\n")), hashlib.sha256(data).hexdigest())
 
 
 def load_language_model(path: str) -> LanguageModel:
+    """Read an ARPA file, gzipped or not, or KenLM's binary form."""
     try:
         with open(path, "rb") as file:
-            head, size = file.read(len(kenlm.MAGIC)), file.seek(0, 2)
+            head = file.read(len(kenlm.MAGIC))
+            size = file.seek(0, os.SEEK_END)
             file.seek(0)
             fingerprint = str(open_file_digest(file))
             if head == kenlm.MAGIC:
@@ -103,37 +107,48 @@ def _from_binary(path: str, fingerprint: str) -> LanguageModel:
 def _tables(lines: Iterable[bytes]) -> Tables:
     words, ngrams = read_arpa(lines)
     lexicon = _lexicon(words, ngrams.log_prob[1 : len(words) + 1])
-    has_contexts = len(ngrams.backoff) > 1
-    return lexicon._replace(start=lexicon.start * has_contexts), ngrams
+    if len(ngrams.backoff) == 1:  # a model of unigrams has no contexts
+        lexicon = lexicon._replace(start=0)
+    return lexicon, ngrams
 
 
 def _lexicon(encoded: list[bytes], unigrams: Scores) -> Lexicon:
-    words, unigrams = list(map(_decode, encoded)), unigrams.clip(min=MIN_LOG_PROB)
+    words = list(map(_decode, encoded))
+    unigrams = unigrams.clip(min=MIN_LOG_PROB)
     folded = [word.casefold() for word in words]
     counts = Counter(folded)
     variants = [number for number, word in enumerate(folded) if counts[word] > 1]
     trie, numbers = _numbered(folded, range(len(words)))
-    best, parents = np.full(len(numbers), -np.inf, np.float32), parents_of(trie)
-    nodes: Any = np.flatnonzero(numbers >= 0)
-    scores = unigrams[numbers[nodes]]
-    while len(nodes):
-        np.maximum.at(best, nodes, scores)
-        nodes, scores = parents[nodes[nodes > 0]], scores[nodes > 0]
+    exact, exact_numbers = _numbered([words[number] for number in variants], variants)
     marks = {word: n for n, word in enumerate(words) if word in (START, END)}
     plain = [word for word in words if not _MARK.fullmatch(word)]
     has_only_letters = all(len(word) == 1 for word in plain)
     spaces = [folded.index(space) for space in _SPACES if has_only_letters and space in counts]
     return Lexicon(
-        trie,
-        numbers,
-        *_numbered([words[number] for number in variants], variants),
-        best,
-        float(unigrams[0]),
-        marks.get(START, -1) + 1,
-        marks.get(END, 0),
-        spaces[0] if spaces else -1,
-        has_only_letters and (bool(spaces) or is_unspaced(plain)),
+        folded=trie,
+        folded_word=numbers,
+        exact=exact,
+        exact_word=exact_numbers,
+        best_unigram=_best_below(trie, numbers, unigrams),
+        unknown_unigram=float(unigrams[0]),
+        start=marks.get(START, -1) + 1,
+        end=marks.get(END, 0),
+        space=spaces[0] if spaces else -1,
+        by_character=has_only_letters and (bool(spaces) or is_unspaced(plain)),
     )
+
+
+def _best_below(trie: Trie, numbers: Indices, unigrams: Scores) -> Scores:
+    """For each node, the best score of the words below it. Each word's climbs to the root."""
+    best = np.full(len(numbers), -np.inf, np.float32)
+    parents = parents_of(trie)
+    nodes: Any = np.flatnonzero(numbers >= 0)
+    scores = unigrams[numbers[nodes]]
+    while len(nodes):
+        np.maximum.at(best, nodes, scores)
+        scores = scores[nodes > 0]
+        nodes = parents[nodes[nodes > 0]]
+    return best
 
 
 def _numbered(words: list[str], numbers: Iterable[int]) -> tuple[Trie, Indices]:
@@ -144,7 +159,7 @@ def _numbered(words: list[str], numbers: Iterable[int]) -> tuple[Trie, Indices]:
 
 
 def _decode(word: bytes) -> str:
-    """Word by word, because one bad word must not change how the others are read."""
+    """Decode one word by itself, so that a bad one cannot change how the others are read."""
     if word.isascii():
         return word.decode()
     return str(UnicodeDammit(word, user_encodings=encodings()).unicode_markup)

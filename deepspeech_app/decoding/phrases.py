@@ -9,7 +9,8 @@ from deepspeech_app.errors import UserError
 from deepspeech_app.text.alphabet import Alphabet
 from deepspeech_app.text.encoding import open_text
 
-MAX_PHRASES, MAX_LETTERS = 10_000, 200
+MAX_PHRASES = 10_000
+MAX_LETTERS = 200
 _SHOWN_PROBLEMS = 20
 _SEPARATOR = re.compile("[,;\t\r\n\u3001\uff0c]")
 _SENTENCE_END = re.compile("[.!?:\u3002]")
@@ -18,6 +19,7 @@ Placed = tuple[str, object]  # where some phrases were given, for messages, and 
 
 
 def configured_phrases(config: LmConfig) -> Iterator[Placed]:
+    """The phrases of `lm.hotwords`, and then the lines of `lm.hotwords_path`."""
     for phrase in config.phrases:
         if str(phrase).endswith((".txt", ".csv")):
             raise UserError(
@@ -26,16 +28,15 @@ def configured_phrases(config: LmConfig) -> Iterator[Placed]:
         yield "lm.hotwords", phrase
     if path := config.hotwords_path:
         with open_text(path, "hotword list") as file:
-            is_empty = True
-            for number, line in enumerate(file, 1):
-                is_empty &= not line.strip()
-                yield f"{path}:{number}", line
-        if is_empty:
+            lines = list(file)
+        if not any(map(str.strip, lines)):
             raise UserError(f"{path} holds no hotwords. Write one on each line.")
+        for number, line in enumerate(lines, 1):
+            yield f"{path}:{number}", line
 
 
 def spelled(phrases: Iterable[Placed], alphabet: Alphabet) -> tuple[str, ...]:
-    """Under the model's text rules. A phrase that it could never write is an error."""
+    """The phrases under the model's text rules. One that it could never write is an error."""
     found: dict[str, None] = {}
     problems = []
     for where, given in phrases:
@@ -44,7 +45,8 @@ def spelled(phrases: Iterable[Placed], alphabet: Alphabet) -> tuple[str, ...]:
         for phrase in _parts(given):
             text, problem = _spell(phrase, alphabet)
             found[text] = None
-            problems += [f"{where}: {problem}."] * bool(problem)
+            if problem:
+                problems.append(f"{where}: {problem}.")
             if len(found) > MAX_PHRASES:
                 raise UserError(f"{where}: there may be {MAX_PHRASES} hotwords at most.")
             if len(problems) == _SHOWN_PROBLEMS:
@@ -85,9 +87,10 @@ def _spell(phrase: str, alphabet: Alphabet) -> tuple[str, str | None]:
 
 
 def _missing(text: str, alphabet: Alphabet) -> list[str]:
-    """The search ignores case, so a label in either case will do."""
+    """The tokens that have no label. The search ignores case, so one in either case will do."""
+    unknown = sorted(alphabet.unknown(alphabet.split(text)))
     return [
         repr(token)
-        for token in sorted(alphabet.unknown(alphabet.split(text)))
-        if len(alphabet.unknown(forms := {token.lower(), token.upper()})) == len(forms)
+        for token in unknown
+        if alphabet.unknown([token.lower()]) and alphabet.unknown([token.upper()])
     ]

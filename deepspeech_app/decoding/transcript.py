@@ -22,6 +22,8 @@ class Span:
 
 @dataclass(frozen=True)
 class Transcript:
+    """What a model heard in one recording."""
+
     text: str
     score: float  # a natural logarithm, comparable only with its alternatives'
     _tokens: Sequence[Token] = field(repr=False)
@@ -30,13 +32,13 @@ class Transcript:
     alternatives: tuple["Transcript", ...] = ()  # the next best, with lm.top_paths
 
     def to_plain(self) -> dict[str, Any]:
-        """For JSON. `Decoder.restore` is the inverse."""
+        """The transcript as JSON can hold it. `Decoder.restore` is the inverse."""
         others = [each.to_plain() for each in self.alternatives]
         return {"text": self.text, "score": self.score, "tokens": self._tokens, "others": others}
 
     @cached_property
     def characters(self) -> list[Span]:
-        """One for each character of `text`. Those of one label share its time."""
+        """One span for each character of `text`. Those of one label share its time."""
         spans: list[Span] = []
         for label, start, end, confidence in self._tokens:
             times = round(start * self._frame_seconds, 3), round(end * self._frame_seconds, 3)
@@ -52,10 +54,12 @@ class Transcript:
 
     @cached_property
     def words(self) -> list[Span]:
+        """One span for each word of `text`."""
         runs = groupby(self.characters, key=lambda span: span.text != " ")
         return [joined(list(spans)) for is_word, spans in runs if is_word]
 
 
 def joined(spans: list[Span]) -> Span:
-    text, confidence = "".join(s.text for s in spans), min(s.confidence for s in spans)
-    return Span(text, spans[0].start, spans[-1].end, confidence)
+    """One span for several that follow each other."""
+    text = "".join(span.text for span in spans)
+    return Span(text, spans[0].start, spans[-1].end, min(span.confidence for span in spans))

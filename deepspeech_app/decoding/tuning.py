@@ -20,6 +20,8 @@ GridPoint = tuple[int, int]  # indices of alpha and beta; smaller weights come f
 
 
 class Trial(NamedTuple):
+    """A pair of weights, and the error rates that it gave."""
+
     alpha: float
     beta: float
     wer: float
@@ -37,23 +39,27 @@ def tune(
     betas: list[float],
     widen: bool,
 ) -> list[Trial]:
-    """The chosen trial, and then the others by their WER."""
+    """Try a grid of weights. Gives the chosen trial, and then the others by their WER.
+
+    With `widen`, the grid grows for as long as the best point is at its edge.
+    """
     grid = {"alpha": sorted(set(alphas)), "beta": sorted(set(betas))}
     errors: dict[Weights, list[ErrorCounts]] = {}
     title = "Tuning the language model"
     for widenings in count():
-        untried = [
-            weights for weights in product(grid["alpha"], grid["beta"]) if weights not in errors
-        ]
+        pairs = product(grid["alpha"], grid["beta"])
+        untried = [weights for weights in pairs if weights not in errors]
         errors |= _try_all(decoder, frames, texts, untried, title)
-        alphas, betas = grid["alpha"], sorted(grid["beta"], key=abs)
-        points = {(alphas.index(a), betas.index(b)): (a, b) for a, b in errors}
+        by_size = sorted(grid["beta"], key=abs)
+        points = {(grid["alpha"].index(a), by_size.index(b)): (a, b) for a, b in errors}
         word_errors = {p: [each.word_errors for each in errors[w]] for p, w in points.items()}
         best = points[min(sorted(points), key=lambda point: sum(word_errors[point]))]
-        beyond = {
-            name: past_edge(name, grid[name], at) for name, at in zip(grid, best, strict=True)
-        }
-        if not (added := {name: value for name, value in beyond.items() if value is not None}):
+        added = {}
+        for name, value in zip(grid, best, strict=True):
+            further = past_edge(name, grid[name], value)
+            if further is not None:
+                added[name] = further
+        if not added:
             break
         if not widen or widenings == _MAX_WIDENINGS:
             log.warning("The lowest WER is at the edge of the values of %s.", " and ".join(added))
@@ -74,13 +80,16 @@ def past_edge(name: str, values: list[float], best: float) -> float | None:
     if best == values[-1]:
         return round(best + 1.5 * (best - values[-2]), 3)
     lower = round(best - 1.5 * (values[1] - best), 3)
-    return lower if name == "beta" else max(lower, 0.0) if best else None
+    if name == "beta":
+        return lower
+    return max(lower, 0.0) if best else None  # alpha is never negative
 
 
 def _try_all(
     decoder: Decoder, frames: list[LogProbs], texts: list[str], grid: list[Weights], title: str
 ) -> dict[Weights, list[ErrorCounts]]:
-    errors, decoded = {}, count(1)
+    errors = {}
+    decoded = count(1)
     with progress_bar(title) as show:
         for alpha, beta in grid:
             trial = replace(decoder, config=replace(decoder.config, alpha=alpha, beta=beta))
@@ -123,7 +132,8 @@ def search_weights(
         hypotheses = (each.text for each in trial.decode_all(frames, check))
         return score_text(zip(texts, hypotheses, strict=True))["wer"]
 
-    best, tried = decoder.config.weights, {}
+    best = decoder.config.weights
+    tried = {}
     with progress_bar("Tuning the language model") as show:
         tried[best] = wer_of(decoder)
         for name, direction in [*product(_GRID, (1, -1))] * 2:
@@ -136,5 +146,6 @@ def search_weights(
                     show(len(tried) / _MAX_TRIALS)
                 if tried[weights] >= tried[best]:
                     break
-                best, index = weights, index + direction
+                best = weights
+                index += direction
     return best._asdict(), tried[best], wer_of(decoder.greedy())

@@ -86,5 +86,6 @@ def put_bytes(store: Store, name: str, data: bytes, guard: Guard = None) -> None
 
 
 def get_bytes(store: Store, name: str) -> bytes:
+    """Read a small file whole. Raises FileNotFoundError."""
     with store.get(name) as file:
         return file.read()

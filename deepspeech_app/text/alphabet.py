@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 from deepspeech_app.config.text import Case, TextConfig, Tokens
-from deepspeech_app.text.g2p import pronounce
 from deepspeech_app.text.rules import normalise_text
 
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han.
@@ -35,6 +34,8 @@ WORD_START = "\u2581"  # sentencepiece's mark
 
 @dataclass(frozen=True)
 class Alphabet:
+    """A model's labels, and the rules that turn a text into them."""
+
     labels: tuple[str, ...]
     config: TextConfig = field(default_factory=TextConfig)
     bpe_model: str = ""  # sentencepiece's, in base64
@@ -49,6 +50,7 @@ class Alphabet:
 
     @property
     def blank(self) -> int:
+        """The index of CTC's blank."""
         return self._indices[BLANK]
 
     @cached_property
@@ -90,10 +92,16 @@ class Alphabet:
         return normalise_text(text, self.config, self._case)
 
     def words(self, text: str) -> list[str]:
+        """The words of a text under the model's rules, before they become phonemes."""
         return normalise_text(text, self.config, self._case).split()
 
     def _pronunciation(self, word: str) -> str:
-        return self.lexicon.get(word) or pronounce(word, self.config) or f"<{word}>"
+        spoken = self.lexicon.get(word)
+        if not spoken and self.config.g2p:
+            from deepspeech_app.text.g2p import pronounce  # few models need it
+
+            spoken = pronounce(word, self.config)
+        return spoken or f"<{word}>"
 
     def split(self, text: str) -> Sequence[str]:
         """Split normalised text into tokens, including those that are not labels."""
@@ -104,6 +112,7 @@ class Alphabet:
         return text.split()
 
     def unknown(self, tokens: Iterable[str]) -> set[str]:
+        """The tokens that are not labels."""
         return set(tokens).difference(self._indices)
 
     def encode(self, text: str) -> list[int]:
@@ -111,4 +120,5 @@ class Alphabet:
         return [self._indices[token] for token in self.split(text) if token in self._indices]
 
     def decode(self, indices: Iterable[int]) -> str:
+        """The text that these labels write."""
         return " ".join("".join(self.pieces[index] for index in indices).split())

@@ -33,7 +33,8 @@ def _backend(voice: str) -> Any:
     espeak = require("phonemizer.backend", "g2p", "data.text.g2p").EspeakBackend
     if not espeak.is_available():
         raise SettingError("data.text.g2p needs eSpeak NG, as from `apt install espeak-ng`.")
-    voices, voice = espeak.supported_languages(), voice.lower().replace("_", "-")
+    voices = espeak.supported_languages()
+    voice = voice.lower().replace("_", "-")
     for name in (voice, f"{voice}-{voice}", f"{voice}-us", voice.partition("-")[0]):
         if name in voices:
             return espeak(name, language_switch="remove-flags", logger=_quiet)

@@ -60,19 +60,20 @@ def _digits_alone(numeral: re.Match[str]) -> str:
 
 
 def spell_numerals(text: str, language: str) -> str:
-    """A numeral that touches a letter, as in B52 or 3ème, stays. Its sound is unknown."""
+    """Write each numeral in words. One that touches a letter, as in B52 or 3ème, stays."""
     code = language.replace("-", "_")
-    if (space := _thousands_mark(code)).isspace():  # people type an ordinary one
+    space = _thousands_mark(code)
+    if space.isspace():  # people type an ordinary one
         text = _SPACED_THOUSANDS.sub(lambda match: match[0].replace(" ", space), text)
 
     def spell(match: re.Match[str]) -> str:
-        before, after = text[: match.start()][-1:], text[match.end() :][:1]
+        neighbours = text[: match.start()][-1:] + text[match.end() :][:1]
         is_ordinal = bool(match["ordinal"])
-        digits = match[0][: -2 if is_ordinal else None]
+        digits = match[0][:-2] if is_ordinal else match[0]
         is_plain = digits.isdecimal() and len(digits) <= _MAX_DIGITS
         if is_ordinal and not (language.startswith("en") and is_plain):
             return match[0]
-        if any(letter.islower() or letter.isupper() for letter in before + after):
+        if any(letter.islower() or letter.isupper() for letter in neighbours):
             return match[0]
         return _say(int(digits), code, "ordinal") if is_ordinal else _words(digits, code)
 
@@ -98,7 +99,7 @@ def _say_digits(digits: str, code: str) -> str:
 
 
 def _say_fraction(value: Decimal, code: str) -> str:
-    """In some languages, num2words drops the fraction or its zeros, or reads 0.5 as 50."""
+    """Say a fraction, digit by digit where num2words would drop digits or read 0.5 as 50."""
     probes = {_say(probe, code) for probe in (3, 3.5, 3.05, 3.005, 3.001)}
     if len(probes) == 5 and not any(map(str.isdecimal, "".join(probes))):
         return _say(float(value), code)
@@ -111,7 +112,7 @@ def _say_fraction(value: Decimal, code: str) -> str:
 
 @lru_cache(maxsize=4096, typed=True)  # ordinals, and the probes for every fraction, repeat
 def _say(value: float, code: str, kind: str = "cardinal") -> str:
-    """What cannot be said stays a numeral, and `check` says so."""
+    """A number in words. What cannot be said stays a numeral, and `check` says so."""
     _converter(code)  # refuses a language that num2words lacks
     try:
         words = importlib.import_module("num2words").num2words(value, lang=code, to=kind)

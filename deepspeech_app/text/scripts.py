@@ -31,12 +31,14 @@ _FLAG = re.compile("[\U0001f1e6-\U0001f1ff]{2}")
 
 
 def is_written_without_spaces(character: str) -> bool:
+    """Whether the character's script puts no spaces between words."""
     return bool(_WITHOUT_SPACES.match(character))
 
 
 def can_cut(text: str, place: int) -> bool:
     """Whether `text[place]` may begin a line, so that no written unit is cut in two."""
-    before, after = text[place - 1], text[place]
+    before = text[place - 1]
+    after = text[place]
     if unicodedata.category(after).startswith("M") or _TRAILING.match(after):
         return False
     if _LEADING.match(before) or text.startswith(_BURMESE_ASAT, place + 1):
@@ -50,7 +52,8 @@ def join_lines(lines: Iterable[str]) -> str:
     """Make one line. A line break stands for a space only in a script that has spaces."""
     parts: list[str] = []
     for line in lines:
-        if not (line := " ".join(line.split())):
+        line = " ".join(line.split())
+        if not line:
             continue
         if parts and _needs_space(parts[-1], line):
             parts.append(" ")

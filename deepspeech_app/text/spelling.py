@@ -39,6 +39,7 @@ def word_ranges(text: str) -> Iterator[tuple[int, int]]:
 
 
 def ends_sentence(word: str) -> bool:
+    """Whether the word ends with a full stop or its like, perhaps inside quotation marks."""
     return bool(_SENTENCE_END.search(word))
 
 
@@ -48,27 +49,29 @@ def is_sound(piece: str) -> bool:
 
 
 def sound_labels(alphabet: Alphabet) -> list[bool]:
-    """A phoneme may be written with any sign."""
+    """Whether each label is spoken. A phoneme is, whichever sign it is written with."""
     if alphabet.config.tokens is Tokens.phoneme:
         return [bool(label) for label in alphabet.labels]
     return [is_sound(piece) for piece in alphabet.pieces]
 
 
 def spell(word: str, alphabet: Alphabet) -> list[int | None]:
-    """The labels that are sounds. None is a sound that the model has no label for."""
-    if (labels := _known(word, alphabet)) is not None:
+    """A word's labels that are sounds. None is a sound that the model has no label for."""
+    labels = _known(word, alphabet)
+    if labels is not None:
         return list(labels)
     kind = alphabet.config.tokens
     spelled: list[int | None] = []
     for role, characters in groupby(word, _role):
         part = "".join(characters)
-        if role == "letter":
-            units = [part] if kind in (Tokens.word, Tokens.phoneme) else _letters(part, alphabet)
-            for unit in units:
-                unknown = [None] * (len(unit) if kind is Tokens.phoneme else 1)
-                spelled += _closest(unit, alphabet) or unknown * (not _is_accent(unit))
-        elif role == "number":
+        if role == "number":
             spelled += _known(part, alphabet) or [None] * len(part) * _PER_DIGIT[kind]
+        elif role == "letter":
+            for unit in _units(part, alphabet):
+                if labels := _closest(unit, alphabet):
+                    spelled += labels
+                elif not _is_accent(unit):
+                    spelled += [None] * (len(unit) if kind is Tokens.phoneme else 1)
     return spelled
 
 
@@ -79,15 +82,16 @@ def _role(character: str) -> str:
     return "letter" if category[0] in "LM" else "silent"
 
 
-def _letters(part: str, alphabet: Alphabet) -> list[str]:
-    """The part as a whole if the model can write it, since pieces depend on their neighbours."""
-    return (
-        [part] if _closest(part, alphabet, exact=True) else list(unicodedata.normalize("NFC", part))
-    )
+def _units(letters: str, alphabet: Alphabet) -> list[str]:
+    """The letters as one if the model can write them, since pieces depend on their neighbours."""
+    takes_words = alphabet.config.tokens in (Tokens.word, Tokens.phoneme)
+    if takes_words or _closest(letters, alphabet, exact=True):
+        return [letters]
+    return list(unicodedata.normalize("NFC", letters))
 
 
 def _closest(text: str, alphabet: Alphabet, exact: bool = False) -> list[int] | None:
-    """Tries the other case, and then no accents."""
+    """The labels of the text, or of it in another case, or of it without its accents."""
     spellings = [text, text.lower(), text.upper(), text.capitalize()]
     if not exact:
         bare = "".join(c for c in unicodedata.normalize("NFKD", text) if not _is_accent(c))

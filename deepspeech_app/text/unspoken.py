@@ -47,7 +47,8 @@ def find_speakers(passages: Iterable[str]) -> set[str]:
     turns: Counter[str] = Counter()
     for lines in split:
         for before, line in zip(["", *lines], lines, strict=False):
-            if not (label := find_label(line)):
+            label = find_label(line)
+            if not label:
                 continue
             turns[label["name"]] += 1
             is_doubtful = is_in_capitals or _reads_as_speech(label, before)

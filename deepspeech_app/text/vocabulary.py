@@ -22,9 +22,11 @@ _MAX_BPE_SENTENCES = 200_000
 
 
 def build_alphabet(texts: Sequence[str], config: TextConfig) -> Alphabet:
+    """An alphabet of the configured kind of token, which can write these texts."""
     if config.tokens is Tokens.phoneme:
         lexicon = {} if config.g2p and not config.lexicon_path else read_lexicon(config)
-        lexicon |= _guessed(texts, lexicon, config) if config.g2p else {}
+        if config.g2p:
+            lexicon |= _guessed(texts, lexicon, config)
         return Alphabet((BLANK, *sorted(_phonemes(lexicon))), config, lexicon=lexicon)
     if config.tokens is Tokens.bpe:
         return _train_bpe(texts[:: len(texts) // _MAX_BPE_SENTENCES + 1], config)
@@ -36,14 +38,19 @@ def _phonemes(lexicon: dict[str, str]) -> set[str]:
 
 
 def _guessed(texts: Sequence[str], lexicon: dict[str, str], config: TextConfig) -> dict[str, str]:
-    """They are stored with the model, so that another version of eSpeak cannot change a run."""
+    """Pronounce the words that the lexicon lacks.
+
+    They are stored with the model, so that another version of eSpeak cannot change a run.
+    """
     known = Alphabet((BLANK,), config, lexicon=lexicon)
     missing = sorted({word for text in texts for word in known.words(text)} - lexicon.keys())
     guessed = {word: spoken for word in missing if (spoken := pronounce(word, config))}
-    if lexicon and (new := _phonemes(guessed) - _phonemes(lexicon)):
+    new = _phonemes(guessed) - _phonemes(lexicon)
+    if lexicon and new:
         log.warning(
             "data.text.g2p writes IPA, and adds phonemes that %s does not use: %s",
-            *(config.lexicon_path, " ".join(sorted(new))),
+            config.lexicon_path,
+            " ".join(sorted(new)),
         )
     return guessed
 
@@ -71,7 +78,8 @@ def _extended(alphabet: Alphabet, texts: Sequence[str]) -> Alphabet:
 def _train_bpe(texts: Sequence[str], config: TextConfig) -> Alphabet:
     import sentencepiece
 
-    sentences, model = [normalise_text(text, config) for text in texts], io.BytesIO()
+    sentences = [normalise_text(text, config) for text in texts]
+    model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(sentences),
@@ -119,7 +127,7 @@ def read_lexicon(config: TextConfig) -> dict[str, str]:
 
 
 def read_labels(path: str, config: TextConfig) -> Alphabet:
-    """A JSON list of labels. `_` is the blank; one is put first if there is none."""
+    """Read a JSON list of labels. `_` is the blank; one is put first if there is none."""
     if config.tokens not in (Tokens.character, Tokens.word):
         raise SettingError(f"data.labels_path has no effect with data.text.tokens={config.tokens}.")
     try:
