@@ -68,10 +68,12 @@ def nearest(word: str, options: Iterable[str]) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """A number and its noun, as in "1 row" or "2 rows"."""
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def require(module: str, extra: str, purpose: str) -> Any:
+    """Import a module that comes with an extra, or say what to install."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
@@ -81,6 +83,7 @@ def require(module: str, extra: str, purpose: str) -> Any:
 
 
 def missing_extra(extra: str, purpose: str) -> SettingError:
+    """The error that gives the command to install an extra."""
     # pip finds the extra in what is installed, whether from a clone, a wheel or a git URL.
     command = shlex.join([sys.executable, "-m", "pip", "install", f"deepspeech-app[{extra}]"])
     return SettingError(f"{purpose} needs the `{extra}` extra. Install it with\n  {command}")
@@ -92,14 +95,14 @@ _repeats: defaultdict[tuple[logging.Logger, str], list[str]] = defaultdict(list)
 
 
 def warn_first_few(log: logging.Logger, template: str, *values: object) -> None:
-    """For a fault that many rows may share. `count_hidden_warnings` reports the rest."""
+    """Warn of the first few rows that share a fault. `count_hidden_warnings` reports the rest."""
     _repeats[log, template].append(template % values)
     if len(_repeats[log, template]) <= SHOWN_WARNINGS:
         log.warning(template, *values)
 
 
 def count_hidden_warnings() -> list[str]:
-    """Returns all of them, shown or not, and starts again."""
+    """Say how many warnings were hidden, and start again. Gives all of them, shown or not."""
     for (log, _), messages in _repeats.items():
         if hidden := messages[SHOWN_WARNINGS:]:
             log.warning("... and %d more like this one: %s", len(hidden), hidden[-1])

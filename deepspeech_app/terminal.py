@@ -8,14 +8,17 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-LOG_LINE_SECONDS = 30  # between progress lines, where there is no bar
+log = logging.getLogger(__name__)
+
+_LOG_LINE_SECONDS = 30  # between progress lines, where there is no bar
 _REDRAW_SECONDS = 0.25
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -24,10 +27,6 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 def _in_notebook() -> bool:
     shell = sys.modules["IPython"].get_ipython() if "IPython.display" in sys.modules else None
     return hasattr(shell, "kernel")
-
-
-def _is_terminal() -> bool:
-    return console.is_terminal and not _in_notebook()  # a kernel sets FORCE_COLOR
 
 
 # A notebook would show stderr as if it were all errors.
@@ -58,86 +57,114 @@ class _Handler(logging.Handler):
 
 
 def configure_logging(name: str = "deepspeech_app", level: int = logging.INFO) -> None:
+    """Send a logger's messages to the console, and nowhere else."""
     logger = logging.getLogger(name)
-    logger.handlers, logger.propagate = [_Handler()], False
+    logger.handlers = [_Handler()]
+    logger.propagate = False
     logger.setLevel(level)
 
 
 def main_rank_level() -> int:
-    """Only rank 0 logs progress. The other ranks log warnings and errors."""
+    """This rank's level of logging. Only rank 0 logs progress; all log warnings and errors."""
     return logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING
 
 
 def format_duration(seconds: float) -> str:
+    """A duration as 4:05, or as 3:04:05."""
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}:{minutes:02d}:{seconds:02d}" if hours else f"{minutes}:{seconds:02d}"
 
 
-class Bar:
-    """A progress bar on a terminal or in a notebook. Anywhere else, it draws nothing."""
+class ProgressBar:
+    """A bar on a terminal or in a notebook, and anywhere else a line in the log every 30 s.
 
-    def __init__(self) -> None:
-        is_wanted = logging.getLogger(__name__).isEnabledFor(logging.INFO)
-        self._cell = _notebook_output() if is_wanted else None
-        self._progress = _terminal_bar() if is_wanted and _is_terminal() else None
-        self.is_shown, self._drawn_at = bool(self._cell or self._progress), 0.0
+    Such a line starts with `title`, since it may stand far below the message that began the work.
+    """
 
-    @property
-    def is_due(self) -> bool:
-        return self.is_shown and time.monotonic() - self._drawn_at > _REDRAW_SECONDS
+    def __init__(self, title: str = "") -> None:
+        self._prefix = f"{title}: " if title else ""
+        self._first: tuple[float, float] | None = None  # the time and the share of the first call
+        self._share = 0.0
+        self._logged_at = time.monotonic()
+        self._drawn_at = 0.0
+        self._cell = None  # an output of the notebook's cell that can be redrawn without widgets
+        self._row = None  # of the terminal's display
+        if not log.isEnabledFor(logging.INFO):
+            return
+        if _in_notebook():  # asked first, because a kernel also claims to be a terminal
+            display = sys.modules["IPython.display"].display
+            self._cell = display({"text/plain": ""}, raw=True, display_id=True)
+        elif console.is_terminal:
+            self._row = _display().add_task("", total=1)
+            _display().start()
 
-    def draw(self, share: float, text: str) -> None:
-        self._drawn_at = time.monotonic()
-        if self._progress:
-            task = self._progress.task_ids[0]
-            self._progress.update(task, completed=share, description=text, refresh=True)
+    def show(self, share: float, *details: str) -> None:
+        """Report the share of the work that is done. It may be called as often as one likes."""
+        now = time.monotonic()
+        self._first = self._first or (now, share)
+        self._share = share
+        text = "  ".join([*details, *self.time_left()])
+        if self._cell is None and self._row is None:
+            if now - self._logged_at > _LOG_LINE_SECONDS:
+                self._logged_at = now
+                log.info("%s", f"{self._prefix}{share:.0%}  {text}".rstrip())
+        elif now - self._drawn_at > _REDRAW_SECONDS:
+            self._drawn_at = now
+            self._draw(share, text)
+
+    def time_left(self) -> list[str]:
+        """The estimate, as in ["4:05 left"], or nothing until the pace is known."""
+        if not self._first:
+            return []
+        start, before = self._first
+        if not before < self._share < 1:
+            return []
+        pace = (time.monotonic() - start) / (self._share - before)
+        return [f"{format_duration(pace * (1 - self._share))} left"]
+
+    def postpone_line(self) -> None:
+        """Count the 30 s from now, because the caller has just logged its progress itself."""
+        self._logged_at = time.monotonic()
+
+    def close(self) -> None:
+        """Remove the bar."""
+        if self._cell:
+            self._cell.update({"text/plain": ""}, raw=True)
+        if self._row is not None:
+            if _display().task_ids == [self._row]:
+                _display().stop()
+            _display().remove_task(self._row)
+            _display().refresh()
+
+    def _draw(self, share: float, text: str) -> None:
         if self._cell:
             text = f"{share:.0%} {text}"
             page = f'<progress value="{share:.4f}"></progress> {html.escape(text)}'
             self._cell.update({"text/html": page, "text/plain": text}, raw=True)
-
-    def close(self) -> None:
-        if self._progress:
-            self._progress.stop()
-        if self._cell:
-            self._cell.update({"text/plain": ""}, raw=True)
+        if self._row is not None:
+            _display().update(self._row, completed=share, description=text, refresh=True)
 
 
-def _terminal_bar() -> "Progress":
+@cache
+def _display() -> "Progress":
+    """The terminal's one live display, with a row for each open bar."""
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn  # slow to import
 
-    columns = BarColumn(16), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
-    options = {"transient": True, "auto_refresh": False, "redirect_stdout": sys.stdout.isatty()}
-    progress = Progress(*columns, console=console, **options)  # type: ignore[arg-type]
-    progress.add_task("", total=1)
-    progress.start()
-    return progress
-
-
-def _notebook_output() -> Any:
-    """An output of the running cell that can be redrawn. It needs no widgets."""
-    if not _in_notebook():
-        return None
-    return sys.modules["IPython.display"].display({"text/plain": ""}, raw=True, display_id=True)
+    return Progress(
+        BarColumn(16),
+        TaskProgressColumn(),
+        TextColumn("{task.description}", markup=False),
+        console=console,
+        transient=True,
+        auto_refresh=False,
+        redirect_stdout=sys.stdout.isatty(),
+    )
 
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
-    """Yield a function that takes the share done. Where no bar shows, it logs a line every 30 s."""
-    log = logging.getLogger(__name__)
+    """Log `title`, and yield a function that shows the share done in a bar below it."""
     log.info("%s.", title)
-    start = logged = time.monotonic()
-
-    def show(share: float) -> None:
-        nonlocal logged
-        now = time.monotonic()
-        left = f"{format_duration((now - start) * (1 - share) / (share or 1))} left"
-        if bar.is_due:
-            bar.draw(share, f"{title}, {left}")
-        elif not bar.is_shown and now - logged > LOG_LINE_SECONDS:
-            logged = now
-            log.info("%s: %.0f%%, %s", title, 100 * share, left)
-
-    with closing(Bar()) as bar:
-        yield show
+    with closing(ProgressBar(title)) as bar:
+        yield bar.show

@@ -5,13 +5,12 @@ import logging
 import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from rich.console import Console
-from rich.progress import track
 
 from deepspeech_app.audio import headers
 from deepspeech_app.audio.decode import (
@@ -27,6 +26,7 @@ from deepspeech_app.storage.digests import recall_local
 from deepspeech_app.storage.files import CONNECTIONS
 from deepspeech_app.storage.memory import memory
 from deepspeech_app.storage.store import is_remote
+from deepspeech_app.terminal import ProgressBar
 
 log = logging.getLogger(__name__)
 
@@ -99,13 +99,15 @@ def inspect_files(paths: Sequence[str], depth: Depth) -> dict[str, AudioInfo]:
 
 
 def _in_chunks(paths: Sequence[str], announce_from: int) -> Iterable[Sequence[str]]:
-    chunks = [paths[start : start + _CHUNK] for start in range(0, len(paths), _CHUNK)]
-    console = Console(stderr=True)
-    if console.is_terminal and len(chunks) > 1:
-        return track(chunks, "Checking audio", console=console, transient=True)
     if len(paths) > announce_from:
         log.info("Checking %d audio files.", len(paths))
-    return chunks
+    if len(paths) <= _CHUNK:
+        yield paths
+        return
+    with closing(ProgressBar()) as bar:
+        for start in range(0, len(paths), _CHUNK):
+            bar.show(start / len(paths), "Checking audio")
+            yield paths[start : start + _CHUNK]
 
 
 def _inspect(path: str, depth: Depth) -> AudioInfo:

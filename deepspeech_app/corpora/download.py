@@ -3,15 +3,14 @@
 import logging
 import time
 import zlib
-from contextlib import nullcontext
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import requests
-from rich.console import Console
-from rich.progress import Progress
 
 from deepspeech_app.errors import UserError
+from deepspeech_app.terminal import ProgressBar
 
 log = logging.getLogger(__name__)
 
@@ -53,13 +52,9 @@ def _fetch_rest(url: str, partial: Path, size: int) -> None:
             return
         reply.raise_for_status()
         size = size if reply.status_code == 206 else 0  # some servers ignore the range
-        total = size + int(reply.headers.get("Content-Length", 0)) or None
-        console = Console(stderr=True)
-        bar = Progress(console=console, transient=True)
-        with (
-            partial.open("ab" if size else "wb") as file,
-            bar if console.is_terminal else nullcontext(),
-        ):
-            task = bar.add_task(partial.stem, total=total, completed=size)
+        total = size + int(reply.headers.get("Content-Length", 0))
+        with partial.open("ab" if size else "wb") as file, closing(ProgressBar()) as bar:
             for chunk in reply.iter_content(1 << 16):
-                bar.advance(task, file.write(chunk))
+                file.write(chunk)
+                share = file.tell() / total if total > size else 0  # the length may be unknown
+                bar.show(share, f"{file.tell() / 1e6:.0f} MB downloaded")

@@ -25,7 +25,6 @@ from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.tasks import TASKS
 from deepspeech_app.text.alphabet import is_unspaced
 from deepspeech_app.training import signals
-from deepspeech_app.training.history import to_line
 from deepspeech_app.training.outages import DataWaiter
 from deepspeech_app.training.ranks import Ranks
 from deepspeech_app.training.state import Run
@@ -54,7 +53,7 @@ def add_language_model(run: Run) -> None:
     position = run.state.position
     record = {"event": "language_model", "step": position.step, "epoch": position.epoch}
     scores = {"wer": full["wer"], "greedy_wer": full["greedy_wer"], "shared_wer": shared["wer"]}
-    results.history.append(to_line(record | full["weights"] | scores))
+    run.record(record | full["weights"] | scores)
 
 
 def _transcripts(dataset: Dataset) -> list[str]:

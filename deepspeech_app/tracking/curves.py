@@ -1,25 +1,25 @@
 """A run's history and settings, as the curves and values that dashboards show."""
 
-import itertools
 import json
 from collections.abc import Sequence
-from typing import Any
 
+from deepspeech_app.config.fields import flatten
+from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.training.history import is_step_line
 from deepspeech_app.training.reports import Record
 
-Curve = list[tuple[int, float]]
+_MAX_POINTS = 2000
 
 
-def curves(history: Sequence[str], max_points: int = 2000) -> dict[str, Curve]:
-    """Each scalar against the step. A long run's steps are subsampled."""
-    is_step = [is_step_line(line) for line in history]
-    steps = list(itertools.compress(history, is_step))
-    others = [line for line, step in zip(history, is_step, strict=True) if not step]
-    found: dict[str, Curve] = {}
-    for record in map(json.loads, steps[:: len(steps) // max_points + 1] + others):
+def curves(history: Sequence[str]) -> dict[str, dict[int, float]]:
+    """Each scalar's values by step. A long run's steps are subsampled."""
+    steps = [line for line in history if is_step_line(line)]
+    others = [line for line in history if not is_step_line(line)]
+    stride = len(steps) // _MAX_POINTS + 1
+    found: dict[str, dict[int, float]] = {}
+    for record in map(json.loads, steps[::stride] + others):
         for name, value in scalars(record).items():
-            found.setdefault(name, []).append((record["step"], value))
+            found.setdefault(name, {})[record["step"]] = value
     return found
 
 
@@ -42,10 +42,10 @@ def scalars(record: Record) -> dict[str, float]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def hyperparameters(settings: dict[str, Any]) -> dict[str, int | float | str]:
+def hyperparameters(config: TrainConfig) -> dict[str, int | float | str]:
     """The settings that dashboards show, in the types that all of them take."""
     return {
         key: value if isinstance(value, int | float | str) else json.dumps(value)
-        for key, value in settings.items()
+        for key, value in flatten(config).items()
         if not key.startswith(("checkpointing.", "visualization."))
     }

@@ -1,38 +1,25 @@
 """metrics.jsonl, kept up to date while the run goes on."""
 
-from pathlib import Path
+from collections.abc import Sequence
 
+from deepspeech_app.checkpoint.run_folder import METRICS
 from deepspeech_app.storage.local import write_text
-from deepspeech_app.training.reports import StepReport, Tracker, ValidationReport
+from deepspeech_app.tracking.run_info import RunInfo
+from deepspeech_app.training.reports import Tracker
 
 
 class MetricsFile(Tracker):
-    def __init__(self, path: Path, history: list[str]) -> None:
-        """`history` is the run's live list of lines."""
-        self._path, self._history = path, history
-        self._rewrite()  # drops the steps that a kill has undone
+    """Keeps the file in the run's local folder equal to the history."""
 
-    def _rewrite(self) -> None:
-        write_text(self._path, "".join(self._history))
-        self._file = self._path.open("ab", buffering=0)
-        self._written = len(self._history)
+    def __init__(self, run: RunInfo) -> None:
+        self._path = run.folder.local / METRICS
+        self._length = len(run.history)
+        write_text(self._path, "".join(run.history))  # drops the steps that a kill has undone
 
-    def step(self, report: StepReport) -> None:
-        self._write_new_lines()
-
-    def validation(self, report: ValidationReport) -> None:
-        self._write_new_lines()
-
-    def finish(self, status: str) -> None:
-        self._write_new_lines()
-
-    def _write_new_lines(self) -> None:
-        if len(self._history) < self._written:  # it was thinned
-            self._file.close()
-            self._rewrite()
-        if lines := self._history[self._written :]:
-            self._file.write("".join(lines).encode())
-            self._written += len(lines)
-
-    def close(self) -> None:
-        self._file.close()
+    def history(self, lines: Sequence[str]) -> None:
+        if len(lines) == self._length + 1:
+            with self._path.open("ab") as file:
+                file.write(lines[-1].encode())
+        else:  # it was thinned
+            write_text(self._path, "".join(lines))
+        self._length = len(lines)

@@ -4,12 +4,14 @@ import io
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from deepspeech_app.checkpoint.run_folder import CURVES
 from deepspeech_app.errors import StoreError
 from deepspeech_app.tracking.curves import curves
+from deepspeech_app.tracking.run_info import RunInfo
 from deepspeech_app.training.reports import Tracker, ValidationReport
 
 log = logging.getLogger(__name__)
@@ -25,9 +27,14 @@ _REDRAW_SECONDS = 60
 class CurvesPlot(Tracker):
     """Redraws in a thread of its own, so that neither training nor a checkpoint waits for it."""
 
-    def __init__(self, history: list[str], save: Callable[[bytes], None]) -> None:
-        self._history, self._save, self._drawn_at = history, save, time.monotonic()
+    def __init__(self, run: RunInfo) -> None:
+        self._folder = run.folder
+        self._history: Sequence[str] = run.history
+        self._drawn_at = time.monotonic()
         self._drawing = threading.Lock()
+
+    def history(self, lines: Sequence[str]) -> None:
+        self._history = lines
 
     def validation(self, report: ValidationReport) -> None:
         if time.monotonic() - self._drawn_at > _REDRAW_SECONDS and not self._drawing.locked():
@@ -40,7 +47,7 @@ class CurvesPlot(Tracker):
     def _draw(self) -> None:
         try:
             with self._drawing:
-                self._save(draw_curves(list(self._history)))
+                self._folder.put_file(CURVES, draw_curves(self._history))
         except StoreError as error:
             log.warning("curves.png was not updated. %s", error)
 
@@ -52,20 +59,26 @@ def smooth(values: Sequence[float]) -> list[float]:
 
 
 def draw_curves(history: Sequence[str]) -> bytes:
+    """The history's three panels, as a PNG file."""
     from matplotlib.figure import Figure  # slow to import
 
-    figure, found = Figure(figsize=(12, 3.4)), curves(history)
+    found = curves(history)
+    figure = Figure(figsize=(12, 3.4))
     margins = {"left": 0.08, "right": 0.98, "bottom": 0.14, "wspace": 0.3}
     for axes, title in zip(figure.subplots(1, 3, gridspec_kw=margins), _PANELS, strict=True):
         for number, name in enumerate(name for name in _PANELS[title] if name in found):
-            steps, values = zip(*found[name], strict=True)
+            steps = list(found[name])
+            values = list(found[name].values())
+            label = name.replace("/", " ")
             if name == "train/loss":
                 axes.plot(steps, values, color=f"C{number}", alpha=0.2, linewidth=0.7)
-                name, values = "train/loss, smoothed", tuple(smooth(values))
+                values = smooth(values)
+                label += ", smoothed"
             style = ".-" if len(steps) < 50 else "-"
-            axes.plot(steps, values, style, color=f"C{number}", label=name.replace("/", " "))
+            axes.plot(steps, values, style, color=f"C{number}", label=label)
             axes.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 0.98))
         axes.set(ylabel=title, xlabel="step", yscale="log" if title == "Loss" else "linear")
         axes.grid(alpha=0.3)
-    figure.savefig(png := io.BytesIO(), format="png")
+    png = io.BytesIO()
+    figure.savefig(png, format="png")
     return png.getvalue()

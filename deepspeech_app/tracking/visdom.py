@@ -1,11 +1,14 @@
 """Live plots on a Visdom server. They are redrawn in full, so a resume cannot break them."""
 
+import json
 import logging
 import threading
-from typing import Any
+from collections.abc import Sequence
+from http.client import HTTPException
+from urllib.request import urlopen
 
-from deepspeech_app.errors import require
 from deepspeech_app.tracking.curves import curves
+from deepspeech_app.tracking.run_info import RunInfo
 from deepspeech_app.training.reports import Tracker
 
 log = logging.getLogger(__name__)
@@ -17,14 +20,19 @@ _LAST_DRAW_SECONDS = 2.0
 
 
 class VisdomPlots(Tracker):
-    """A background thread makes all requests, so a dead server cannot block training."""
+    """Plots from a background thread, so that a dead server cannot block training."""
 
-    def __init__(self, server: str, name: str, history: list[str]) -> None:
-        self._client_class = _client_class()
-        self._server, self._name, self._history = server.rstrip("/"), name, history
-        self._closing, self._has_warned = threading.Event(), False
+    def __init__(self, run: RunInfo) -> None:
+        self._server = run.config.visualization.visdom_server.rstrip("/")
+        self._name = "-".join(run.name_parts) or run.folder.name
+        self._history: Sequence[str] = run.history
+        self._closing = threading.Event()
+        self._has_warned = False
         self._thread = threading.Thread(target=self._work, name="visdom", daemon=True)
         self._thread.start()
+
+    def history(self, lines: Sequence[str]) -> None:
+        self._history = lines
 
     def close(self) -> None:
         self._closing.set()
@@ -33,52 +41,35 @@ class VisdomPlots(Tracker):
             self._warn()
 
     def _work(self) -> None:
-        drawn, is_last = 0, False
+        drawn: Sequence[str] = ()
+        is_last = False
         while not is_last:
             is_last = self._closing.wait(_REDRAW_SECONDS)
-            history = list(self._history)
+            history = self._history
             try:
-                if len(history) != drawn:
+                if history != drawn:
                     self._draw(history)
-                    drawn = len(history)
-            except OSError:
+                    drawn = history
+            except (OSError, HTTPException):
                 self._warn()
 
-    def _draw(self, history: list[str]) -> None:
-        host, _, port = self._server.rpartition(":")
-        client = self._client_class(
-            host, port=int(port), env=self._name, raise_exceptions=True, use_incoming_socket=False
-        )
+    def _draw(self, history: Sequence[str]) -> None:
+        """Post plots in Plotly's form. Visdom's own client has no timeout."""
         found = curves(history)
         for window, title in _WINDOWS.items():
-            traces = [
-                {"x": [x for x, _ in curve], "y": [y for _, y in curve], "name": name.split("/")[0]}
+            line = {"type": "scatter", "mode": "lines"}
+            data = [
+                line | {"x": list(curve), "y": list(curve.values()), "name": name.split("/")[0]}
                 for name, curve in found.items()
                 if name.endswith(f"/{window}")
             ]
-            # `line` wants equal lengths, and training has more points than validation.
             layout = {"title": title, "xaxis": {"title": "step"}, "showlegend": True}
-            data = [trace | {"type": "scatter", "mode": "lines"} for trace in traces]
+            plot = {"win": window, "data": data, "layout": layout, "opts": {"title": title}}
             if data:
-                client._send(
-                    {"win": window, "data": data, "layout": layout, "opts": {"title": title}}
-                )
+                body = json.dumps(plot | {"eid": self._name}).encode()
+                urlopen(f"{self._server}/events", body, _TIMEOUT_SECONDS).close()
 
     def _warn(self) -> None:
         if not self._has_warned:
             self._has_warned = True
             log.warning("Visdom at %s does not answer. Training continues.", self._server)
-
-
-def _client_class() -> Any:
-    visdom = require("visdom", "visdom", "visualization.visdom=true")
-    logging.getLogger("visdom").setLevel(logging.CRITICAL)
-
-    class Client(visdom.Visdom):  # type: ignore[misc, name-defined]
-        def _handle_post(self, url: str, data: Any = None) -> Any:
-            """The library's method has no timeout."""
-            reply = self.session.post(url, data=data or {}, timeout=_TIMEOUT_SECONDS)
-            reply.raise_for_status()
-            return reply.text
-
-    return Client

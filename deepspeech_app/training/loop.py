@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from deepspeech_app.data.loader import Step
 from deepspeech_app.launch.language_model import add_language_model
-from deepspeech_app.training.history import to_line
 from deepspeech_app.training.reports import ValidationReport
 from deepspeech_app.training.saving import Checkpoints
 from deepspeech_app.training.signals import Preempted
@@ -40,7 +39,7 @@ def _take_step(run: Run, steps: Iterator[Step]) -> None:
     report, signal = train_step(run, step)
     report = replace(report, seconds=time.perf_counter() - start, wait_seconds=waited)
     if report.step % run.log_every == 0 or report.step == 1 or report.skipped:
-        run.state.results.history.append(to_line(report.record()))
+        run.record(report.record())
     for tracker in run.trackers:
         tracker.step(report)
     for callback in run.state.callbacks.values():
@@ -57,6 +56,6 @@ def _validate(run: Run) -> None:
 
 
 def _record_validation(run: Run, report: ValidationReport) -> None:
-    run.state.results.history.append(to_line(report.record()))
+    run.record(report.record())
     for tracker in run.trackers:
         tracker.validation(report)

@@ -1,5 +1,6 @@
 """What the loop reports, and the interface through which trackers receive it."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
@@ -62,6 +63,9 @@ class ValidationReport:
 
 class Tracker:
     """Receives a run's progress on rank 0. It cannot change the run."""
+
+    def history(self, lines: Sequence[str]) -> None:
+        """After the history gains a line, which is the last. The others may have been thinned."""
 
     def step(self, report: StepReport) -> None:
         """After every step."""

@@ -19,9 +19,10 @@ from deepspeech_app.data.loader import Loader
 from deepspeech_app.data.plan import Position
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.tensors import gathered, sharded_like
+from deepspeech_app.training.history import to_line
 from deepspeech_app.training.objective import Objective
 from deepspeech_app.training.ranks import Ranks
-from deepspeech_app.training.reports import Tracker
+from deepspeech_app.training.reports import Record, Tracker
 from deepspeech_app.training.schedules import validations_without_improvement
 
 
@@ -162,6 +163,13 @@ class Run:
     @property
     def is_sharded(self) -> bool:
         return self.training.shards(self.ranks.size) > 1
+
+    def record(self, record: Record) -> None:
+        """Add a line to the history, and tell the trackers."""
+        self.state.results.history.append(to_line(record))
+        lines = tuple(self.state.results.history)  # a copy, which their threads may keep
+        for tracker in self.trackers:
+            tracker.history(lines)
 
     def model_with(self, weights: dict[str, torch.Tensor]) -> AcousticModel:
         """An unsharded copy of the model, with this `changing_state`."""

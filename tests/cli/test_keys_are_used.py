@@ -95,8 +95,7 @@ def test_every_key_of_train_is_read(tiny, cloud, own_corpus):
     run(*short, *lost, hooks=[*LOG, lose], code=1)
     for rank in start_ranks(2, *short, hooks={0: LOG}):
         rank.wait()
-    # Other tests check these: an alias, and a key that is read from the flattened settings.
-    assert unread_keys(COMMANDS["train"].schema) == {"apex.opt_level", "visualization.log_params"}
+    assert unread_keys(COMMANDS["train"].schema) == {"apex.opt_level"}  # an alias, tested elsewhere
 
 
 @pytest.mark.parametrize(

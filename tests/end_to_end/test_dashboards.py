@@ -83,6 +83,16 @@ def test_tensorboard_fills_in_the_steps_that_ran_without_it(tiny):
     assert_unbroken(read_events("run/tensorboard"), "run")
 
 
+def test_tensorboard_gets_every_point_of_a_history_that_is_thinned(tiny, uninterrupted):
+    hooks = [
+        partial(faults.set_attribute, f"deepspeech_app.training.history:{name}", value)
+        for name, value in {"MAX_LINES": 12, "_KEPT_LINES": 3}.items()
+    ]
+    run(*tiny, "visualization.tensorboard=true", hooks=hooks)
+    assert_unbroken(read_events("run/tensorboard"), uninterrupted())
+    assert Path("run/metrics.jsonl").read_text() == runs.newest("run")["results"]["history"]
+
+
 def test_a_run_leaves_a_picture_with_its_curves(tiny):
     run(*tiny, env={"DRAW_CURVES": "1"})
     pixels = (255 * imread("run/curves.png")[..., :3]).round()

@@ -13,12 +13,14 @@ import time
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from wandb.proto.wandb_internal_pb2 import Record
 
-from deepspeech_app.tracking.dashboards.base import TrackedRun
+from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.tracking.dashboards.tracker import DashboardTracker
+from deepspeech_app.training.history import to_line
 from tests.support import faults, runs
 from tests.support.loopback import free_port, wait_until
 from tests.support.processes import Process, run
@@ -142,9 +144,26 @@ def test_a_frozen_server_does_not_hold_up_a_stop(tiny):
 def start_tracker(kind):
     """A tracker of three steps, without a trainer."""
     line = {"event": "step", "loss": 0.5, "audio_seconds": 1, "seconds": 1}
-    runs.write_lines("metrics.jsonl", [line | {"step": step} for step in (1, 2, 3)])
-    tracked = TrackedRun("first", "mine", str(Path.cwd()), "metrics.jsonl", {"seed": 1})
-    return DashboardTracker(kind, tracked, lambda: False)
+    info = SimpleNamespace(
+        config=TrainConfig(),
+        folder=SimpleNamespace(local=Path.cwd()),
+        name_parts=["mine"],
+        tracking_id="first",
+        history=[to_line(line | {"step": step}) for step in (1, 2, 3)],
+    )
+    return DashboardTracker(kind, kind, info)
+
+
+def test_a_frozen_sender_holds_up_neither_a_step_nor_a_stop():
+    tracker = start_tracker("mlflow")
+    tracker._process.send_signal(signal.SIGSTOP)
+    try:
+        for step in range(4, 5000):  # far more than a pipe holds
+            tracker.history([to_line({"event": "validation", "step": step, "loss": 0.5})])
+        tracker.close()
+    finally:
+        tracker._process.kill()
+        tracker._listener.join()
 
 
 def stop_as_systemd_does(tracker):
@@ -194,7 +213,7 @@ def test_a_signal_to_every_process_closes_wandbs_run_as_stopped(wandb_service):
 def test_a_deleted_wandb_run_is_followed_by_a_new_one_with_the_whole_curve(wandb_service, caplog):
     wandb_service.deleted = {"first"}
     tracker = start_tracker("wandb")
-    tracker.finish()
+    tracker.finish("finished")
     tracker.close()
     assert wandb_service.steps == {"first-1": [1, 2, 3]}
     assert wandb_service.exit_codes == {"first-1": 0}

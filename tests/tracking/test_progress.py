@@ -1,8 +1,9 @@
 import logging
+from types import SimpleNamespace
 
 import pytest
 
-from deepspeech_app.config.train import TrainingConfig
+from deepspeech_app.config.train import TrainConfig, TrainingConfig
 from deepspeech_app.data.plan import Position
 from deepspeech_app.tracking import progress
 from deepspeech_app.training import schedules
@@ -24,7 +25,7 @@ def test_the_total_is_that_of_the_limit_which_ends_the_run(caplog, monkeypatch, 
     caplog.set_level(logging.INFO)
     length = TrainingConfig(epochs=3, max_steps=max_steps)
     done = schedules.progress(length, Position(step=9, index=9), 10, 1)
-    display = progress.ProgressDisplay(3, max_steps)
+    display = progress.ProgressDisplay(SimpleNamespace(config=TrainConfig(training=length)))
     display.step(StepReport(10, 1, 1, 1, 1, 1, 1, 1, False, seconds=1, progress=done))
     display.validation(ValidationReport(10, 1, {"wer": 50}, {}, []))
     display.close()

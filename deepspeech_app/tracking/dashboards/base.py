@@ -10,18 +10,19 @@ Rows = dict[int, dict[str, float]]  # the scalars of each step, in order
 
 @dataclass(frozen=True)
 class TrackedRun:
+    """A run, as a dashboard knows it."""
+
     id: str  # the same at every launch, on any machine
     name: str
     folder: str  # on this machine
-    metrics_path: str
     settings: dict[str, Any]
 
 
 class Dashboard(Protocol):
-    """Building one connects to the tracked run, or creates it."""
+    """A connection to a tracked run. The `connect` of each `to_*` module makes one."""
 
     def send(self, rows: Rows) -> None:
-        """Leave out the points that it has already."""
+        """Send the points that the dashboard does not have yet."""
 
     def end(self, status: str) -> None:
-        """`status` is finished, diverged or stopped."""
+        """Close the tracked run as finished, diverged or stopped."""

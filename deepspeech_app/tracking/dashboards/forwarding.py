@@ -1,7 +1,7 @@
-"""The process that sends metrics.jsonl to a dashboard.
+"""The process that sends a run's curves to a dashboard.
 
-Its input is two lines of JSON: the run, and later the launch's status. Its output is a line of
-JSON for each problem.
+It reads lines of JSON: the run, each row of scalars as it comes, and last the launch's status. It
+writes a line of JSON for each problem.
 """
 
 import importlib
@@ -12,11 +12,11 @@ import sys
 import textwrap
 import threading
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 from deepspeech_app.storage.locks import wait_for_lock
-from deepspeech_app.tracking.curves import scalars
 from deepspeech_app.tracking.dashboards.base import Dashboard, Rows, TrackedRun
 
 _POLL_SECONDS = 2
@@ -25,17 +25,8 @@ _ORPHAN_SECONDS = 20  # to finish in, once the trainer has been stopped or kille
 _STOP_SIGNALS = ("SIGTERM", "SIGINT", "SIGUSR1", "SIGUSR2")  # Windows has only the first two
 
 
-def read_rows(path: Path, first_step: int) -> Rows:
-    rows: Rows = {}
-    for line in reversed(path.read_bytes().split(b"\n")[:-1]):  # the last may be incomplete
-        record = json.loads(line)
-        if record["step"] < first_step:
-            break
-        rows.setdefault(record["step"], {}).update(scalars(record))
-    return dict(reversed(rows.items()))
-
-
-def forward(kind: str, run: TrackedRun, ending: Future[str], problems: IO[str]) -> None:
+def _forward(kind: str, run: TrackedRun, rows: Rows, ending: Future[str], errors: IO[str]) -> None:
+    """Send `rows`, which grow meanwhile, until the launch ends. After a failure, start again."""
     connect = importlib.import_module(f"{__package__}.to_{kind}").connect
     dashboard: Dashboard | None = None
     next_step = 0
@@ -45,11 +36,12 @@ def forward(kind: str, run: TrackedRun, ending: Future[str], problems: IO[str]) 
         was_connected = dashboard is not None
         try:
             dashboard = dashboard or connect(run)
-            rows = read_rows(Path(run.metrics_path), next_step)
-            if rows and status in (None, "stopped"):
-                rows.popitem()  # a validation may yet join the last step's row
-            dashboard.send(rows)
-            next_step = max(rows, default=next_step - 1) + 1
+            new = {step: row for step, row in rows.copy().items() if step >= next_step}
+            if new and status in (None, "stopped"):
+                new.popitem()  # a validation may yet join the last step's row
+            dashboard.send(new)
+            if new:
+                next_step = max(new) + 1
             failures = 0
             if status:
                 dashboard.end(status)
@@ -61,36 +53,43 @@ def forward(kind: str, run: TrackedRun, ending: Future[str], problems: IO[str]) 
                 continue
             failures += 1
             if failures > 1 or status:  # the jobs of a sweep may collide as they first connect
-                print(json.dumps(textwrap.shorten(str(error), 200)), file=problems, flush=True)
+                print(json.dumps(textwrap.shorten(str(error), 200)), file=errors, flush=True)
         if status:
             return
         wait([ending], _RETRY_SECONDS if failures > 1 else _POLL_SECONDS)
 
 
-def _await_status(ending: Future[str]) -> None:
-    line = sys.stdin.readline()
-    status = json.loads(line) if line else "stopped"
+def _read_input(rows: Rows, ending: Future[str]) -> None:
+    status = "stopped"
+    with suppress(json.JSONDecodeError):  # the input ends early if the trainer is killed
+        for message in map(json.loads, sys.stdin):
+            if isinstance(message, str):
+                status = message
+                break
+            step, values = message
+            rows[step] = rows.get(step, {}) | values
     ending.set_result(status)
     if status == "stopped":
         threading.Event().wait(_ORPHAN_SECONDS)
         os._exit(1)
 
 
-def main(kind: str) -> None:
+def _main(kind: str) -> None:
     # systemd and Slurm signal every process of a job. This one must stay to close the tracked run.
     for name in _STOP_SIGNALS:
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_IGN)
-    problems = os.fdopen(os.dup(1), "w")
+    errors = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # the clients print too
     run = TrackedRun(**json.loads(sys.stdin.readline()))
+    rows: Rows = {}
     ending = Future[str]()
-    threading.Thread(target=_await_status, args=[ending], daemon=True).start()
+    threading.Thread(target=_read_input, args=[rows, ending], daemon=True).start()
     with Path(run.folder, f".{kind}_lock").open("a") as lock:
         wait_for_lock(lock.fileno())  # a killed launch's process may still be sending
-        forward(kind, run, ending, problems)
+        _forward(kind, run, rows, ending, errors)
     os._exit(0)  # a client that has failed would wait for its server again
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    _main(sys.argv[1])

@@ -13,7 +13,7 @@ import mlflow
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
-from deepspeech_app.tracking.dashboards.base import DEFAULT_PROJECT, Rows, TrackedRun
+from deepspeech_app.tracking.dashboards.base import DEFAULT_PROJECT, Dashboard, Rows, TrackedRun
 
 _TAG = "deepspeech_run_id"
 _STATUSES = {"finished": "FINISHED", "diverged": "FAILED", "stopped": "KILLED"}
@@ -21,15 +21,16 @@ _MAX_VALUE_LENGTH = 6000
 
 
 @dataclass
-class MlflowRun:
+class _MlflowRun:
     client: MlflowClient
     id: str
     last_steps: dict[str, int] | None = None  # of each metric on the server, if they are known
 
     def send(self, rows: Rows) -> None:
-        # They stay unknown if this fails, since the request may have arrived all the same.
-        last, self.last_steps = self.last_steps or self._ask_for_last_steps(), None
-        now, points = round(1000 * time.time()), []
+        last = self.last_steps or self._ask_for_last_steps()
+        self.last_steps = None  # they stay unknown after a failure: the request may have arrived
+        now = round(1000 * time.time())
+        points = []
         for step, row in rows.items():
             for name, value in row.items():
                 key = re.sub(r"[^\w/. -]", "_", name)  # a validation set's name is the user's
@@ -53,7 +54,8 @@ class MlflowRun:
 def _create_local_store() -> None:
     """A kill while MLflow creates its tables would leave a file that can never be opened."""
     scheme, _, name = mlflow.get_tracking_uri().partition(":///")
-    if scheme != "sqlite" or "?" in name or (path := Path(unquote(name)).absolute()).exists():
+    path = Path(unquote(name)).absolute()
+    if scheme != "sqlite" or "?" in name or path.exists():
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".mlflow", dir=path.parent) as folder:
@@ -62,13 +64,16 @@ def _create_local_store() -> None:
             os.link(Path(folder, "new.db"), path)
 
 
-def connect(run: TrackedRun) -> MlflowRun:
+def connect(run: TrackedRun) -> Dashboard:
+    """Find the tracked run by its tag, or create it, and bring its settings up to date."""
     # The client's own retries take minutes, and could send a point twice.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
     _create_local_store()
-    client, name = MlflowClient(), os.environ.get("MLFLOW_EXPERIMENT_NAME", DEFAULT_PROJECT)
-    if not (experiment := os.environ.get("MLFLOW_EXPERIMENT_ID")):
+    client = MlflowClient()
+    experiment = os.environ.get("MLFLOW_EXPERIMENT_ID")
+    if not experiment:
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", DEFAULT_PROJECT)
         known = client.get_experiment_by_name(name)
         experiment = known.experiment_id if known else client.create_experiment(name)
     found = client.search_runs([experiment], f"tags.{_TAG} = '{run.id}'")
@@ -82,4 +87,4 @@ def connect(run: TrackedRun) -> MlflowRun:
     ]
     client.log_batch(tracked.info.run_id, params=new, tags=changed, synchronous=True)
     client.update_run(tracked.info.run_id, "RUNNING")
-    return MlflowRun(client, tracked.info.run_id)
+    return _MlflowRun(client, tracked.info.run_id)

@@ -8,13 +8,13 @@ from pathlib import Path
 import wandb
 
 from deepspeech_app.storage.local import write_text
-from deepspeech_app.tracking.dashboards.base import DEFAULT_PROJECT, Rows, TrackedRun
+from deepspeech_app.tracking.dashboards.base import DEFAULT_PROJECT, Dashboard, Rows, TrackedRun
 
 _DELETED = "previously created and deleted"  # the service's words; it has no code for this
 
 
 @dataclass
-class WandbRun:
+class _WandbRun:
     tracked: wandb.Run
     next_step: int
     marker: Path | None  # offline, no server can say how far the run has got
@@ -28,18 +28,19 @@ class WandbRun:
 
     def end(self, status: str) -> None:
         self.tracked.summary["status"] = status
-        self.tracked.finish(exit_code=int(status != "finished"))
+        self.tracked.finish(exit_code=0 if status == "finished" else 1)
 
 
-def connect(run: TrackedRun) -> WandbRun:
+def connect(run: TrackedRun) -> Dashboard:
+    """Resume the tracked run, or begin it."""
     os.environ.setdefault("WANDB_INIT_TIMEOUT", "15")
     with suppress(ConnectionError):  # from an earlier connection, whose process has ended
         wandb.teardown(exit_code=1)
     tracked = _first_undeleted(run)
     if not tracked.offline:
-        return WandbRun(tracked, tracked.step, None)
+        return _WandbRun(tracked, tracked.step, None)
     marker = Path(run.folder, f".wandb_next_step_{tracked.id}")
-    return WandbRun(tracked, _read_number(marker), marker)
+    return _WandbRun(tracked, _read_number(marker), marker)
 
 
 def _first_undeleted(run: TrackedRun) -> wandb.Run:
