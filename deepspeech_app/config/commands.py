@@ -5,7 +5,7 @@ from enum import StrEnum
 from pathlib import PurePath
 from typing import Any, ClassVar
 
-from deepspeech_app.config.decoding import LmConfig, LmWeights
+from deepspeech_app.config.decoding import LmConfig, refuse_if_changed
 from deepspeech_app.config.fields import REQUIRED, Section, setting
 from deepspeech_app.config.model import SpectConfig
 from deepspeech_app.config.text import Case, Punctuation, ReadsText, TextConfig, UnicodeForm
@@ -34,6 +34,8 @@ def _strings(given: Any) -> list[str]:
 
 @dataclass(kw_only=True)
 class WritesFiles(Section):
+    """A command that guards the files it would replace."""
+
     overwrite: bool = setting(False, "Replace files that were edited, or that others wrote.")
 
 
@@ -94,12 +96,20 @@ class PackConfig(WritesFiles, ReadsText):
 
 @dataclass
 class CheckDataConfig(Section):
+    """The part of `train`'s data settings that decides which rows can be used."""
+
     prefix: ClassVar[str] = "data"
 
     labels_path: str | None = setting(None, "Report characters that these labels lack.")
     fastest_speed: float = setting(1.1, "The fastest speed change in training.", at_least=1)
     spect: SpectConfig = field(default_factory=SpectConfig)
     text: TextConfig = field(default_factory=TextConfig)
+
+    def check(self) -> None:
+        unused = ["window"]
+        if self.spect.window_samples // 2 + 1 >= SpectConfig.mel_bands:  # else fewer are needed
+            unused.append("mel_bands")
+        refuse_if_changed(self.spect, unused, "it has no effect on which rows can be used")
 
 
 @dataclass
@@ -114,6 +124,8 @@ class CheckConfig(ReadsText):
 
 @dataclass
 class ModelPathConfig(Section):
+    """Which model to open."""
+
     prefix: ClassVar[str] = "model"
 
     model_path: str = setting(REQUIRED, "A checkpoint, a run folder, or its address in a bucket.")
@@ -124,25 +136,30 @@ class ModelPathConfig(Section):
 
 @dataclass
 class LoadConfig(ModelPathConfig):
+    """Which model to open, and how to run it."""
+
     cuda: bool | None = setting(None, "Use a GPU, even an Apple one. Default: if CUDA works.")
     use_half: bool = setting(False, "Run the network in 16-bit floats.")
 
 
 @dataclass
 class InferenceConfig(ReadsText):
+    """A command that runs a model and decodes its output."""
+
     model: LoadConfig = field(default_factory=LoadConfig)
     lm: LmConfig = field(default_factory=LmConfig)
 
 
 @dataclass
 class BatchInferenceConfig(InferenceConfig):
+    """A command that does so for many files."""
+
     batch_size: int = setting(20, "Maximum recordings per batch.", at_least=1)
     num_workers: int = setting(1, "Threads that load audio; 0 for none.", at_least=0)
 
     def check(self) -> None:
-        """The server and Python may get hotwords later. These commands cannot."""
-        if self.lm.hotword_weight != LmConfig.hotword_weight and not self.lm.has_hotwords:
-            self.lm.refuse("hotword_weight", "it has no effect without lm.hotwords")
+        if not self.lm.has_hotwords:  # unlike the server and Python, it cannot get some later
+            refuse_if_changed(self.lm, ["hotword_weight"], "it has no effect without lm.hotwords")
 
 
 @dataclass
@@ -166,12 +183,14 @@ class EvaluateConfig(WritesFiles, BatchInferenceConfig):
 
     def check(self) -> None:
         super().check()
+        refuse_if_changed(self.lm, ["top_paths"], "only the best transcript is scored")
         if self.rows and not self.rows.lower().endswith((".jsonl", ".csv")):
             self.refuse("rows", "its name must end in .jsonl or .csv")
 
 
 FILE_FORMATS = ("eaf", "textgrid", "srt", "vtt")  # one file for each recording
 ROW_FORMATS = ("manifest", "eaf", "textgrid")  # those of `transcribe` that cut audio into rows
+_FIXED_FORMATS = ("srt", "vtt", "fasta", "fastq")  # nothing can be added to these
 
 
 @dataclass
@@ -232,14 +251,16 @@ class TranscribeConfig(TimedOutputConfig, BatchInferenceConfig):
         self.check_output(self.audio_path, self.manifest, self.chosen_format)
         if self.sample_rate and self.audio_path != "-":
             self.refuse("sample_rate", "it applies only to audio_path=-")
-        if self.chosen_format not in ROW_FORMATS:
-            for name in ("min_confidence", "max_duration"):
-                if getattr(self, name) != getattr(TranscribeConfig, name):
-                    self.refuse(name, f"it needs format={'|'.join(ROW_FORMATS)}")
+        form = self.chosen_format
+        if form not in ROW_FORMATS:
+            names = "min_confidence", "max_duration"
+            refuse_if_changed(self, names, f"it needs format={'|'.join(ROW_FORMATS)}")
         elif self.audio_path == "-":
-            self.refuse("audio_path", f"format={self.chosen_format} needs a file to point to")
-        elif self.lm.top_paths > 1:
-            self.lm.refuse("top_paths", f"format={self.chosen_format} holds one transcript")
+            self.refuse("audio_path", f"format={form} needs a file to point to")
+        if form in (*ROW_FORMATS, *_FIXED_FORMATS):
+            refuse_if_changed(self.lm, ["top_paths"], f"format={form} holds one transcript")
+        if form in _FIXED_FORMATS:
+            refuse_if_changed(self, ["offsets"], f"format={form} has no place for them")
 
 
 @dataclass
@@ -268,9 +289,8 @@ class AlignConfig(TimedOutputConfig, ReadsText):
         if self.model.model_path == REQUIRED:
             return  # only the schema is being built
         self.check_output(self.audio_path, self.manifest, self.chosen_format)
-        for name in ("text_path", "text_suffix"):
-            if self.manifest and getattr(self, name) != getattr(AlignConfig, name):
-                self.refuse(name, "a manifest brings its own text")
+        if self.manifest:
+            refuse_if_changed(self, ["text_path", "text_suffix"], "a manifest brings its own text")
 
 
 @dataclass
@@ -285,10 +305,7 @@ class BuildLmConfig(WritesFiles, ReadsText):
     )
     unit: LmUnit = setting(LmUnit.auto, "Default: character for a script without spaces, or word.")
     order: int | None = setting(
-        None,
-        "The longest n-gram. Default: 3 words, or 6 characters.",
-        at_least=1,
-        at_most=10,
+        None, "The longest n-gram. Default: 3 words, or 6 characters.", at_least=1, at_most=10
     )
     case: Case = setting(Case.keep, "Convert the text to one case. Decoding ignores case.")
     punctuation: Punctuation = setting(Punctuation.keep, "As the model's data.text.punctuation.")
@@ -322,8 +339,9 @@ class TuneLmConfig(BatchInferenceConfig):
 
     def check(self) -> None:
         super().check()
+        refuse_if_changed(self.lm, ["top_paths"], "only the best transcript is scored")
         for name in ("alpha", "beta"):
-            if getattr(self.lm, name) not in (None, getattr(LmWeights(), name)):
+            if getattr(self.lm, name) is not None:
                 self.lm.refuse(name, f"tune-lm searches for it, so give {name}s=[...] instead")
             if not getattr(self, f"{name}s"):
                 self.refuse(f"{name}s", "it needs at least one value")

@@ -11,6 +11,8 @@ DecoderType = StrEnum("DecoderType", "greedy beam")
 
 
 class LmWeights(NamedTuple):
+    """How a language model's scores count in the search."""
+
     alpha: float = 0.5
     beta: float = 1.0
     unknown_penalty: float = 5.0
@@ -18,6 +20,8 @@ class LmWeights(NamedTuple):
 
 @dataclass
 class LmConfig(Section):
+    """How the network's output becomes text."""
+
     prefix: ClassVar[str] = "lm"
 
     decoder_type: DecoderType | None = setting(
@@ -64,32 +68,32 @@ class LmConfig(Section):
         return LmWeights(**{name: value for name, value in given.items() if value is not None})
 
     def check(self) -> None:
-        for name in ("lm_path", "hotwords", "hotwords_path", "hotword_weight"):
-            is_given = getattr(self, name) not in ([], "", getattr(LmConfig, name))
-            if is_given and self.decoder_type is DecoderType.greedy:
-                self.refuse(name, "it needs lm.decoder_type=beam")
+        if self.decoder_type is DecoderType.greedy:
+            names = "lm_path", "hotwords", "hotwords_path", "hotword_weight"
+            refuse_if_changed(self, names, "it needs lm.decoder_type=beam")
         if self.top_paths > self.beam_width:
             self.refuse("top_paths", f"it must be at most lm.beam_width, {self.beam_width}")
 
     def refuse_unused(self) -> None:
-        """Only once the model is open, because it may bring a language model of its own."""
-        needs = {
-            "lm.lm_path": (self.lm_path, self.weights._asdict(), LmWeights()),
-            "lm.decoder_type=beam": (self.uses_beam, _beam_settings(self), LmConfig),
-        }
-        for need, (is_met, values, defaults) in needs.items():
-            for name, value in values.items():
-                if not is_met and value not in (0, getattr(defaults, name)):
-                    self.refuse(name, f"it has no effect without {need}")
+        """Refuse what has no effect. The model must be open, since it may bring its own LM."""
+        if not self.lm_path:
+            for name, default in LmWeights._field_defaults.items():
+                if getattr(self, name) not in (None, 0, default):  # deepspeech.pytorch's are 0
+                    self.refuse(name, "it has no effect without lm.lm_path")
+        if not self.uses_beam:
+            names = "beam_width", "top_paths", "cutoff_top_n", "cutoff_prob"
+            refuse_if_changed(self, names, "it has no effect without lm.decoder_type=beam")
+
+
+def refuse_if_changed(section: Section, names: Iterable[str], reason: str) -> None:
+    """Refuse the first of these settings that is not at its default."""
+    for name in names:
+        if getattr(section, name) not in ([], "", getattr(type(section), name)):
+            section.refuse(name, reason)
 
 
 def as_list(hotwords: Any) -> list[object]:
-    """Anything but a list of them is taken for one hotword, which is checked later."""
+    """Hotwords as a list. Anything else is taken for one hotword, which is checked later."""
     if isinstance(hotwords, Iterable) and not isinstance(hotwords, str | Mapping):
         return list(hotwords)
     return [] if hotwords in (None, "") else [hotwords]
-
-
-def _beam_settings(config: LmConfig) -> dict[str, float]:
-    names = ("beam_width", "top_paths", "cutoff_top_n", "cutoff_prob")
-    return {name: getattr(config, name) for name in names}

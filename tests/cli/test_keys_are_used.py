@@ -9,8 +9,10 @@ import pytest
 import requests
 
 from deepspeech_app.cli.parsing.commands import COMMANDS
+from deepspeech_app.cli.parsing.hydra_app import compose_settings
 from deepspeech_app.config.fields import GROUPS, Section
 from deepspeech_app.corpora import DEMO
+from deepspeech_app.errors import SettingError
 from tests.support import faults, key_reads
 from tests.support.encoders import save_encoder
 from tests.support.loopback import free_port, wait_until
@@ -18,7 +20,7 @@ from tests.support.processes import Process, run, start_ranks
 from tests.support.runs import write_lines
 
 LOG = [partial(key_reads.log_reads, "reads")]
-# These come with a section that is shared with other commands, and were released that way.
+# These come with a section that `train` shares. A value that would have no effect is refused.
 WITHOUT_EFFECT = {
     "check": {"data.spect.window", "data.spect.mel_bands"},
 }
@@ -50,6 +52,30 @@ def test_a_key_that_is_only_checked_and_stored_counts_as_unread(tiny):
     unread = unread_keys(COMMANDS["train"].schema)
     assert {"optim.momentum", "schedule.milestones", "visualization.visdom_server"} <= unread
     assert not {"optim.betas", "data.spect.window", "training.seed"} & unread
+
+
+@pytest.mark.parametrize(
+    ("command", "key"),
+    [
+        ("check manifest=a", "data.spect.window=hann"),
+        ("check manifest=a", "data.spect.mel_bands=80"),
+        ("evaluate model.model_path=m test_manifest=a", "lm.top_paths=2"),
+        ("tune-lm model.model_path=m val_manifest=a", "lm.top_paths=2"),
+        ("tune-lm model.model_path=m val_manifest=a", "lm.alpha=0.5"),
+        ("transcribe model.model_path=m audio_path=a output=a.srt", "lm.top_paths=2"),
+        ("transcribe model.model_path=m audio_path=a format=fasta", "offsets=True"),
+    ],
+)
+def test_a_value_that_would_have_no_effect_is_refused(command, key):
+    name, *required = command.split()
+    compose_settings(name, required)
+    with pytest.raises(SettingError, match=f"{key} is not possible"):
+        compose_settings(name, [*required, key])
+
+
+def test_check_takes_the_fewer_bands_that_a_short_window_needs():
+    typed = ["manifest=a", "data.spect.window_size=0.005", "data.spect.window_stride=0.005"]
+    assert compose_settings("check", [*typed, "data.spect.mel_bands=32"]).data.spect.bands == 32
 
 
 @pytest.mark.slow
