@@ -8,7 +8,7 @@ from babel.core import get_global
 
 
 def is_same_language(first: str, second: str) -> bool:
-    """Each is a code of two or three letters, with or without a region, or an English name."""
+    """Whether two names mean one language. Each is an English name, or a code such as pt-BR."""
     return _code(first) == _code(second)
 
 
@@ -25,6 +25,6 @@ def _without_region(code: str) -> str:
 
 @cache
 def _codes_by_name() -> dict[str, str]:
-    """A few names, such as Ga and Luo, are left out because they would read as codes."""
+    """Codes by English name, without the few names that would read as codes, such as Ga."""
     names = Locale("en").languages
     return {name.lower(): code for code, name in names.items() if name.lower() not in names}

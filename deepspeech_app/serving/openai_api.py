@@ -12,19 +12,19 @@ from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 
 from deepspeech_app.decoding.phrases import from_prose, spelled
-from deepspeech_app.decoding.transcript import Span
+from deepspeech_app.decoding.transcript import Span, Transcript
 from deepspeech_app.errors import UserError
 from deepspeech_app.inference.segments import cut_at_pauses
 from deepspeech_app.inference.subtitles import subtitles
 from deepspeech_app.serving.languages import is_same_language
-from deepspeech_app.serving.uploads import Transcribed
+from deepspeech_app.serving.uploads import UploadedAudio
 from deepspeech_app.text.alphabet import Alphabet
 
 _MODEL_NAME = "deepspeech-app"  # not its path, which is no business of a client's
 _SEGMENT_SECONDS = 20.0
 _SEEK_PER_SECOND = 100  # Whisper's frames
 _GRANULARITIES = "timestamp_granularities"
-_MAX_HINT_CHARACTERS = 10_000
+_MAX_HINT_LENGTH = 10_000
 _FREE_FIELDS = ("model", "language", "languages", "prompt", "keywords", "hotwords", "temperature")
 _CHOICES = {
     "response_format": ("json", "text", "srt", "vtt", "verbose_json"),
@@ -57,10 +57,8 @@ def read_options(form: FormData, alphabet: Alphabet) -> Options:
     for temperature in fields["temperature"]:
         _check_temperature(temperature)
     for name in ("prompt", "keywords"):
-        if sum(map(len, fields[name])) > _MAX_HINT_CHARACTERS:
-            raise HTTPException(
-                400, f"`{name}` may have {_MAX_HINT_CHARACTERS} characters at most."
-            )
+        if sum(map(len, fields[name])) > _MAX_HINT_LENGTH:
+            raise HTTPException(400, f"`{name}` may have {_MAX_HINT_LENGTH} characters at most.")
     clauses, skipped_clauses = from_prose("\n".join(fields["prompt"]), alphabet)
     keywords = [each for each in fields["keywords"] if _can_spell(each, alphabet)]
     return Options(
@@ -91,7 +89,7 @@ def _read_fields(form: FormData) -> Fields:
 
 
 def _check_temperature(given: str) -> None:
-    """Nothing is sampled, so any temperature gives the best transcript. Many clients send one."""
+    """Refuse what OpenAI would. Nothing is sampled, but many clients always send a temperature."""
     try:
         temperature = float(given)
     except ValueError:
@@ -119,38 +117,34 @@ def _can_spell(keyword: str, alphabet: Alphabet) -> bool:
     return True
 
 
-def reply(result: Transcribed, options: Options, alphabet: Alphabet) -> Response:
+def reply(
+    heard: Transcript, audio: UploadedAudio, options: Options, alphabet: Alphabet
+) -> Response:
     """The transcript in the format that was asked for. Headers say what it has no room for."""
-    response = _formatted(result, options, alphabet)
-    if options.skipped_clauses:
-        response.headers["X-Skipped-Prompt-Clauses"] = str(options.skipped_clauses)
-    if options.skipped_keywords:
-        response.headers["X-Skipped-Keywords"] = str(options.skipped_keywords)
-    if result.warnings:
-        response.headers["X-Audio-Warnings"] = " ".join(result.warnings)
-    return response
-
-
-def _formatted(result: Transcribed, options: Options, alphabet: Alphabet) -> Response:
-    transcript = result.transcript
+    notes = {
+        "X-Skipped-Prompt-Clauses": options.skipped_clauses,
+        "X-Skipped-Keywords": options.skipped_keywords,
+        "X-Audio-Warnings": " ".join(audio.warnings),
+    }
+    headers = {name: str(note) for name, note in notes.items() if note}
     if options.form == "text":
-        return PlainTextResponse(f"{transcript.text}\n")
+        return PlainTextResponse(f"{heard.text}\n", headers=headers)
     if options.form in ("srt", "vtt"):
-        timed = [(result.sound_delay, transcript)]
-        return PlainTextResponse(subtitles(timed, vtt=options.form == "vtt"))
-    body: dict[str, Any] = {"text": transcript.text}
-    if result.warnings:
-        body["warnings"] = result.warnings
+        cues = subtitles([(audio.sound_delay, heard)], vtt=options.form == "vtt")
+        return PlainTextResponse(cues, headers=headers)
+    body: dict[str, Any] = {"text": heard.text}
+    if audio.warnings:
+        body["warnings"] = audio.warnings
     if options.form == "verbose_json":
-        words = transcript.words
-        seconds = round(result.seconds, 3)
+        words = heard.words
+        seconds = round(audio.seconds, 3)
         body |= {"task": "transcribe", "language": options.language, "duration": seconds}
         if "word" in options.granularities:
             body["words"] = [{"word": w.text, "start": w.start, "end": w.end} for w in words]
         if "segment" in options.granularities:
             parts = enumerate(cut_at_pauses(words, _SEGMENT_SECONDS))
             body["segments"] = [_segment(number, words[part], alphabet) for number, part in parts]
-    return JSONResponse(body)
+    return JSONResponse(body, headers=headers)
 
 
 def _segment(number: int, words: list[Span], alphabet: Alphabet) -> dict[str, Any]:

@@ -34,21 +34,22 @@ class _Clip(NamedTuple):
 
 def choose_batch(lengths: list[int], budget: float) -> list[int]:
     """The oldest clip, so that none waits for ever, and those that are nearest to it in length."""
-    batch, longest, total = [0], lengths[0], lengths[0]
+    batch = [0]
     for index in sorted(range(1, len(lengths)), key=lambda index: abs(lengths[index] - lengths[0])):
-        padded = max(longest, lengths[index]) * (len(batch) + 1)
-        if padded <= budget and total + lengths[index] >= (1 - _MAX_PADDING) * padded:
+        tried = [lengths[each] for each in (*batch, index)]
+        padded = max(tried) * len(tried)
+        if padded <= budget and sum(tried) >= (1 - _MAX_PADDING) * padded:
             batch.append(index)
-            longest, total = max(longest, lengths[index]), total + lengths[index]
     return batch
 
 
 def _share_out_threads(model: AcousticModel) -> int:
-    """Returns how many batches may run at once.
+    """Share out torch's threads, and return how many batches may run at once.
 
     A small network's operations are too short to split between threads. Each gets its own batch.
     """
-    threads, size = torch.get_num_threads(), sum(p.numel() for p in model.parameters())
+    threads = torch.get_num_threads()
+    size = sum(parameter.numel() for parameter in model.parameters())
     if model.device.type != "cpu" or size > _SMALL_NETWORK:
         return 1
     torch.set_num_threads(1)
@@ -56,6 +57,8 @@ def _share_out_threads(model: AcousticModel) -> int:
 
 
 class Scheduler:
+    """Runs the network and the search on threads, so that the server goes on answering."""
+
     def __init__(self, recogniser: Recogniser, search_threads: int) -> None:
         self._recogniser = recogniser
         self._short = ThreadPoolExecutor(_share_out_threads(recogniser.model))
@@ -65,6 +68,7 @@ class Scheduler:
         self._lock = threading.Lock()
 
     async def transcribe_short(self, signal: Samples, decoder: Decoder) -> Transcript:
+        """Transcribe a clip in a batch with others that are waiting."""
         clip = _Clip(signal, Future())
         with self._lock:
             self._waiting.append(clip)
@@ -75,11 +79,13 @@ class Scheduler:
         return await asyncio.wrap_future(self._search.submit(decoder.decode, frames))
 
     async def transcribe_long(self, blocks: Iterator[Samples], decoder: Decoder) -> Transcript:
-        """If it is cancelled, the work stops after the current piece."""
-        pieces, incremental = self._recogniser.frames(blocks), IncrementalDecoder(decoder)
+        """Transcribe a recording piece by piece. If it is cancelled, it stops after one."""
+        pieces = self._recogniser.frames(blocks)
+        incremental = IncrementalDecoder(decoder)
 
         def advance() -> bool:
-            if (piece := next(pieces, None)) is not None:
+            piece = next(pieces, None)
+            if piece is not None:
                 incremental.feed(piece)
             return piece is not None
 
@@ -88,12 +94,14 @@ class Scheduler:
         return await asyncio.wrap_future(self._long.submit(incremental.finish))
 
     async def between_batches(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Call a function on the threads of the short clips."""
         return await asyncio.wrap_future(self._short.submit(function, *arguments))
 
     def _run_batch(self) -> None:
-        """It is called once for each clip, so it often finds that the work is done."""
+        """Run one batch. It is called once for each clip, so it often finds nothing left."""
         with self._lock:
-            if not (waiting := self._waiting):
+            waiting = self._waiting
+            if not waiting:
                 return
             budget = _BATCH_SECONDS * self._recogniser.sample_rate
             chosen = choose_batch([len(clip.signal) for clip in waiting], budget)

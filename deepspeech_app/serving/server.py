@@ -5,12 +5,13 @@ import time
 from collections.abc import Awaitable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from fastapi import FastAPI, Request, WebSocket, WebSocketDisconnect
+from fastapi import FastAPI, Request, WebSocket, WebSocketDisconnect, status
 from fastapi.responses import HTMLResponse, JSONResponse, Response
 from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
@@ -27,16 +28,17 @@ from deepspeech_app.serving import openai_api
 from deepspeech_app.serving.origins import OwnSiteOnly
 from deepspeech_app.serving.patience import Patience
 from deepspeech_app.serving.scheduling import SHORT_SECONDS, Scheduler
-from deepspeech_app.serving.uploads import Transcribed, UploadedAudio, received_form, too_long
+from deepspeech_app.serving.uploads import UploadedAudio, received_form, too_long
 
 MESSAGE_BYTES = 1 << 20  # the largest WebSocket message
 _OPENAI_PREFIX = "/v1/"
-_CLOSE_REFUSED, _CLOSE_TRY_LATER = 1008, 1013
 _MIN_STREAM_SPEED = 0.1  # of real time, so that a client may leave out the pauses
 _MIN_CHUNK_SECONDS = 0.01  # the time spent on less audio counts against its sender
 
 
 class _Service:
+    """The routes' handlers, and what they share."""
+
     def __init__(self, recogniser: Recogniser, config: ServeConfig) -> None:
         self._recogniser = recogniser
         self._config = config
@@ -56,12 +58,15 @@ class _Service:
     async def transcribe(self, request: Request) -> JSONResponse:
         with self._queue_slot():
             async with received_form(request, self._config.max_upload_mb) as form:
+                audio = self._audio(form)
+                for name in form:
+                    if name not in ("file", "hotwords"):
+                        raise HTTPException(400, f"The field `{name:.40}` is not supported.")
                 phrases = [*form.getlist("hotwords"), *request.query_params.getlist("hotwords")]
-                work = self._transcribe_upload(form, phrases)
-                result = await _while_connected(request, work)
-        reply = _reply(result.transcript, result.warnings)
-        if result.sound_delay:
-            reply["sound_delay"] = round(result.sound_delay, 3)
+                transcript = await _while_connected(request, self._recognise(audio, phrases))
+        reply = _reply(transcript, audio.warnings)
+        if audio.sound_delay:
+            reply["sound_delay"] = round(audio.sound_delay, 3)
         return JSONResponse(reply)
 
     async def transcribe_for_openai(self, request: Request) -> Response:
@@ -69,8 +74,10 @@ class _Service:
             async with received_form(request, self._config.max_upload_mb) as form:
                 alphabet = self._recogniser.decoder.alphabet
                 options = openai_api.read_options(form, alphabet)
-                work = self._transcribe_upload(form, options.phrases)
-                return openai_api.reply(await _while_connected(request, work), options, alphabet)
+                audio = self._audio(form)
+                work = self._recognise(audio, options.phrases)
+                transcript = await _while_connected(request, work)
+        return openai_api.reply(transcript, audio, options, alphabet)
 
     async def model(self) -> JSONResponse:
         return JSONResponse(openai_api.model(self._started))
@@ -89,8 +96,10 @@ class _Service:
             except (HTTPException, UserError, TimeoutError) as error:
                 message = getattr(error, "detail", str(error)) or "Too little audio came in time."
                 await socket.send_json({"status": "error", "message": message})
-                is_busy = getattr(error, "status_code", None) == 503
-                await socket.close(_CLOSE_TRY_LATER if is_busy else _CLOSE_REFUSED)
+                if isinstance(error, HTTPException) and error.status_code == 503:
+                    await socket.close(status.WS_1013_TRY_AGAIN_LATER)
+                else:
+                    await socket.close(status.WS_1008_POLICY_VIOLATION)
 
     async def _stream_audio(self, socket: WebSocket) -> Transcript:
         """Answer each message with the text so far, until the audio ends."""
@@ -108,7 +117,8 @@ class _Service:
                 message = await socket.receive()
             if message["type"] == "websocket.disconnect":
                 raise WebSocketDisconnect
-            if (chunk := message.get("bytes")) is None:  # any text ends the audio
+            chunk = message.get("bytes")
+            if chunk is None:  # any text ends the audio
                 return await in_turn(stream.finish)
             received += len(chunk)
             if received / bytes_per_second > self._config.max_audio_seconds:
@@ -132,34 +142,39 @@ class _Service:
         finally:
             self._clients -= 1
 
-    async def _transcribe_upload(self, form: FormData, phrases: list[Any]) -> Transcribed:
-        if not isinstance(upload := form.get("file"), UploadFile):
+    def _audio(self, form: FormData) -> UploadedAudio:
+        upload = form.get("file")
+        if not isinstance(upload, UploadFile):
             raise HTTPException(400, "Send the audio as the multipart field `file`.")
-        recogniser = self._recogniser
-        audio = UploadedAudio(upload.file, recogniser.sample_rate, self._config.max_audio_seconds)
+        rate = self._recogniser.sample_rate
+        return UploadedAudio(upload.file, rate, self._config.max_audio_seconds)
+
+    async def _recognise(self, audio: UploadedAudio, phrases: list[Any]) -> Transcript:
+        """Decode enough to tell a short clip from a long recording, and transcribe it as such."""
         blocks = audio.blocks(check_after=SHORT_SECONDS)
 
         def begin() -> tuple[Decoder, Samples]:
             try:
-                decoder = recogniser.decoder.with_hotwords(phrases)
+                decoder = self._recogniser.decoder.with_hotwords(phrases)
             except UserError as error:
                 raise HTTPException(400, str(error)) from None
             head = [np.zeros(0, np.float32)]
-            while audio.seconds <= SHORT_SECONDS and (block := next(blocks, None)) is not None:
+            for block in blocks:
                 head.append(block)
+                if audio.seconds > SHORT_SECONDS:
+                    break
             return decoder, np.concatenate(head)
 
         decoder, head = await asyncio.wrap_future(self._readers.submit(begin))
         if audio.seconds <= SHORT_SECONDS:
-            transcript = await self._scheduler.transcribe_short(head, decoder)
-        else:
-            transcript = await self._scheduler.transcribe_long(chain([head], blocks), decoder)
-        return Transcribed(transcript, audio.seconds, audio.warnings, audio.sound_delay)
+            return await self._scheduler.transcribe_short(head, decoder)
+        return await self._scheduler.transcribe_long(chain([head], blocks), decoder)
 
 
-async def _while_connected(request: Request, work: Awaitable[Transcribed]) -> Transcribed:
-    """The body has been read, so the only message that can follow says that the client has gone."""
-    task, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+async def _while_connected(request: Request, work: Awaitable[Transcript]) -> Transcript:
+    """Await the work, and cancel it if the client leaves."""
+    task = asyncio.ensure_future(work)
+    leaving = asyncio.ensure_future(request.receive())  # after the body, no other message can come
     try:
         await asyncio.wait([task, leaving], return_when=asyncio.FIRST_COMPLETED)
         if not task.done():
@@ -171,13 +186,13 @@ async def _while_connected(request: Request, work: Awaitable[Transcribed]) -> Tr
 
 
 def _reply(transcript: Transcript, warnings: Sequence[str] = ()) -> dict[str, Any]:
-    reply = {"status": "OK", "transcription": transcript.text}
-    others = [each.text for each in transcript.alternatives]
-    words = [
-        {"text": word.text, "start": word.start, "end": word.end, "confidence": word.confidence}
-        for word in transcript.words
-    ]
-    return reply | {"words": words, "alternatives": others, "warnings": warnings}
+    return {
+        "status": "OK",
+        "transcription": transcript.text,
+        "words": [asdict(word) for word in transcript.words],
+        "alternatives": [each.text for each in transcript.alternatives],
+        "warnings": warnings,
+    }
 
 
 def _error_reply(request: Request, error: HTTPException) -> JSONResponse:

@@ -15,7 +15,6 @@ from starlette.types import Message
 
 from deepspeech_app.audio.decode import is_longer_than, sound_delay, stream_audio
 from deepspeech_app.audio.samples import Samples
-from deepspeech_app.decoding.transcript import Transcript
 from deepspeech_app.errors import AudioError
 from deepspeech_app.serving.patience import Patience
 
@@ -26,6 +25,7 @@ _CODEC_DELAY_SECONDS = 1.0  # a file may claim this much more than it decodes to
 
 @asynccontextmanager
 async def received_form(request: Request, max_mb: float) -> AsyncIterator[FormData]:
+    """Receive a request's form, and remove its temporary file afterwards."""
     try:
         form = await _with_limits(request, max_mb).form(max_files=1, max_fields=_MAX_FIELDS)
     except (ClientDisconnect, TimeoutError):
@@ -63,36 +63,30 @@ def _with_limits(request: Request, max_mb: float) -> Request:
 
 
 def too_long(max_seconds: float) -> HTTPException:
+    """The error for audio that lasts longer than the server allows."""
     return HTTPException(413, f"Audio may last {max_seconds:g} s at most.")
-
-
-@dataclass(frozen=True)
-class Transcribed:
-    """What was heard in an upload."""
-
-    transcript: Transcript
-    seconds: float
-    warnings: list[str]  # about the file, as sentences
-    sound_delay: float  # seconds from a video's start to its sound, which the times count from
 
 
 @dataclass
 class UploadedAudio:
+    """An uploaded file, and what is learned about it as it is decoded."""
+
     file: IO[bytes]
     rate: int
     max_seconds: float
     seconds: float = 0.0  # decoded so far
-    warnings: list[str] = field(default_factory=list)  # complete once all is decoded
-    sound_delay: float = 0.0  # likewise
+    warnings: list[str] = field(default_factory=list)  # about the file, as sentences
+    sound_delay: float = 0.0  # seconds from a video's start to its sound, which times count from
 
     def blocks(self, check_after: float) -> Iterator[Samples]:
-        """Past `check_after` seconds, the length that the file claims is checked."""
+        """Decode the file. Past `check_after` seconds, the length that it claims is checked."""
         with tempfile.NamedTemporaryFile() as copy:
             shutil.copyfileobj(self.file, copy)
             copy.flush()
             try:
                 for block in stream_audio(copy.name, self.rate, self._warn):
-                    before, self.seconds = self.seconds, self.seconds + len(block) / self.rate
+                    before = self.seconds
+                    self.seconds += len(block) / self.rate
                     # The samples are counted too, because a header can be wrong.
                     if round(self.seconds, 6) > self.max_seconds or (
                         before <= check_after < self.seconds

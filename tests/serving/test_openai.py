@@ -88,6 +88,12 @@ def test_blank_fields_and_lists_without_brackets_are_understood(server):
     assert requests.post(url, fields, files={"file": wav(1)}).json()["words"]
 
 
+def test_our_own_route_refuses_a_field_that_it_would_ignore(server):
+    reply = requests.post(f"http://{server}/transcribe", {"language": "tr"}, files={"file": wav(1)})
+    assert reply.status_code == 400
+    assert "`language` is not supported" in reply.json()["message"]
+
+
 @pytest.mark.parametrize("seconds", [0.5, 16])
 def test_both_routes_say_that_an_upload_is_cut_short(server, ask, seconds):
     cut = wav(seconds + 1)[: -2 * 16_000]
