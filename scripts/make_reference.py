@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
-from deepspeech_app.cli.parsing.commands import COMMANDS, Command, KeyHelp, key_help, presets
+from deepspeech_app.cli.parsing.commands import COMMANDS, Command, presets
+from deepspeech_app.cli.parsing.help import KeyHelp, key_help
 
 PAGE = Path(__file__).parents[1] / "docs/reference.md"
 _INTRODUCTION = """# Reference of commands and keys

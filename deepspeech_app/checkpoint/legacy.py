@@ -31,6 +31,7 @@ _CELLS_BY_GATES = {4: configs.RnnType.lstm, 3: configs.RnnType.gru, 1: configs.R
 
 
 def convert(package: Any, name: str) -> Contents:
+    """Convert what `load_safely` found in the file `name`, or refuse it."""
     try:
         return _convert(package)
     except (LookupError, TypeError, AttributeError, ValueError, RuntimeError) as error:
@@ -40,26 +41,29 @@ def convert(package: Any, name: str) -> Contents:
 
 
 def _convert(package: Any) -> Contents:
-    is_v3 = "hyper_parameters" in package
-    config = unwrap(package["hyper_parameters"]) if is_v3 else package
+    epochs_done = int(package.get("epoch") or 0)
+    if "hyper_parameters" in package:  # V3, which counts epochs from 0
+        config = unwrap(package["hyper_parameters"])
+        spect = config["spect_cfg"]
+        optimizer = (package.get("optimizer_states") or [None])[0]
+        epochs_done += 1
+    else:
+        config = package
+        spect = config["audio_conf"]
+        optimizer = package.get("optim_dict")
+        if package.get("iteration") is not None:  # saved in mid-epoch, so that epoch starts again
+            epochs_done = max(0, epochs_done - 1)
     weights = {
         _our_name(name): tensor.float()
         for name, tensor in package["state_dict"].items()
         if not name.endswith("num_batches_tracked") and not name.startswith(("wer.", "cer."))
     }
     alphabet = Alphabet(with_blank([str(unwrap(label)) for label in unwrap(config["labels"])]))
-    spect = _spect(unwrap(config["spect_cfg" if is_v3 else "audio_conf"]))
-    model = DeepSpeech(_network(weights), spect, len(alphabet))
+    model = DeepSpeech(_network(weights), _spect(unwrap(spect)), len(alphabet))
     model.load_state_dict(weights)  # to check that they fit
-    # V2 counts epochs from 1, and has an iteration only in mid-epoch; that epoch starts again.
-    epoch = int(package.get("epoch") or 0)
-    epochs_done = epoch + 1 if is_v3 else max(0, epoch - (package.get("iteration") is not None))
     contents = describe_model(model, alphabet, "speech", _CLIP_SECONDS)
     contents["state_dict"] = weights
     contents["position"] = {"step": 0, "epoch": epochs_done, "index": 0}
-    optimizer = (
-        (package.get("optimizer_states") or [None])[0] if is_v3 else package.get("optim_dict")
-    )
     return contents | _optimizer(optimizer, {n: p.shape for n, p in model.named_parameters()})
 
 
@@ -70,13 +74,17 @@ def _our_name(name: str) -> str:
 
 
 def _spect(stored: dict[str, Any]) -> configs.SpectConfig:
-    size, stride = (float(unwrap(stored[name])) for name in ("window_size", "window_stride"))
-    rate, window = int(unwrap(stored["sample_rate"])), configs.Window[unwrap(stored["window"])]
-    return configs.SpectConfig(rate, size, stride, window, configs.Features.linear)
+    return configs.SpectConfig(
+        sample_rate=int(unwrap(stored["sample_rate"])),
+        window_size=float(unwrap(stored["window_size"])),
+        window_stride=float(unwrap(stored["window_stride"])),
+        window=configs.Window[unwrap(stored["window"])],
+        features=configs.Features.linear,
+    )
 
 
 def _network(weights: dict[str, Tensor]) -> configs.DeepSpeechConfig:
-    """Inferred from the weights, because V2 does not store the lookahead and V3 stores classes."""
+    """The network that fits the weights. V2 does not store its lookahead, and V3 stores classes."""
     rows, width = weights["rnns.0.rnn.cell.weight_hh_l0"].shape
     classic: dict[str, Any] = {
         "rnn_type": _CELLS_BY_GATES[rows // width],
@@ -105,6 +113,7 @@ def _optimizer(stored: Any, shapes: dict[str, Any]) -> Contents:
     if [getattr(state.get(names[0]), "shape", None) for state in states] != list(shapes.values()):
         return {}
     moments = [{name: state[name].float() for name in names} for state in states]
-    for converted, original in zip(moments, states, strict=True) if kind == "adam" else []:
-        converted["step"] = torch.tensor(float(original["step"]))
+    if kind == "adam":
+        for converted, original in zip(moments, states, strict=True):
+            converted["step"] = torch.tensor(float(original["step"]))
     return {"optimizer": dict(zip(shapes, moments, strict=True)), "settings": {"optim.kind": kind}}

@@ -1,14 +1,13 @@
 """Reading a torch file that holds pickled objects, without running or importing anything.
 
-Tensors are rebuilt. Every other class or function that the file names becomes a `Placeholder`,
-which only records its arguments.
+Tensors are rebuilt, and every other object becomes a `Placeholder`.
 """
 
 import pickle
 import zipfile
 from collections import OrderedDict
 from types import ModuleType
-from typing import IO, Any, ClassVar
+from typing import IO, Any
 
 import torch
 
@@ -20,7 +19,8 @@ _REBUILDERS = ("_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_parameter")
 
 
 class Placeholder:
-    name: ClassVar[str] = ""
+    """Stands in for any class or function that a file names, and records what it is given."""
+
     arguments: tuple[Any, ...] = ()
     state: Any = None
 
@@ -46,10 +46,11 @@ class _Unpickler(pickle.Unpickler):
             return lambda *arguments: getattr(torch._utils, name)(*arguments)
         if (module, name) == ("collections", "OrderedDict") or name == "AttributeDict":
             return type(name, (OrderedDict,), {})
-        return type("Placeholder", (Placeholder,), {"name": f"{module}.{name}"})
+        return type("Placeholder", (Placeholder,), {})
 
 
 def load_safely(file: IO[bytes], name: str) -> Any:
+    """Load any torch file. `name` is for messages."""
     file.seek(0)
     if file.read(len(OLD_TORCH_MAGIC)) != OLD_TORCH_MAGIC:
         with zipfile.ZipFile(file) as archive:

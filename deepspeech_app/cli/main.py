@@ -18,6 +18,7 @@ _EXIT_SECONDS = 2
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command that `arguments` name; by default, those of the process."""
     signals.listen()  # before the slow imports
     from deepspeech_app.terminal import configure_logging
 
@@ -53,7 +54,8 @@ def _exit(code: int) -> NoReturn:
 
 
 def _dispatch(arguments: list[str]) -> None:
-    from deepspeech_app.cli.parsing.commands import COMMANDS, command_help, program_help
+    from deepspeech_app.cli.parsing.commands import COMMANDS
+    from deepspeech_app.cli.parsing.help import command_help, program_help
 
     if not arguments or arguments[0] in ("-h", "--help"):
         print(program_help())

@@ -5,8 +5,7 @@ import json
 import sys
 from typing import Any
 
-from deepspeech_app.checkpoint.activity import Activity
-from deepspeech_app.checkpoint.run_listing import differing_keys, list_runs
+from deepspeech_app.checkpoint.run_listing import RunSummary, differing_keys, list_runs
 from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import RunsConfig, TableFormat
 from deepspeech_app.errors import UserError
@@ -15,16 +14,12 @@ from deepspeech_app.text.spreadsheet import escape_cell
 
 
 def run(config: RunsConfig, job: Job) -> None:
+    """Print a table of the runs below a folder, best first."""
     found = list_runs(config.folder)
     if not found:
         raise UserError(f"folder: there are no runs below {config.folder}.")
     keys = differing_keys(found)
-    rows = []
-    for each in found:
-        row: dict[str, Any] = {"run": each.name or ".", "status": each.status, "steps": each.steps}
-        settings = {key.removesuffix(".kind"): (each.settings or {}).get(key) for key in keys}
-        row |= {"monitor": each.monitor, "best": each.score, "cer": each.cer}
-        rows.append(row | _activity(each.activity, config.format) | settings)
+    rows = [_row(each, keys, config.format) for each in found]
     if config.format is TableFormat.json:
         print(json.dumps(rows, indent=2, ensure_ascii=False))
     elif config.format is TableFormat.csv:
@@ -37,13 +32,19 @@ def run(config: RunsConfig, job: Job) -> None:
             print("  ".join(map(str.ljust, cells, widths)).rstrip())
 
 
-def _activity(activity: Activity, form: TableFormat) -> dict[str, Any]:
-    if form is not TableFormat.text:
-        return {"seconds": activity.seconds, "running": activity.is_running}
-    time = {"time": activity.seconds and format_duration(activity.seconds)}
-    return time | {"status": "running"} if activity.is_running else time
+def _row(run: RunSummary, keys: list[str], form: TableFormat) -> dict[str, Any]:
+    row: dict[str, Any] = {"run": run.name or ".", "status": run.status, "steps": run.steps}
+    row |= {"monitor": run.monitor, "best": run.score, "cer": run.cer}
+    if form is TableFormat.text:
+        row["time"] = run.activity.seconds and format_duration(run.activity.seconds)
+        if run.activity.is_running:
+            row["status"] = "running"
+    else:
+        row |= {"seconds": run.activity.seconds, "running": run.activity.is_running}
+    return row | {key.removesuffix(".kind"): run.settings.get(key) for key in keys}
 
 
 def _text_cell(value: Any) -> str:
-    text = f"{value:.4g}" if type(value) is float else str(value)
-    return "-" if value is None else printable(text)
+    if value is None:
+        return "-"
+    return f"{value:.4g}" if isinstance(value, float) else printable(str(value))

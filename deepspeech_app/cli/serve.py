@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def run(config: ServeConfig, job: Job) -> None:
+    """Serve a model until a signal comes."""
     uvicorn = require("uvicorn", "serve", "serve")
     for name in ("fastapi", "websockets", "babel"):
         require(name, "serve", "serve")
@@ -28,18 +29,20 @@ def run(config: ServeConfig, job: Job) -> None:
         recogniser.transcribe(np.zeros(recogniser.sample_rate))  # the first call is slow
 
         async def poll() -> None:
-            """Handles SIGUSR1, and any signal that came before uvicorn was listening."""
-            server.should_exit |= bool(signals.received())
+            """Stop on SIGUSR1, and on any signal that came before uvicorn was listening."""
+            if signals.received():
+                server.should_exit = True
 
-        options = {
-            "callback_notify": poll,
-            "timeout_notify": 0,
-            "log_level": "warning",
-            "ws_max_size": MESSAGE_BYTES,
-            "timeout_graceful_shutdown": 10,
-        }
         address, port = listener.getsockname()[:2]
-        server = uvicorn.Server(uvicorn.Config(make_app(recogniser, config, address), **options))
+        options = uvicorn.Config(
+            make_app(recogniser, config, address),
+            callback_notify=poll,
+            timeout_notify=0,
+            log_level="warning",
+            ws_max_size=MESSAGE_BYTES,
+            timeout_graceful_shutdown=10,
+        )
+        server = uvicorn.Server(options)
         host = f"[{config.host}]" if ":" in config.host else config.host
         log.info("Listening on http://%s:%d", host, port)
         signals.only_record()  # uvicorn ends the requests under way, then repeats the signal

@@ -47,9 +47,14 @@ def test_every_key_of_v2_is_ours_too(command):
 
 
 def test_every_key_that_is_advised_exists():
+    advised = {"train": set(), "tune-lm": set()}
+    for key, advice in old_keys.ADVICE.items():
+        if advice.startswith("use ") and not key.endswith("*"):
+            command = "tune-lm" if key.startswith("tune-lm:") else "train"
+            advised[command].add(advice.removeprefix("use "))
     others = {"+debug=dry_run", "+debug=overfit", "checkpointing"}
-    assert set(old_keys._RENAMED.values()) - keys_of("train", "evaluate") == others
-    assert set(old_keys._RENAMED_IN_TUNE_LM.values()) <= keys_of("tune-lm")
+    assert advised["train"] - keys_of("train", "evaluate") == others
+    assert advised["tune-lm"] <= keys_of("tune-lm")
 
 
 @pytest.mark.parametrize(
@@ -58,6 +63,8 @@ def test_every_key_that_is_advised_exists():
         ("evaluate", "test_path=a.json", "use test_manifest"),
         ("tune-lm", "test_path=a.json", "use val_manifest"),
         ("tune-lm", "spect_cfg.window=hann", "leave it out"),
+        ("train", "augmentation.noise_dir=a", "use data.augmentation.noise_dir"),
+        ("train", "checkpoint.verbose=true", "see the training.*"),
         ("transcribe", "chunk_size_seconds=5", "leave it out"),
     ],
 )

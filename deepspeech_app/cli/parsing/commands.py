@@ -1,23 +1,20 @@
-"""The table of commands, the keys that each one takes, and --help, which is written from them."""
+"""The table of commands, and the keys that each one takes."""
 
 import dataclasses
-import json
-import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
-from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 from deepspeech_app.config import commands
-from deepspeech_app.config.fields import GROUPS, REQUIRED, Section
+from deepspeech_app.config.fields import GROUPS, Section
 from deepspeech_app.config.train import TrainConfig
 
 
 @dataclass(frozen=True)
 class Command:
-    """Its code is `run` in the module of the same name, which is imported only when used."""
+    """A command. Its code is `run` in the module of its name, which is imported only when used."""
 
     name: str
     schema: type[Section]
@@ -38,11 +35,14 @@ class Command:
 
     @property
     def groups(self) -> dict[str, dict[str, type[Section]]]:
-        """The default option comes first."""
-        names = ("optim", "model", "schedule", "checkpointing")
-        fields: Any = dataclasses.fields(TrainConfig) if self.schema is TrainConfig else ()
-        defaults = {field.name: field.default_factory for field in fields if field.name in names}
-        return {name: {cls.kind: cls} | GROUPS[name] for name, cls in defaults.items()}
+        """The options of each choice, such as `optim`. The default comes first."""
+        groups = {}
+        if self.schema is TrainConfig:
+            for field in dataclasses.fields(TrainConfig):
+                default: Any = field.default_factory
+                if field.name in GROUPS:
+                    groups[field.name] = {default.kind: default} | GROUPS[field.name]
+        return groups
 
 
 _MODEL = "model.model_path=runs/an4"
@@ -76,6 +76,8 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 
 @dataclass(frozen=True)
 class Key:
+    """One setting of a command, by its dotted name."""
+
     name: str
     type: Any
     default: Any
@@ -94,6 +96,7 @@ class Key:
 
 
 def all_keys(command: Command) -> list[Key]:
+    """A command's keys. One that several options have is listed for each of them."""
     return list(_keys(command, command.schema, "", None))
 
 
@@ -115,71 +118,4 @@ def _keys(command: Command, cls: type[Section], prefix: str, option: str | None)
 def presets() -> dict[str, list[str]]:
     """The YAML files that `train` takes as +folder=name."""
     folders = ("experiment", "debug", "search")
-    found = {name: sorted(path.stem for path in (CONF / name).glob("*.yaml")) for name in folders}
-    return {name: files for name, files in found.items() if files}
-
-
-def program_help() -> str:
-    rows = [f"  {command.name:<12}{command.summary}" for command in COMMANDS.values()]
-    usage = "Usage: deepspeech-app COMMAND [key=value ...]"
-    return "\n".join([usage, "", *rows, "", "COMMAND --help explains each key."])
-
-
-def command_help(command: Command) -> str:
-    lines = [f"{command.summary}\n\nExample: deepspeech-app {command.name} {command.example}"]
-    if command.groups:
-        lines += ["", "Choices (the first is the default):"]
-        lines += [f"  {name}={'|'.join(options)}" for name, options in command.groups.items()]
-        lines += ["", "Presets:"]
-        lines += [f"  +{name}={'|'.join(files)}" for name, files in presets().items()]
-    for _, keys in groupby(key_help(command), lambda key: key.section):
-        lines.append("")
-        for key in keys:
-            lines.append(
-                f"  {key.name}{' (required)' if key.default is None else f'={key.default}'}"
-            )
-            lines += (textwrap.indent(textwrap.fill(each, 94), " " * 6) for each in key.paragraphs)
-    lines += ["", "Hydra's flags work too: -m sweeps, --cfg job prints the config, --hydra-help."]
-    return "\n".join(lines)
-
-
-class KeyHelp(NamedTuple):
-    name: str
-    default: str | None  # as it would be typed; None if the key is required
-    paragraphs: tuple[str, ...]
-
-    @property
-    def section(self) -> str:
-        return self.name.rpartition(".")[0]
-
-
-def key_help(command: Command) -> Iterator[KeyHelp]:
-    """A key that several options have is explained once."""
-    variants: dict[str, list[Key]] = {}
-    for key in all_keys(command):
-        variants.setdefault(key.name, []).append(key)
-    for name, keys in variants.items():
-        options = command.groups.get(name.partition(".")[0], {})
-        yield _explain(keys, is_shared=len(keys) >= len(options))
-
-
-def _explain(variants: list[Key], is_shared: bool) -> KeyHelp:
-    first = variants[0]
-    text = first.help
-    if first.choices:
-        text += f" One of: {', '.join(first.choices)}."
-    if not is_shared:
-        text += f" Only with {' or '.join(str(key.option) for key in variants)}."
-    others: dict[str, list[str]] = {}
-    for key in variants[1:]:
-        if (key.default, key.help) != (first.default, first.help):
-            sentence = f"default {_typed(key)}. " * (key.default != first.default)
-            sentence = (sentence + key.help * (key.help != first.help)).strip()
-            others.setdefault(sentence, []).append(str(key.option))
-    paragraphs = text, *(f"With {', '.join(options)}: {it}" for it, options in others.items())
-    return KeyHelp(first.name, None if first.default == REQUIRED else _typed(first), paragraphs)
-
-
-def _typed(key: Key) -> str:
-    """The default, as it would be typed."""
-    return json.dumps(key.default, separators=(",", ":")).strip('"')
+    return {name: sorted(path.stem for path in (CONF / name).glob("*.yaml")) for name in folders}

@@ -26,18 +26,18 @@ _IN_SWEEPS_EXTRA = ("optuna", "joblib", "submitit_local", "submitit_slurm")
 
 
 def unknown_key(command: Command, name: str) -> SettingError:
+    """The error for a key that the command lacks, with the best advice that there is."""
     keys = all_keys(command)
-    if (advice := advice_for_old_key(command.name, name)) and name not in {
-        key.name for key in keys
-    }:
-        return SettingError(f"{name} is deepspeech.pytorch's key. Here, {advice}.")
     if owners := [key.option for key in keys if key.name == name and key.option]:
         return SettingError(f"{name} is a setting only with {' or '.join(owners)}.")
-    if command.groups and name in presets():
-        return SettingError(f"A preset needs a plus sign: +{name}={'|'.join(presets()[name])}.")
-    names = [key.name for key in keys] + list(command.groups)
+    names = [key.name for key in keys]
+    advice = advice_for_old_key(command.name, name)
+    if advice and name not in names:
+        return SettingError(f"{name} is deepspeech.pytorch's key. Here, {advice}.")
     if command.groups:
-        names += [f"+{preset}" for preset in presets()]
+        if name in presets():
+            return SettingError(f"A preset needs a plus sign: +{name}={'|'.join(presets()[name])}.")
+        names += [*command.groups, *(f"+{preset}" for preset in presets())]
     ending = _SHORT_NAMES.get(name.split(".")[-1], name.split(".")[-1])
 
     def similarity(other: str) -> float:
@@ -56,12 +56,13 @@ def refuse_flags(command: Command, arguments: list[str]) -> None:
     for argument in arguments:
         flag = argument.partition("=")[0]
         word = flag.removeprefix("--").replace("-", "_")
-        if flag.startswith("--") and (name := names.get(_SHORT_NAMES.get(word, word))):
+        name = names.get(_SHORT_NAMES.get(word, word))
+        if name and flag.startswith("--"):
             raise SettingError(f"There is no flag {flag}. Write {name}=VALUE.")
 
 
 def explain(command: Command, error: Exception, overrides: dict[str, str]) -> SettingError:
-    """`overrides` are the typed values, by key."""
+    """Reword an error of Hydra's or OmegaConf's. `overrides` are the typed values, by key."""
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, option = error.missing_cfg_file.rpartition("/")
         if group.startswith("hydra/") and option in _IN_SWEEPS_EXTRA:
@@ -87,7 +88,8 @@ def explain(command: Command, error: Exception, overrides: dict[str, str]) -> Se
         return unknown_key(command, name)
     if name in overrides and "${" not in overrides[name]:
         return _wrong_type(keys[name], overrides[name])
-    return SettingError(f"{name}: " * bool(name) + str(cause or error).strip().splitlines()[0])
+    reason = str(cause or error).strip().splitlines()[0]
+    return SettingError(f"{name}: {reason}" if name else reason)
 
 
 def _omegaconf_cause(error: BaseException | None) -> OmegaConfBaseException | None:

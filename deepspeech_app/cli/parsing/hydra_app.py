@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
+from unittest.mock import patch
 
 import hydra
 from hydra.core.config_store import ConfigStore
@@ -41,6 +42,8 @@ MAX_SLURM_TIMEOUTS = 1000  # six weeks, at the launcher's default limit of an ho
 
 @dataclass(frozen=True)
 class Job:
+    """How a command was called. A sweep has one for each combination of values."""
+
     overrides: list[str]
     in_sweep: bool
     config_name: str
@@ -51,12 +54,12 @@ class _JobError(BaseException):
 
 
 def register(command: Command) -> None:
+    """Tell Hydra a command's schema, and the options of its choices."""
     store = ConfigStore.instance()
     open_groups: dict[str, Any] = dict.fromkeys(command.groups, MISSING)
     config_name = command.config_name
-    store.store(
-        f"{config_name}_schema", command.schema(**open_groups) if open_groups else command.schema
-    )
+    schema = command.schema(**open_groups) if open_groups else command.schema
+    store.store(f"{config_name}_schema", schema)
     if not (CONF / f"{config_name}.yaml").exists():
         store.store(config_name, {"defaults": [f"{config_name}_schema", "quiet", "_self_"]})
     for group, options in command.groups.items():
@@ -65,12 +68,13 @@ def register(command: Command) -> None:
 
 
 def _requeue_slurm_jobs_by_default() -> None:
-    """The submitit launcher's own default fails a job at its first time limit.
+    """Replace the submitit launcher's default, which fails a job at its first time limit.
 
     This changes the launcher's schema, so a value that is typed or in a recipe still wins.
     """
     Plugins.instance()  # finding the plugins stores their schemas, and would overwrite ours
-    store, group = ConfigStore.instance(), "hydra/launcher"
+    store = ConfigStore.instance()
+    group = "hydra/launcher"
     if "submitit_slurm.yaml" in store.list(group):  # it comes with the sweeps extra
         schema = store.load(f"{group}/submitit_slurm.yaml")
         schema.node.max_num_timeout = MAX_SLURM_TIMEOUTS
@@ -141,7 +145,7 @@ def _composed(command: Command, overrides: list[str]) -> Iterator[tuple[Any, lis
 
 
 def _refuse_unknown_keys(command: Command, node: DictConfig, cls: Any, prefix: str) -> None:
-    """A plus sign makes Hydra accept any key."""
+    """Refuse the keys that Hydra accepted only because they had a plus sign."""
     fields = {field.name: field.type for field in dataclasses.fields(cls)}
     for name in map(str, node.keys()):
         if name not in fields:
@@ -155,13 +159,17 @@ def _refuse_unknown_keys(command: Command, node: DictConfig, cls: Any, prefix: s
 
 
 def run_with_hydra(command: Command, arguments: list[str]) -> None:
+    """Run a command, or a sweep of it, as a Hydra app."""
     refuse_flags(command, arguments)
     register(command)
     _requeue_slurm_jobs_by_default()
-    name, launcher = command.name, os.getpid()
+    name = command.name
+    launcher = os.getpid()
 
     def job(config: DictConfig) -> Any:  # launchers pickle this, so it holds only plain values
-        return (_run_job if os.getpid() == launcher else _run_job_in_worker)(name, config)
+        if os.getpid() == launcher:
+            return _run_job(name, config)
+        return _run_job_in_worker(name, config)
 
     sys.argv[1:] = quote_text(command, arguments)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors instead of printing them
@@ -172,37 +180,26 @@ def run_with_hydra(command: Command, arguments: list[str]) -> None:
             last = max((n for n, word in enumerate(sys.argv) if "=" in word), default=0)
             sys.argv.insert(last + 1, f"hydra.sweep.dir='{scratch}'")
         try:
-            with _lazy_help_allowed():
+            # From Python 3.14, argparse checks each help text, and one of Hydra's is not a string.
+            with patch.object(argparse.ArgumentParser, "_check_help", create=True):
                 hydra.main(str(CONF), command.config_name, version_base="1.3")(job)()
         except (HydraException, OmegaConfBaseException) as error:
             raise explain(command, error, by_key(arguments)) from error
         except _JobError as wrapped:
             [cause] = wrapped.args
-            is_typo = isinstance(cause, OmegaConfBaseException)
-            raise explain(command, cause, by_key(arguments)) if is_typo else cause from None
-
-
-@contextmanager
-def _lazy_help_allowed() -> Iterator[None]:
-    """From Python 3.14, argparse checks each help text, and one of Hydra 1.3's is not a string."""
-    check = getattr(argparse.ArgumentParser, "_check_help", None)
-    if check is None:
-        yield
-        return
-    argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
-    try:
-        yield
-    finally:
-        argparse.ArgumentParser._check_help = check  # type: ignore[attr-defined]
+            if isinstance(cause, OmegaConfBaseException):
+                cause = explain(command, cause, by_key(arguments))
+            raise cause from None
 
 
 def _run_job(name: str, config: DictConfig) -> Any:
-    command, hydra_config = COMMANDS[name], HydraConfig.get()
+    command = COMMANDS[name]
+    hydra_config = HydraConfig.get()
     in_sweep = hydra_config.mode is RunMode.MULTIRUN
     job = Job(list(hydra_config.overrides.task), in_sweep, str(hydra_config.job.config_name))
     configure_logging(level=main_rank_level())
     if job.in_sweep:
-        log.info("\nJob %d: %s", hydra_config.job.num + 1, " ".join(hydra_config.overrides.task))
+        log.info("\nJob %d: %s", hydra_config.job.num + 1, " ".join(job.overrides))
     try:
         settings = to_dataclass(command, config)
         use_code_page(settings.encoding if isinstance(settings, ReadsText) else None)

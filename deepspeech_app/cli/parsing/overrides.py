@@ -20,6 +20,7 @@ _PAIR = re.compile(rf"(\s*{_QUOTED}\s*|[^,:]+):(\s*{_QUOTED}\s*|[^,]*)(?:,|$)")
 
 
 def by_key(arguments: Iterable[str]) -> dict[str, str]:
+    """The typed values by their keys, without any plus signs."""
     return {match[1]: match[2] for match in map(_OVERRIDE.fullmatch, arguments) if match}
 
 
@@ -49,35 +50,35 @@ def _typed(value: Any) -> str:
     return "null" if value is None else str(value).lower()
 
 
-def is_sweep(arguments: list[str]) -> bool:
-    return bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
-
-
 def quote_text(command: Command, arguments: list[str]) -> list[str]:
     """Quote text values, because Hydra's grammar rejects `=`, brackets and accents in paths.
 
     This also expands `~`, which shells leave alone after a dotted key.
     """
     types = {key.name: key.types for key in all_keys(command)}
-    quoted = []
-    for argument in arguments:
-        match = _OVERRIDE.fullmatch(argument)
-        kinds = types.get(match[1], ()) if match else ()
-        if match and Any in kinds and match[2][:1] + match[2][-1:] in ("[]", "{}"):
-            values = (
-                re.split(r"(?<=[\]}]),(?=[\[{])", match[2]) if is_sweep(arguments) else [match[2]]
-            )
-            is_table = match[1].endswith("replace") and match[2].startswith("{")
-            if is_table or match[1] == "lm.hotwords" or not _parse(argument):
-                values = [_quote_items(value, is_table) for value in values]
-            prefix = "++" * (values[0].startswith("{") and not argument.startswith("+"))
-            # The plus signs are for a mapping, whose keys the user chooses.
-            argument = prefix + argument[: match.start(2)] + ",".join(values)
-        elif match and {str, Any} & {*kinds} and _is_bare_text(argument, is_sweep(arguments)):
-            parts = match[2].split(",") if is_sweep(arguments) else [match[2]]
-            argument = argument[: match.start(2)] + ",".join(map(_quote_path, parts))
-        quoted.append(argument)
-    return quoted
+    in_sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
+    return [_quote_argument(argument, types, in_sweep) for argument in arguments]
+
+
+def _quote_argument(argument: str, types: dict[str, tuple[Any, ...]], in_sweep: bool) -> str:
+    match = _OVERRIDE.fullmatch(argument)
+    if not match:
+        return argument
+    key, value = match.groups()
+    head = argument[: match.start(2)]
+    kinds = types.get(key, ())
+    if Any in kinds and value[:1] + value[-1:] in ("[]", "{}"):
+        values = re.split(r"(?<=[\]}]),(?=[\[{])", value) if in_sweep else [value]
+        is_table = key.endswith("replace") and value.startswith("{")
+        if is_table or key == "lm.hotwords" or not _parse(argument):
+            values = [_quote_items(each, is_table) for each in values]
+        if values[0].startswith("{") and not head.startswith("+"):
+            head = f"++{head}"  # the user chooses a mapping's keys, so they are not in the schema
+        return head + ",".join(values)
+    if (str in kinds or Any in kinds) and _is_bare_text(argument, in_sweep):
+        values = value.split(",") if in_sweep else [value]
+        return head + ",".join(map(_quote_path, values))
+    return argument
 
 
 def _quote(text: str) -> str:
@@ -89,10 +90,11 @@ def _quote_path(text: str) -> str:
 
 
 def _quote_items(value: str, as_pairs: bool) -> str:
-    """A list or a mapping. The grammar cannot quote a key, so a table of text becomes pairs."""
+    """Quote a list's or a mapping's items. A key cannot be quoted, so a table becomes pairs."""
 
     def quoted(text: str) -> str:
-        if re.fullmatch(_QUOTED, text := text.strip()):
+        text = text.strip()
+        if re.fullmatch(_QUOTED, text):
             return text
         return _quote(text) if as_pairs else _quote_path(text)
 
