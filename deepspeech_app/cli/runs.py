@@ -5,12 +5,12 @@ import json
 import sys
 from typing import Any
 
-from deepspeech_app.checkpoint.run_listing import RunSummary, differing_keys, list_runs
 from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import RunsConfig, TableFormat
 from deepspeech_app.errors import UserError
 from deepspeech_app.terminal import format_duration, printable
 from deepspeech_app.text.spreadsheet import escape_cell
+from deepspeech_app.tracking.run_listing import RunSummary, differing_keys, list_runs
 
 
 def run(config: RunsConfig, job: Job) -> None:

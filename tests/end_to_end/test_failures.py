@@ -11,8 +11,8 @@ import torch
 
 import deepspeech_app
 from deepspeech_app import Callback, UserError
-from deepspeech_app.checkpoint.run_listing import list_runs
 from deepspeech_app.storage.store import get_bytes, open_store, put_bytes
+from deepspeech_app.tracking.run_listing import list_runs
 from tests.support import runs
 
 
