@@ -21,9 +21,9 @@ import soundfile
 import deepspeech_app
 from deepspeech_app.audio.decode import read_audio
 from deepspeech_app.ctc.metrics import score_text
-from deepspeech_app.data.manifests.files import write_manifest
-from deepspeech_app.data.table import UtteranceTable
-from deepspeech_app.data.utterances import AudioCheck, load_utterances
+from deepspeech_app.data.clips import AudioCheck, load_clips
+from deepspeech_app.data.table import ClipTable
+from tests.support.runs import write_lines
 
 RATE = 16_000
 LEFT_OUT = INVENTED = 0.05
@@ -52,20 +52,18 @@ def speech_extent(samples: np.ndarray) -> np.ndarray:
     return np.array([lasting[0], lasting[-1] + 5]) / 100
 
 
-def join(clips: UtteranceTable, path: Path, pause: float = 0.0) -> np.ndarray:
+def join(clips: ClipTable, path: Path, pause: float = 0.0) -> np.ndarray:
     """Write the clips end to end, and return where each one's speech starts and ends."""
     extents = []
     with soundfile.SoundFile(path, "w", RATE, 1) as audio:
         for row in range(len(clips)):
-            samples = read_audio(clips.source(row), RATE)
+            samples = read_audio(clips.clip(row), RATE)
             extents.append(audio.frames / RATE + speech_extent(samples))
             audio.write(np.concatenate([samples, np.zeros(round(pause * RATE))]))
     return np.array(extents)
 
 
-def align(
-    model: list[str], clips: UtteranceTable, folder: Path, options: argparse.Namespace
-) -> None:
+def align(model: list[str], clips: ClipTable, folder: Path, options: argparse.Namespace) -> None:
     truth, rng = join(clips, audio := folder / "joined.wav"), np.random.default_rng(0)
     count, words = len(clips), " ".join(clips.texts).split()
     left_out = rng.choice(count, round(LEFT_OUT * count), replace=False)
@@ -108,17 +106,13 @@ def error_rates(model: str, groups: list[tuple[Any, list[Any]]]) -> str:
     return f"WER {scores['wer']:.2f}%, CER {scores['cer']:.2f}%"
 
 
-def as_manifest(clips: UtteranceTable, texts: list[str], path: Path) -> Path:
+def as_manifest(clips: ClipTable, texts: list[str], path: Path) -> Path:
     paths = map(os.path.abspath, clips.paths)
-    write_manifest(
-        path, ({"audio_filepath": p, "text": t} for p, t in zip(paths, texts, strict=True))
-    )
+    write_lines(path, ({"audio_filepath": p, "text": t} for p, t in zip(paths, texts, strict=True)))
     return path
 
 
-def joined(
-    model: list[str], clips: UtteranceTable, folder: Path, options: argparse.Namespace
-) -> None:
+def joined(model: list[str], clips: ClipTable, folder: Path, options: argparse.Namespace) -> None:
     manifest = as_manifest(clips, list(clips.texts), folder / "clips.jsonl")
     rows, cost = command("transcribe", *model, f"manifest={manifest}", *GREEDY, "format=jsonl")
     print(f"Clips: {error_rates(options.model, [(clips.texts, rows)])}; {cost}")
@@ -128,9 +122,7 @@ def joined(
         print(f"Joined by {pause:g} s: {error_rates(options.model, [(clips.texts, rows)])}; {cost}")
 
 
-def swaps(
-    model: list[str], clips: UtteranceTable, folder: Path, options: argparse.Namespace
-) -> None:
+def swaps(model: list[str], clips: ClipTable, folder: Path, options: argparse.Namespace) -> None:
     for seed in range(options.seeds):
         rng, texts = np.random.default_rng(seed), list(clips.texts)
         chosen = rng.choice(len(texts), round(SWAPPED * len(texts)), replace=False)
@@ -149,7 +141,7 @@ def swaps(
 
 
 def confidence(
-    model: list[str], clips: UtteranceTable, folder: Path, options: argparse.Namespace
+    model: list[str], clips: ClipTable, folder: Path, options: argparse.Namespace
 ) -> None:
     manifest = as_manifest(clips, list(clips.texts), folder / "clips.jsonl")
     rows, _ = command(
@@ -174,10 +166,10 @@ def main() -> None:
     parser.add_argument("--pauses", type=float, nargs="+", default=[0.0, 1.0])
     parser.add_argument("--seeds", type=int, default=3)
     options, more = parser.parse_known_args()
-    clips = load_utterances([options.manifest], AudioCheck.HEADERS)
+    clips = load_clips([options.manifest], AudioCheck.HEADERS)
     if options.minutes:
         count = int(np.searchsorted(clips.durations.cumsum(), 60 * options.minutes)) + 1
-        clips = load_utterances([options.manifest], AudioCheck.HEADERS, count)
+        clips = load_clips([options.manifest], AudioCheck.HEADERS, count)
     print(f"{len(clips)} clips, {clips.durations.sum() / 60:.1f} min", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         model = [f"model.model_path={options.model}", *more]

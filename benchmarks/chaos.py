@@ -30,7 +30,7 @@ from statistics import median
 from matplotlib import pyplot
 
 from benchmarks.buckets import open_bucket, pack_into
-from deepspeech_app.data.utterances import load_utterances
+from deepspeech_app.data.clips import load_clips
 from tests.support import runs
 from tests.support.loopback import free_port, stay_on_loopback, wait_until
 from tests.support.proxy import Proxy
@@ -168,7 +168,7 @@ def copy_corpus(target: Path) -> None:
     """A copy that can be taken away."""
     target.mkdir()
     for split in SPLITS:
-        table = load_utterances([f"data/an4/{split}.jsonl"])
+        table = load_clips([f"data/an4/{split}.jsonl"])
         names = [Path(shutil.copy(path, target)).name for path in table.paths]
         rows = zip(names, table.texts, strict=True)
         runs.write_lines(target / f"{split}.jsonl", ({"audio": a, "text": t} for a, t in rows))

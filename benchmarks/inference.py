@@ -12,8 +12,8 @@ import deepspeech_app
 from benchmarks.measure import timed
 from deepspeech_app.audio.decode import read_audio
 from deepspeech_app.ctc.metrics import score_text
-from deepspeech_app.data.table import UtteranceTable
-from deepspeech_app.data.utterances import load_utterances
+from deepspeech_app.data.clips import load_clips
+from deepspeech_app.data.table import ClipTable
 from deepspeech_app.inference.batching import recognise_all
 
 RATE = 16_000
@@ -22,19 +22,24 @@ RATE = 16_000
 def from_files(model: str, manifest: str, **lm: object) -> tuple[float, float]:
     """Times real time, from reading the files to their text; and the WER."""
     recogniser, outcomes = deepspeech_app.load(model, **lm), []
-    recordings = list(recogniser.test_recordings(manifest))
+    clips = recogniser.test_clips(manifest)
+
+    def read(clip):
+        return [recogniser.read_test_clip(clip)]
+
     passes = [
-        timed(lambda: outcomes.extend(recognise_all(recogniser, recordings, 20, 1, False)))
+        timed(lambda: outcomes.extend(recognise_all(recogniser, clips, read, 20, 1, False)))
         for _ in range(4)
     ]
-    wer = score_text((each.recording.reference, each.transcript.text) for each in outcomes)["wer"]
-    return sum(each.seconds for each in recordings) / median(passes[1:]), wer
+    normalise = recogniser.decoder.alphabet.normalise
+    wer = score_text((normalise(each.clip.text), each.transcript.text) for each in outcomes)["wer"]
+    return sum(each.seconds for each in clips) / median(passes[1:]), wer
 
 
-def streaming(model: str, clips: UtteranceTable) -> str:
+def streaming(model: str, clips: ClipTable) -> str:
     recogniser = deepspeech_app.load(model)
     signal, stream = (
-        np.concatenate([read_audio(clips.source(row), RATE) for row in range(20)]),
+        np.concatenate([read_audio(clips.clip(row), RATE) for row in range(20)]),
         recogniser.stream(),
     )
     chunks = np.split(signal, range(RATE // 10, len(signal), RATE // 10))
@@ -50,7 +55,7 @@ def main() -> None:
     parser.add_argument("--streaming-model")
     parser.add_argument("--manifest", default="data/an4/test.jsonl")
     options = parser.parse_args()
-    model, clips = options.model, load_utterances([options.manifest])
+    model, clips = options.model, load_clips([options.manifest])
     for name, lm in (("Greedy", {}), ("Language model, beam 100", {"lm_path": options.lm})):
         speed, wer = from_files(model, options.manifest, **lm)
         print(f"{name}: {speed:.0f}x real time, WER {wer:.2f}%", flush=True)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import soundfile
 
-from deepspeech_app.data.manifests.files import write_manifest
+from tests.support.runs import write_lines
 
 
 def text_of(clip: Path, suffix: str) -> str:
@@ -39,7 +39,7 @@ def main() -> None:
             (folder / f"{name}.txt").write_text("\n".join([*lines, ""]), encoding="utf-8")
     dev = sorted(options.corpus.resolve().glob("dev/*.wav"))
     rows = ({"audio_filepath": str(clip), "text": text_of(clip, ".mb.cleaned")} for clip in dev)
-    write_manifest(options.target / "dev.jsonl", rows)
+    write_lines(options.target / "dev.jsonl", rows)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import numpy as np
 import soundfile
 
 from deepspeech_app.audio.decode import read_audio
-from deepspeech_app.audio.source import AudioSource
+from deepspeech_app.clip import Clip
 from tests.support.media import encode, speech_like
 from tests.support.runs import write_lines
 
@@ -45,7 +45,7 @@ def write_long_file(path: Path, codec: str | None, rate: int) -> None:
 
 def milliseconds(path: Path, offset: float) -> float:
     start = time.perf_counter()
-    assert len(read_audio(AudioSource(str(path), offset, 3), 16_000)) == 48_000
+    assert len(read_audio(Clip(str(path), offset, 3), 16_000)) == 48_000
     return 1000 * (time.perf_counter() - start)
 
 

@@ -41,8 +41,9 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=1, help="use only every Nth clip")
     options = parser.parse_args()
     recogniser = deepspeech_app.load(options.model, decoder_type="greedy")
-    recordings = list(recogniser.test_recordings(options.manifest))[:: options.every]
-    clips = [(np.concatenate(list(each.read())), each.reference) for each in recordings]
+    listed = recogniser.test_clips(options.manifest)[:: options.every]
+    normalise = recogniser.decoder.alphabet.normalise
+    clips = [(recogniser.read_test_clip(clip), normalise(clip.text)) for clip in listed]
     for name, pairs in conditions(clips, recogniser.sample_rate).items():
         scores = score_text((text, recogniser.transcribe(x).text) for x, text in pairs)
         print(f"{name}: WER {scores['wer']:.2f}%, CER {scores['cer']:.2f}%", flush=True)

@@ -14,13 +14,13 @@ import torch
 
 from benchmarks.measure import compose, in_new_process, peak_gigabytes, time_to_first_step, timed
 from deepspeech_app.corpora import DEMO
-from deepspeech_app.data.manifests.files import write_manifest
-from deepspeech_app.data.utterances import load_utterances
+from deepspeech_app.data.clips import load_clips
 from deepspeech_app.models.deepspeech.network import DeepSpeech
 from deepspeech_app.models.processor import tune_cpu
 from deepspeech_app.training.build import build_run
 from deepspeech_app.training.ranks import join_ranks
 from deepspeech_app.training.step import train_step
+from tests.support.runs import write_lines
 
 ROWS = 1_000_000
 
@@ -62,7 +62,7 @@ def one_length(seconds: int) -> tuple[float, float]:
 
 def huge_manifest(source: str, folder: Path) -> str:
     """The source's rows over and over, as segments that start a little later each time."""
-    found = load_utterances([source])
+    found = load_clips([source])
     rows = (divmod(number, len(found)) for number in range(ROWS))
     entries = (
         {
@@ -73,7 +73,7 @@ def huge_manifest(source: str, folder: Path) -> str:
         }
         for turn, row in rows
     )
-    write_manifest(folder / "huge.jsonl", entries)
+    write_lines(folder / "huge.jsonl", entries)
     return time_to_first_step(folder / "run", f"data.train_manifest={folder}/huge.jsonl")
 
 

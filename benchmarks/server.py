@@ -21,7 +21,7 @@ import numpy as np
 import soundfile
 
 from deepspeech_app.audio.decode import read_audio
-from deepspeech_app.data.utterances import load_utterances
+from deepspeech_app.data.clips import load_clips
 
 RATE, CLIENTS = 16_000, 32
 _START = b'--x0x\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n'
@@ -73,8 +73,8 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=512)
     parser.add_argument("--minutes", type=int, default=60, help="Of the long upload.")
     options, more = parser.parse_known_args()
-    clips = load_utterances([options.manifest])
-    signals = [read_audio(clips.source(row), RATE) for row in range(len(clips))]
+    clips = load_clips([options.manifest])
+    signals = [read_audio(clips.clip(row), RATE) for row in range(len(clips))]
     command = [sys.executable, "-m", "deepspeech_app", "serve", "port=0", *more]
     command.append(f"model.model_path={options.model.absolute()}")
     with subprocess.Popen(command, cwd=options.checkout, stderr=subprocess.PIPE, text=True) as run:

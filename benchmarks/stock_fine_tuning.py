@@ -18,8 +18,8 @@ from torch.nn import functional
 
 from deepspeech_app.audio.decode import read_audio
 from deepspeech_app.ctc.metrics import score_text
+from deepspeech_app.data.clips import load_clips
 from deepspeech_app.data.plan import BatchBudget, plan, sorted_batches
-from deepspeech_app.data.utterances import load_utterances
 from deepspeech_app.models.processor import tune_cpu
 
 RATE = 16_000
@@ -53,7 +53,7 @@ def main() -> None:
     options = parser.parse_args()
     tune_cpu(None)
     torch.manual_seed(0)
-    train, test = (load_utterances([path]) for path in (options.train, options.test))
+    train, test = (load_clips([path]) for path in (options.train, options.test))
     labels = ["", *sorted(set("".join(train.texts)))]
     model = WhisperCtc(options.encoder, len(labels)).train()
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
@@ -64,7 +64,7 @@ def main() -> None:
         if (done := (time.process_time() - start) / seconds) >= 1:
             break
         optimizer.param_groups[0]["lr"] = options.rate * min(done / 0.1, (1 - done) / 0.9)
-        log_probs, lengths = model([read_audio(train.source(row), RATE) for row in rows])
+        log_probs, lengths = model([read_audio(train.clip(row), RATE) for row in rows])
         targets = [[labels.index(letter) for letter in train.texts[row]] for row in rows]
         flat, sizes = torch.tensor([*itertools.chain(*targets)]), torch.tensor([*map(len, targets)])
         optimizer.zero_grad()
@@ -79,7 +79,7 @@ def main() -> None:
     pairs = []
     for rows in sorted_batches(test.durations, BatchBudget(30)):
         with torch.no_grad():
-            log_probs, lengths = model([read_audio(test.source(row), RATE) for row in rows])
+            log_probs, lengths = model([read_audio(test.clip(row), RATE) for row in rows])
         for row, path, length in zip(rows, log_probs.argmax(-1), lengths, strict=True):
             text = "".join(labels[label] for label in path[:length].unique_consecutive())
             pairs.append((test.texts[row], " ".join(text.split())))

@@ -15,15 +15,15 @@ import torch
 from benchmarks.measure import compose, in_new_process, peak_gigabytes, timed
 from benchmarks.stock import StockNetwork
 from deepspeech_app.ctc.loss import ctc_loss, log_probabilities
+from deepspeech_app.data.clips import load_clips
 from deepspeech_app.data.loader import Step
-from deepspeech_app.data.manifests.files import write_manifest
-from deepspeech_app.data.utterances import load_utterances
 from deepspeech_app.models.deepspeech.network import DeepSpeech, strided
 from deepspeech_app.models.device import autocast
 from deepspeech_app.models.processor import tune_cpu
 from deepspeech_app.training.build import build_run
 from deepspeech_app.training.ranks import join_ranks
 from deepspeech_app.training.step import train_step
+from tests.support.runs import write_lines
 
 BATCH = 8
 MIDDLE = ["model.hidden_size=512", "model.hidden_layers=3"]
@@ -88,14 +88,14 @@ def limit(overrides: list[str]) -> float:
 
 def sample(manifest: str, shortest: float, longest: float, steps: int, path: Path) -> str:
     """That many batches of clips within those lengths."""
-    found = load_utterances([manifest])
+    found = load_clips([manifest])
     rows = [row for row, seconds in enumerate(found.durations) if shortest <= seconds <= longest]
     rows = random.Random(0).sample(rows, steps * BATCH)
     entries = [
         {"audio_filepath": str(Path(found.paths[row]).absolute()), "text": found.texts[row]}
         for row in rows
     ]
-    write_manifest(path, entries)
+    write_lines(path, entries)
     return f"data.train_manifest={path}"
 
 

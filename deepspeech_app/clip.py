@@ -10,6 +10,14 @@ class Member(NamedTuple):
     start: int  # in bytes
     size: int
     crc32: int
+    stated_duration: float | None = None  # of a segment, as the manifest that was packed gave it
+
+
+class Part(NamedTuple):
+    """One of the many signals in a nanopore file."""
+
+    name: str
+    place: tuple[int, ...]  # an array's row, or a POD5 file's batch and row
 
 
 class Clip(NamedTuple):
@@ -25,6 +33,7 @@ class Clip(NamedTuple):
     channel: int | None = None  # counted from 0; None mixes all channels down
     digest: int | None = None  # of the whole file, once that is known
     member: Member | None = None  # if so, the audio is read from there, and is already cut
+    part: Part | None = None
 
     # What is said, and by whom.
     text: str = ""  # as it was written
@@ -36,10 +45,33 @@ class Clip(NamedTuple):
     line: int | None = None
     split: str = ""  # as the corpus or a `split` column names it
     own_columns: dict[str, Any] | None = None  # the user's other cells
+    problem: str | None = None  # why it cannot be used
+
+    @property
+    def name(self) -> str:
+        """What its audio is called in outputs."""
+        return self.part.name if self.part else self.path
 
     @property
     def where(self) -> str:
         """Its place, for messages."""
         if self.line is None:
-            return self.path
+            return self.name
         return f"{self.manifest}:{self.line}"
+
+    @property
+    def seconds(self) -> float:
+        """Its duration, or 0 while that is unknown."""
+        return self.duration or 0.0
+
+    @property
+    def address(self) -> str:
+        """The file that its audio is read from."""
+        return self.member.shard if self.member else self.path
+
+    @property
+    def cut(self) -> tuple[float, float | None]:
+        """The offset and duration that a decoder must cut out. None reads to the end."""
+        if self.member or self.offset is None:
+            return 0.0, None
+        return self.offset, self.duration

@@ -1,7 +1,7 @@
 """A recording and its plain text become timed rows, which keep the user's own spelling."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import groupby, pairwise
@@ -18,17 +18,18 @@ from deepspeech_app.alignment.segmentation import (
     place_text,
 )
 from deepspeech_app.audio.levels import LevelMeter, Mask
+from deepspeech_app.audio.samples import Samples
+from deepspeech_app.clip import Clip
+from deepspeech_app.corpora.timed_clip import TimedClip, timed_clip
 from deepspeech_app.decoding.transcript import Span
 from deepspeech_app.errors import UserError
 from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.inference.segments import (
     MARGIN_SECONDS,
-    Segment,
     cut_at_pauses,
     fit_words,
     with_margins,
 )
-from deepspeech_app.tasks.task import Recording
 from deepspeech_app.text import unspoken
 from deepspeech_app.text.alphabet import Alphabet
 from deepspeech_app.text.spelling import ends_sentence, sound_labels, spell, word_ranges
@@ -72,11 +73,12 @@ class Script:
         return self.labels.count(WILDCARD) / max(len(self.labels), 1)
 
 
-def align_recording(
-    recogniser: Recogniser, recording: Recording, max_seconds: float
-) -> list[Segment]:
+def align_clip(
+    recogniser: Recogniser, clip: Clip, blocks: Iterable[Samples], max_seconds: float
+) -> list[TimedClip]:
+    """Find each line of a clip's text in its samples."""
     alphabet = recogniser.decoder.alphabet
-    script = read_script(recording.text, alphabet)
+    script = read_script(clip.text, alphabet)
     if not script.labels:
         raise UserError("it holds no words that the model can spell")
     if script.unknown_share > _MAX_UNKNOWN_SHARE:
@@ -85,9 +87,9 @@ def align_recording(
             "model for its script, or spell the text with the model's letters"
         )
     meter = recogniser.level_meter()
-    frames = recogniser.frames(meter.measure(recording.read()))
+    frames = recogniser.frames(meter.measure(blocks))
     evidence = collect_evidence(frames, np.array(sound_labels(alphabet)))
-    return align_script(script, evidence, meter, max_seconds)
+    return align_script(clip, script, evidence, meter, max_seconds)
 
 
 def _read_lines(text: str) -> dict[int, _Line]:
@@ -131,8 +133,8 @@ def read_script(text: str, alphabet: Alphabet) -> Script:
 
 
 def align_script(
-    script: Script, evidence: Evidence, meter: LevelMeter, max_seconds: float
-) -> list[Segment]:
+    source: Clip, script: Script, evidence: Evidence, meter: LevelMeter, max_seconds: float
+) -> list[TimedClip]:
     """A row for each line, in order. A line that is long, or has holes, gives several."""
     labels, step = np.array(script.labels, np.int64), meter.frame_samples / meter.rate
     placement = place_text(evidence, labels, np.array(script.gaps), step)
@@ -145,25 +147,32 @@ def align_script(
     for word, span in zip(found, fit_words(spans, meter), strict=True):
         word.span = span
     by_line = {line: list(words) for line, words in groupby(script.words, lambda word: word.line)}
+    parts = [
+        (number, words)
+        for number in script.lines
+        for words in _rows_of_line(by_line.get(number, []), scorer, max_seconds)
+    ]
+    places = _places([words for _, words in parts], scorer, meter.seconds)
     rows = []
-    for number, line in script.lines.items():
-        for words in _rows_of_line(by_line.get(number, []), scorer, max_seconds):
-            row = _untimed_row(number, line, words)
-            if spans := _spans(words):
-                row = replace(row, start=spans[0].start, end=spans[-1].end)
-                row = replace(row, confidence=scorer(words), words=tuple(spans))
-            rows.append(row)
-    return list(_placed(rows, meter.seconds))
+    for (number, words), place in zip(parts, places, strict=True):
+        line = script.lines[number]
+        speech, written = _texts(line, words)
+        # The journal keeps this, so it takes nothing from a manifest that may be edited.
+        clip = Clip(source.path, source.offset, speaker=line.speaker, line=number)
+        rows.append(timed_clip(clip, replace(place, text=speech), _spans(words), written))
+    return rows
 
 
-def _untimed_row(number: int, line: _Line, words: list[_Word]) -> Segment:
-    """The part of a line that holds these words, or all of a line that has none."""
+def _texts(line: _Line, words: list[_Word]) -> tuple[str, str | None]:
+    """The part of a line that holds these words: as spoken, and as written if that differs.
+
+    With no words, it is all of the line.
+    """
     part = slice(words[0].start, words[-1].end) if words else slice(None)
     written = line.written[part]
     if line.spoken[part] == written:
-        return Segment(0, 0, written, 0.0, (), number, speaker=line.speaker)
-    speech = unspoken.close_blanks(line.spoken[part])
-    return Segment(0, 0, speech, 0.0, (), number, written, line.speaker)
+        return written, None
+    return unspoken.close_blanks(line.spoken[part]), written
 
 
 def _spans(words: Sequence[_Word]) -> list[Span]:
@@ -198,16 +207,22 @@ def _seconds(words: Sequence[_Word]) -> float:
     return spans[-1].end - spans[0].start if (spans := _spans(words)) else 0.0
 
 
-def _placed(rows: list[Segment], seconds: float) -> Iterator[Segment]:
-    """A line that was not found stands where the one before it ends."""
-    found, time = iter(with_margins([row for row in rows if row.words], seconds)), 0.0
-    for row in rows:
-        if row.words:
-            yield (row := next(found))
-            time = row.end
+def _places(rows: list[list[_Word]], scorer: "_Scorer", seconds: float) -> Iterator[Span]:
+    """Each row's times and confidence. One that was not found stands where the one before ends."""
+    found = []
+    for words in rows:
+        if spans := _spans(words):
+            found.append(Span("", spans[0].start, spans[-1].end, scorer(words)))
+    widened = iter(with_margins(found, seconds))
+    time = 0.0
+    for words in rows:
+        if _spans(words):
+            place = next(widened)
+            time = place.end
+            yield place
         else:
             start = max(min(time, seconds - 2 * NOT_FOUND_SECONDS), 0)
-            yield replace(row, start=start, end=start + NOT_FOUND_SECONDS)
+            yield Span("", start, start + NOT_FOUND_SECONDS, 0.0)
 
 
 @dataclass(frozen=True)

@@ -28,13 +28,15 @@ from deepspeech_app.audio.samples import (
     resample,
     to_mono,
 )
-from deepspeech_app.audio.source import AudioSource
+from deepspeech_app.audio.source import open_encoded, opened_digest
+from deepspeech_app.clip import Clip
 from deepspeech_app.errors import (
     AudioError,
     DamagedAudioError,
     UnavailableAudioError,
     warn_first_few,
 )
+from deepspeech_app.storage.store import is_remote
 
 log = logging.getLogger(__name__)
 
@@ -71,12 +73,13 @@ class SndfileAudio:
         if headers.is_cut_short(self.file, self.raw, seconds):
             self.warnings.append(headers.cut_short(seconds))
 
-    def refuse_if_joined(self, source: AudioSource) -> None:
+    def refuse_if_joined(self, clip: Clip) -> None:
         """libsndfile would take the first file's end for the end. An earlier part is right."""
-        end = source.offset + (source.seconds or self.seconds())
+        offset, seconds = clip.cut
+        end = offset + (seconds or self.seconds())
         reaches_end = end >= self.seconds() - headers.TOLERANCE_SECONDS
         if reaches_end and headers.is_joined(self.raw, self.file.format):
-            raise joined_error(source.address, self.file.format)
+            raise joined_error(clip.address, self.file.format)
 
     def _read(self, left: int) -> Blocks:
         size = BLOCK_SAMPLES // self.file.channels
@@ -89,12 +92,13 @@ Audio = SndfileAudio | FfmpegAudio
 
 
 @contextmanager
-def open_audio(source: AudioSource) -> Iterator[Audio]:
-    path = source.address
+def open_audio(clip: Clip) -> Iterator[Audio]:
+    """Open the file that holds a clip with the decoder that suits it. Raises AudioError."""
+    path = clip.address
     try:
-        with source.open() as raw, ExitStack() as stack:
+        with open_encoded(clip) as raw, ExitStack() as stack:
             try:
-                yield _choose_decoder(source, raw, stack)
+                yield _choose_decoder(clip, raw, stack)
             except (av.InvalidDataError, av.EOFError) as error:
                 if headers.lacks_its_end(raw):
                     raise AudioError(f"{path} cannot be read as audio (it is cut short)") from error
@@ -107,55 +111,58 @@ def open_audio(source: AudioSource) -> Iterator[Audio]:
         raise _unreadable(path, error) from error
 
 
-def _choose_decoder(source: AudioSource, raw: IO[bytes], stack: ExitStack) -> Audio:
-    ffmpeg, head = FfmpegAudio(raw, partial(source.digest_of, raw)), raw.read(12)
+def _choose_decoder(clip: Clip, raw: IO[bytes], stack: ExitStack) -> Audio:
+    ffmpeg = FfmpegAudio(raw, partial(opened_digest, clip, raw))
+    head = raw.read(12)
+    offset, _ = clip.cut
     if kind := headers.joined_container(raw):
-        raise joined_error(source.address, kind)
+        raise joined_error(clip.address, kind)
     if head[4:8] == b"ftyp" or head.startswith(b"\x1a\x45\xdf\xa3"):  # MP4 and Matroska
         return ffmpeg
     # This comes first, since libsndfile prints its own warning about a joined MP3.
     if xing := headers.xing_header(raw):
         ffmpeg.container = "mp3"
-        if source.offset or (xing[1] > _TAG_BYTES and ffmpeg.count_packets()[0] > xing[0] + 1):
+        if offset or (xing[1] > _TAG_BYTES and ffmpeg.count_packets()[0] > xing[0] + 1):
             return ffmpeg
     if rest := headers.after_wav_data(raw):
         if rest.startswith(b"RIFF"):
-            raise joined_error(source.address, "WAV")
+            raise joined_error(clip.address, "WAV")
         ffmpeg.options["ignore_length"] = "1"
         ffmpeg.warnings.append("holds more audio than its header says. All of it is used")
         return ffmpeg
-    if (file := _open_sndfile(source, raw)) is None:
+    if (file := _open_sndfile(clip, raw)) is None:
         if head[:2] in (b"\xff\xf1", b"\xff\xf9"):
             ffmpeg.container = "aac"
         return ffmpeg
     stack.enter_context(file)
-    _check_rate(source.address, file.samplerate)
+    _check_rate(clip.address, file.samplerate)
     place = raw.tell()
-    if not xing and _is_misread(file, source, ffmpeg):
+    if not xing and _is_misread(file, offset, ffmpeg):
         return ffmpeg
     raw.seek(place)
     return SndfileAudio(file, raw)
 
 
-def _open_sndfile(source: AudioSource, raw: IO[bytes]) -> Any:
+def _open_sndfile(clip: Clip, raw: IO[bytes]) -> Any:
     """A path is quicker. The open file follows, so that an outage cannot change the decoder."""
-    for file in (os.fsencode(source.address), raw) if source.is_local_file else (raw,):
+    has_path = not (clip.member or is_remote(clip.path))
+    for file in (os.fsencode(clip.path), raw) if has_path else (raw,):
         raw.seek(0)
         with suppress(soundfile.SoundFileError):
             return soundfile.SoundFile(file)
     return None
 
 
-def _is_misread(file: Any, source: AudioSource, ffmpeg: FfmpegAudio) -> bool:
+def _is_misread(file: Any, offset: float, ffmpeg: FfmpegAudio) -> bool:
     """Whether libsndfile would lose audio, or seek badly. If so, this prepares `ffmpeg`."""
     if file.format == "MP3":
         # It guesses the length. Its seek reads all that comes before, and can return noise.
         ffmpeg.container = "mp3"
-        return bool(source.offset or file.frames < ffmpeg.count_packets()[1] - _MP3_FRAME)
+        return bool(offset or file.frames < ffmpeg.count_packets()[1] - _MP3_FRAME)
     if file.format == "OGG":
         return not headers.is_one_ogg_stream(ffmpeg.file)
     if file.subtype in ("GSM610", "MPEG_LAYER_III") and file.format == "WAV":
-        return bool(source.offset)
+        return bool(offset)
     return bool(file.frames >= _UNKNOWN_FRAMES)  # FLAC that was written to a pipe
 
 
@@ -180,13 +187,13 @@ def _check_rate(path: str, rate: int) -> None:
 
 def audio_seconds(path: str) -> float:
     """From the header if that can be trusted, and otherwise by decoding."""
-    with open_audio(AudioSource(path)) as audio:
+    with open_audio(Clip(path)) as audio:
         return audio.seconds()
 
 
 def is_longer_than(path: str, seconds: float) -> bool:
     """By what the file claims. Nothing is decoded, so it is quick for any length."""
-    with open_audio(AudioSource(path)) as audio:
+    with open_audio(Clip(path)) as audio:
         if isinstance(audio, FfmpegAudio):
             return audio.has_packets_past(seconds)
         return audio.seconds() > seconds
@@ -194,77 +201,76 @@ def is_longer_than(path: str, seconds: float) -> bool:
 
 def sound_delay(path: str) -> float:
     """Seconds from a video's start to its first sample. A bad file is reported when it is read."""
-    with suppress(AudioError), open_audio(AudioSource(path)) as audio:
+    with suppress(AudioError), open_audio(Clip(path)) as audio:
         if isinstance(audio, FfmpegAudio):
             return audio.sound_delay()
     return 0.0
 
 
-def channel_blocks(audio: Audio, source: AudioSource) -> Blocks:
+def channel_blocks(audio: Audio, clip: Clip) -> Blocks:
     """[samples, channels] at the file's own rate, in blocks of bounded size."""
-    with closing(audio.blocks(source.offset, source.seconds)) as blocks:
+    with closing(audio.blocks(*clip.cut)) as blocks:
         for block, rate in blocks:
-            _check_rate(source.address, rate)
+            _check_rate(clip.address, rate)
             if not np.isfinite(block).all():
-                raise AudioError(f"{source.address} holds samples that are not finite numbers")
-            if source.channel is None and _CANCELS not in audio.warnings and channels_cancel(block):
+                raise AudioError(f"{clip.address} holds samples that are not finite numbers")
+            if clip.channel is None and _CANCELS not in audio.warnings and channels_cancel(block):
                 audio.warnings.append(_CANCELS)
             yield block, rate
 
 
-def decode_blocks(source: AudioSource, warn: Warn | None = None) -> Blocks:
+def decode_blocks(clip: Clip, warn: Warn | None = None) -> Blocks:
     """Mono samples. After the last of them, `warn` is told of what was wrong with the file.
 
     Without `warn`, the file is taken to have been inspected.
     """
+    channel = None if clip.member else clip.channel  # a packed clip holds only its own
     seconds = 0.0
-    with open_audio(source) as audio:
+    with open_audio(clip) as audio:
         if warn and isinstance(audio, SndfileAudio):
-            audio.refuse_if_joined(source)
-        for block, rate in channel_blocks(audio, source):
-            if (source.channel or 0) >= block.shape[1]:
-                raise AudioError(f"{source.address} has no channel {source.channel}")
+            audio.refuse_if_joined(clip)
+        for block, rate in channel_blocks(audio, clip):
+            if (channel or 0) >= block.shape[1]:
+                raise AudioError(f"{clip.address} has no channel {channel}")
             seconds += len(block) / rate
-            yield to_mono(block, source.channel if block.shape[1] > 1 else 0), rate
+            yield to_mono(block, channel if block.shape[1] > 1 else 0), rate
         if warn is None:
             return
-        if isinstance(audio, SndfileAudio) and not source.offset and source.seconds is None:
+        if isinstance(audio, SndfileAudio) and clip.cut == (0, None):
             audio.warn_of_losses(seconds)
         for warning in audio.warnings:
             warn(warning)
 
 
-def read_audio(source: AudioSource, rate: int) -> Samples:
-    blocks = list(decode_blocks(source))
+def read_audio(clip: Clip, rate: int) -> Samples:
+    """All of a clip's samples, at `rate`."""
+    blocks = list(decode_blocks(clip))
     if not blocks:
         return np.zeros(0, np.float32)
     return resample(np.concatenate([block for block, _ in blocks]), blocks[0][1], rate)
 
 
-def read_twice_if_needed(source: AudioSource, rate: int) -> Samples:
+def read_twice_if_needed(clip: Clip, rate: int) -> Samples:
     """If its disk vanishes in mid-read, libsndfile blames the file. A second try tells which."""
     try:
-        return read_audio(source, rate)
+        return read_audio(clip, rate)
     except (UnavailableAudioError, DamagedAudioError):
         raise
     except AudioError:
-        return read_audio(source, rate)
+        return read_audio(clip, rate)
 
 
-def stream_audio(
-    audio: str | AudioSource, rate: int, warn: Warn | None = None
-) -> Iterator[Samples]:
-    """A whole file, or a part of one, at `rate` and in blocks of bounded size.
+def stream_audio(clip: Clip, rate: int, warn: Warn | None = None) -> Iterator[Samples]:
+    """A clip's samples, at `rate` and in blocks of bounded size.
 
     Warnings about the file go to `warn`, or else to the log.
     """
-    source = AudioSource(audio) if isinstance(audio, str) else audio
 
     def log_warning(warning: str) -> None:
-        warn_first_few(log, "%s %s.", source.address, warning)
+        warn_first_few(log, "%s %s.", clip.address, warning)
 
     resampler = None
-    for block, file_rate in decode_blocks(source, warn or log_warning):
+    for block, file_rate in decode_blocks(clip, warn or log_warning):
         resampler = resampler or Resampler(file_rate, rate)
         yield resampler.feed(block)
     if resampler:

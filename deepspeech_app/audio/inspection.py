@@ -20,7 +20,8 @@ from deepspeech_app.audio.decode import (
     joined_error,
     open_audio,
 )
-from deepspeech_app.audio.source import AudioSource, audio_digest
+from deepspeech_app.audio.source import audio_digest
+from deepspeech_app.clip import Clip
 from deepspeech_app.errors import AudioError
 from deepspeech_app.storage.digests import recall_local
 from deepspeech_app.storage.files import CONNECTIONS
@@ -51,6 +52,26 @@ class AudioInfo(NamedTuple):
     is_silent: Sequence[bool] = ()  # for each channel, if the file was decoded
     digest: int = 0  # from `inspect_files`, if the file could be read
 
+    def of_segment(
+        self,
+        offset: float,
+        duration: float,
+        slack: float = headers.TOLERANCE_SECONDS,
+        name: str = "the row",
+    ) -> "AudioInfo":
+        """The same for a stretch of the file: its true length, or why the file does not hold it.
+
+        A duration of 0 runs to the file's end. Another may run past it by `slack` seconds.
+        """
+        if self.problem:
+            return self
+        end = offset + duration
+        if offset >= self.seconds or end > self.seconds + slack:
+            problem = f"lasts {self.seconds:.2f} s, but {name} runs to {end:.2f} s"
+            return self._replace(problem=problem)
+        rest = self.seconds - offset
+        return self._replace(seconds=min(duration or rest, rest))
+
 
 def read_header(path: str) -> AudioInfo:
     try:
@@ -60,10 +81,14 @@ def read_header(path: str) -> AudioInfo:
 
 
 def inspect_audio(path: str) -> AudioInfo:
-    source, seconds, samples, peaks = AudioSource(path), 0.0, 0, np.zeros(1)
+    """Decode a whole file, to find its length and what is wrong with it."""
+    clip = Clip(path)
+    seconds = 0.0
+    samples = 0
+    peaks = np.zeros(1)
     try:
-        with open_audio(source) as audio:
-            for block, rate in channel_blocks(audio, source):
+        with open_audio(clip) as audio:
+            for block, rate in channel_blocks(audio, clip):
                 samples += len(block)
                 seconds = samples / rate
                 peaks = np.maximum(peaks, [np.abs(channel).max() for channel in block.T])

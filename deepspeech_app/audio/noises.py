@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from deepspeech_app.audio.decode import audio_seconds, read_twice_if_needed
 from deepspeech_app.audio.samples import Samples
-from deepspeech_app.audio.source import AudioSource, audio_digest, find_audio_by_address
+from deepspeech_app.audio.source import audio_digest, find_audio_by_address
+from deepspeech_app.clip import Clip
 from deepspeech_app.errors import SettingError
 
 
@@ -17,8 +18,7 @@ class NoiseFile:
     checksum: int
 
     def read(self, offset: float, seconds: float, rate: int) -> Samples:
-        source = AudioSource(self.path, offset, seconds, checksum=self.checksum)
-        return read_twice_if_needed(source, rate)
+        return read_twice_if_needed(Clip(self.path, offset, seconds, digest=self.checksum), rate)
 
 
 def find_noises(folder: str | None) -> list[NoiseFile]:

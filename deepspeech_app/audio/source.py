@@ -1,13 +1,13 @@
-"""Where audio is stored: the source of one clip, and the audio files in a folder."""
+"""Where audio is stored: the bytes of one clip, and the audio files in a folder."""
 
 import io
 import logging
 import zlib
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from deepspeech_app.clip import Clip, Member
 from deepspeech_app.errors import (
     AudioError,
     DamagedAudioError,
@@ -29,72 +29,62 @@ LOSSY_SUFFIXES = (*_LOSSY.split(), *_VIDEO.split())
 SUFFIXES = (*_LOSSLESS.split(), *LOSSY_SUFFIXES)
 
 
-@dataclass(frozen=True)
-class AudioSource:
-    address: str  # a local path, or a file in a bucket
-    offset: float = 0.0  # in seconds
-    seconds: float | None = None  # None reads to the end
-    channel: int | None = None  # counted from 0; None mixes all channels down
-    byte_range: tuple[int, int] | None = None  # the start and size of an audio file in a shard
-    checksum: int | None = None  # a byte range's CRC-32, or a file's digest
+def open_encoded(clip: Clip) -> IO[bytes]:
+    """Open the whole audio file that holds a clip, and check it against the clip's checksum."""
+    if clip.member:
+        return _open_member(clip.member)
+    if is_remote(clip.path):
+        try:
+            file = files.open_cached(clip.path, clip.digest)
+        except DamagedFileError as error:
+            raise DamagedAudioError(str(error).rstrip(".")) from error
+    else:
+        file = open(clip.path, "rb")  # noqa: SIM115 (the caller closes it)
+    if clip.digest is None or files.has_checksum(file, clip.path, clip.digest):
+        return file
+    file.close()
+    raise UnavailableAudioError(f"{clip.path} is cut short or changed")
 
-    @property
-    def is_local_file(self) -> bool:
-        return not (self.byte_range or is_remote(self.address))
 
-    def open(self) -> IO[bytes]:
-        """The whole audio file, still encoded."""
-        if self.byte_range:
-            return self._open_member(*self.byte_range)
-        if self.is_local_file:
-            file: IO[bytes] = open(self.address, "rb")  # noqa: SIM115 (the caller closes it)
-        else:
-            try:
-                file = files.open_cached(self.address, self.checksum)
-            except DamagedFileError as error:
-                raise DamagedAudioError(str(error).rstrip(".")) from error
-        if self.checksum is None or files.has_checksum(file, self.address, self.checksum):
-            return file
-        file.close()
-        raise UnavailableAudioError(f"{self.address} is cut short or changed")
+def opened_digest(clip: Clip, opened: IO[bytes]) -> int:
+    """The digest of the file that `open_encoded` gave."""
+    if clip.digest and not clip.member and not is_sampled(clip.digest):
+        return clip.digest  # it was checked as the file was opened
+    return open_file_digest(opened)
 
-    def digest_of(self, opened: IO[bytes]) -> int:
-        """The digest of the file that `open` gave."""
-        if self.checksum and not is_sampled(self.checksum):
-            return self.checksum  # `open` has checked it
-        return open_file_digest(opened)
 
-    def _open_member(self, start: int, size: int) -> IO[bytes]:
-        store, name = files.split_address(self.address)
+def _open_member(member: Member) -> IO[bytes]:
+    store, name = files.split_address(member.shard)
+    end = member.start + member.size
 
-        def is_intact(file: IO[bytes]) -> bool:
-            file.seek(0)
-            return self.checksum in (None, zlib.crc32(file.read()))
+    def is_intact(file: IO[bytes]) -> bool:
+        file.seek(0)
+        return zlib.crc32(file.read()) == member.crc32
 
-        def download(file: IO[bytes]) -> str | None:
-            data = store.get_range(name, start, size)
-            # On a disk, a copy may be under way. In a bucket, the checksum shows it as damage.
-            if len(data) < size and (self.checksum is None or not is_remote(self.address)):
-                raise UnavailableAudioError(f"{self.address} ends before byte {start + size}")
-            file.write(data)
-            return None if is_intact(file) else str(zlib.crc32(data))
+    def download(file: IO[bytes]) -> str | None:
+        data = store.get_range(name, member.start, member.size)
+        # On a disk, a copy may be under way. In a bucket, the checksum shows it as damage.
+        if len(data) < member.size and not is_remote(member.shard):
+            raise UnavailableAudioError(f"{member.shard} ends before byte {end}")
+        file.write(data)
+        return None if is_intact(file) else str(zlib.crc32(data))
 
-        def fetch() -> IO[bytes]:
-            try:
-                return verified_download(self.address, download, io.BytesIO)
-            except DamagedFileError as error:
-                raise DamagedAudioError(
-                    f"{self.address} is damaged in bytes {start} to {start + size}. "
-                    "Restore it, or delete it and repeat `pack`"
-                ) from error
+    def fetch() -> IO[bytes]:
+        try:
+            return verified_download(member.shard, download, io.BytesIO)
+        except DamagedFileError as error:
+            raise DamagedAudioError(
+                f"{member.shard} is damaged in bytes {member.start} to {end}. "
+                "Restore it, or delete it and repeat `pack`"
+            ) from error
 
-        if not is_remote(self.address) or self.checksum is None:
-            return fetch()
-        return files.through_cache(f"{self.address} {start} {self.checksum}", fetch, is_intact)
+    if not is_remote(member.shard):
+        return fetch()
+    return files.through_cache(f"{member.shard} {member.start} {member.crc32}", fetch, is_intact)
 
 
 def audio_digest(address: str) -> int:
-    """Raises AudioError."""
+    """The digest of an audio file. Raises AudioError."""
     try:
         return files.file_digest(address)
     except DamagedFileError as error:
@@ -108,7 +98,7 @@ def audio_digest(address: str) -> int:
 def is_unchanged(address: str, checksum: int) -> bool:
     """Whether a file can be read, and has this checksum."""
     try:
-        AudioSource(address, checksum=checksum).open().close()
+        open_encoded(Clip(address, digest=checksum)).close()
     except (OSError, AudioError):
         return False
     return True

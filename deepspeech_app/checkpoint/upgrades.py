@@ -1,12 +1,15 @@
 """Converting what earlier format versions stored into the current one."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
 from deepspeech_app.checkpoint.contents import Contents
 from deepspeech_app.data.heard import Heard
-from deepspeech_app.data.spans import ALL_CHANNELS, Spans
-from deepspeech_app.data.splitting import Side, split_by_position
+from deepspeech_app.data.seeding import RandomStream, generator
+from deepspeech_app.data.spans import ALL_CHANNELS, Indices, Spans
+from deepspeech_app.data.splitting import Side
 
 
 def upgrade(contents: Contents, version: int) -> Contents:
@@ -28,15 +31,16 @@ def _from_version_1(contents: Contents) -> Contents:
 
 def _from_version_2(contents: Contents) -> Contents:
     """It stored no split, and had only the full language model, so that is built again."""
-    if "data" not in contents or contents["task"] != "speech":
+    if "data" not in contents:
         return contents
+    if contents["task"] != "speech":
+        return _with_sides_of_chunks(contents)
     settings = contents["settings"]
     texts, checksums, nanoseconds = contents["data"]["train"].numpy().T
     count = len(texts)
     sides = np.full(count, Side.TRAIN, np.int64)
-    has_own_validation = settings["data.val_manifest"] or settings["data.validate_on_train"]
-    if settings["data.train_manifest"] and not has_own_validation:
-        sides = split_by_position(count, settings["data.held_out_share"], settings["training.seed"])
+    if settings["data.train_manifest"] and not _has_own_validation(settings):
+        sides = _split_by_position(count, settings)
     channels = np.full(count, ALL_CHANNELS)
     spans = Spans(checksums, channels, np.zeros(count), nanoseconds / 1e9, [""] * count)
     used = np.flatnonzero(nanoseconds)
@@ -49,3 +53,29 @@ def _from_version_2(contents: Contents) -> Contents:
         "heard": Heard(spans.take(used), texts[used], sides[used]).to_plain(),
         "results": results | {"language_model": None},
     }
+
+
+def _with_sides_of_chunks(contents: Contents) -> Contents:
+    """A basecaller split its own data if it validated on the array that it trained on."""
+    settings = contents["settings"]
+    if _has_own_validation(settings):
+        return contents
+    count, _, _, checksum = contents["data"]["train"].tolist()
+    if contents["data"]["val val"][-1] != checksum:  # it had a validation folder
+        return contents
+    count = min(count, settings["data.max_clips"] or count)
+    sides = torch.tensor(_split_by_position(count, settings), dtype=torch.int8)
+    return contents | {"data": contents["data"] | {"sides": sides}}
+
+
+def _has_own_validation(settings: dict[str, Any]) -> bool:
+    return bool(settings["data.val_manifest"] or settings["data.validate_on_train"])
+
+
+def _split_by_position(rows: int, settings: dict[str, Any]) -> Indices:
+    """The sides that format versions 1 and 2 drew again at each launch."""
+    order = generator(settings["training.seed"], RandomStream.HOLD_OUT).permutation(rows)
+    held = max(1, round(rows * settings["data.held_out_share"]))
+    sides = np.full(rows, Side.TRAIN, np.int64)
+    sides[order[:held]] = Side.VAL
+    return sides

@@ -38,7 +38,7 @@ def _texts(path: str) -> Iterator[str]:
         with open_text(path, "text file") as file:
             yield from file
         return
-    for row in read_manifest(path):
-        if row.problem:
-            raise UserError(f"{path}:{row.line}: {row.problem}.")
-        yield row.text
+    for clip in read_manifest(path):
+        if clip.problem:
+            raise UserError(f"{clip.where}: {clip.problem}.")
+        yield clip.text

@@ -7,10 +7,10 @@ import numpy as np
 from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.config.commands import CheckConfig
 from deepspeech_app.data import screening
+from deepspeech_app.data.clips import AudioCheck, load_clips
 from deepspeech_app.data.heard import describe_overlap, describe_voices
 from deepspeech_app.data.sides import choose_sides, describe_unused
 from deepspeech_app.data.splitting import Side
-from deepspeech_app.data.utterances import AudioCheck, load_utterances
 from deepspeech_app.diagnosis.description import describe
 from deepspeech_app.errors import UserError
 from deepspeech_app.models.deepspeech.network import deepspeech_frames
@@ -19,7 +19,7 @@ from deepspeech_app.text.vocabulary import build_alphabet, read_labels
 
 
 def run(config: CheckConfig, job: Job) -> None:
-    data, train = config.data, load_utterances([config.manifest], AudioCheck.EVERYTHING)
+    data, train = config.data, load_clips([config.manifest], AudioCheck.EVERYTHING)
     if data.labels_path:
         alphabet = read_labels(data.labels_path, data.text)
     else:
@@ -33,7 +33,7 @@ def run(config: CheckConfig, job: Job) -> None:
     sets = [train]
     warnings = describe_unused(sides)
     if config.val_manifest:
-        sets.append(val := load_utterances([config.val_manifest], AudioCheck.EVERYTHING))
+        sets.append(val := load_clips([config.val_manifest], AudioCheck.EVERYTHING))
         screening.warn_of_unknown_labels(val, np.arange(len(val)), alphabet)
         screening.warn_of_overlap(val, train, trained)
         held = val.spans().take(val.usable())

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from deepspeech_app.checkpoint.loading import model_files
 from deepspeech_app.cli.parsing.hydra_app import Job
+from deepspeech_app.clip import Clip
 from deepspeech_app.config.commands import ExportConfig
 from deepspeech_app.errors import UserError
 from deepspeech_app.export.graph import export, largest_difference
@@ -15,7 +16,6 @@ from deepspeech_app.export.onnx_model import OnnxModel, clips_to_measure, measur
 from deepspeech_app.export.quantisation import quantise
 from deepspeech_app.inference.recogniser import Recogniser, load_recogniser
 from deepspeech_app.storage.outputs import Writer
-from deepspeech_app.tasks.task import Recording
 
 log = logging.getLogger(__name__)
 
@@ -50,9 +50,7 @@ def run(config: ExportConfig, job: Job) -> None:
             log.info("Add manifest=FILE to measure what 8 bits cost in accuracy.")
 
 
-def _print_measurements(
-    recogniser: Recogniser, files: dict[str, Path], clips: list[Recording]
-) -> None:
+def _print_measurements(recogniser: Recogniser, files: dict[str, Path], clips: list[Clip]) -> None:
     results = measure(recogniser, list(map(OnnxModel, files.values())), clips)
     for name, (scores, speed) in zip(files, results, strict=True):
         shown = {key: scores[key] for key in ("wer", "cer", "accuracy") if key in scores}

@@ -10,24 +10,24 @@ from itertools import groupby
 from deepspeech_app.audio.decode import sound_delay
 from deepspeech_app.checkpoint.loading import model_files
 from deepspeech_app.cli.parsing.hydra_app import Job
+from deepspeech_app.clip import Clip
 from deepspeech_app.config.commands import FILE_FORMATS, ROW_FORMATS, TranscribeConfig
 from deepspeech_app.config.commands import TranscriptFormat as Format
+from deepspeech_app.corpora.subtitle_writers import subtitles
 from deepspeech_app.errors import AudioError, SettingError
 from deepspeech_app.inference.batching import recognise_all
 from deepspeech_app.inference.inputs import (
     Failures,
-    file_recordings,
+    file_clips,
     find_files,
-    manifest_recordings,
+    manifest_clips,
 )
 from deepspeech_app.inference.journal import open_journal
 from deepspeech_app.inference.outputs import Output, in_output_order
 from deepspeech_app.inference.recogniser import Recogniser, open_recogniser
-from deepspeech_app.inference.subtitles import subtitles
 from deepspeech_app.inference.transcript_formats import Transcribed, document, lines
 from deepspeech_app.inference.transcription import transcribe_all
 from deepspeech_app.storage.outputs import Place
-from deepspeech_app.tasks.task import Recording
 
 log = logging.getLogger(__name__)
 
@@ -49,20 +49,21 @@ def run(config: TranscribeConfig, job: Job) -> None:
 
 def _transcribe_archive(recogniser: Recogniser, config: TranscribeConfig, form: Format) -> None:
     """Recordings that can be listed first, and so counted and resumed."""
-    failures, rate = Failures(), recogniser.sample_rate
+    failures = Failures()
     if config.manifest:
-        recordings = manifest_recordings(config.manifest, False, rate, failures)
+        clips = manifest_clips(config.manifest, False, failures)
     else:
         paths = find_files(str(config.audio_path), recogniser.task.find_files, config.output_dir)
-        recordings = list(file_recordings(paths, recogniser, failures))
-    total, recordings = len(recordings) + len(failures.messages), in_output_order(recordings, form)
+        clips = list(file_clips(paths, recogniser, failures))
+    total = len(clips) + len(failures.messages)
+    clips = in_output_order(clips, form)
     max_seconds = config.max_duration if form in ROW_FORMATS else None
-    output = Output(config, form, [each.name for each in recordings])
+    output = Output(config, form, [each.path for each in clips])
     passed_over = output.check(_inputs(config))
-    with open_journal(config, recogniser, recordings, max_seconds) as journal:
-        recordings = [each for each in recordings if each.name not in passed_over]
+    with open_journal(config, recogniser, clips, max_seconds) as journal:
+        clips = [each for each in clips if each.path not in passed_over]
         options = config.batch_size, config.num_workers, max_seconds
-        results = transcribe_all(recogniser, recordings, journal, failures, *options)
+        results = transcribe_all(recogniser, clips, journal, failures, *options)
         if form in ROW_FORMATS:
             output.write_rows(((each, rows) for each, _, rows in results), config.offsets)
         else:
@@ -107,13 +108,13 @@ def _write(
 def _from_reads(
     recogniser: Recogniser, paths: list[str], config: TranscribeConfig, failures: Failures
 ) -> Iterator[Transcribed]:
-    recordings = file_recordings(paths, recogniser, failures)
+    clips = file_clips(paths, recogniser, failures)
     options = config.batch_size, config.num_workers, False
-    for result in recognise_all(recogniser, recordings, *options):
+    for result in recognise_all(recogniser, clips, recogniser.read, *options):
         if isinstance(result.transcript, AudioError):
             failures.add(result.transcript)
         else:
-            yield result.recording, result.transcript
+            yield result.clip, result.transcript
 
 
 def _from_stdin(
@@ -128,4 +129,4 @@ def _from_stdin(
             print(json.dumps({"partial": text}, ensure_ascii=False), flush=True)
         else:
             log.info("... %s", text[-74:])
-    yield Recording(STDIN, 0, list), stream.finish()
+    yield Clip(STDIN), stream.finish()

@@ -10,7 +10,7 @@ from deepspeech_app.ctc.metrics import score_text
 from deepspeech_app.decoding.transcript import Transcript
 from deepspeech_app.decoding.tuning import tune
 from deepspeech_app.errors import SettingError
-from deepspeech_app.inference.batching import recognising
+from deepspeech_app.inference.batching import recognising_test_set
 from deepspeech_app.inference.recogniser import open_recogniser
 
 log = logging.getLogger(__name__)
@@ -20,12 +20,13 @@ def run(config: TuneLmConfig, job: Job) -> float:
     recogniser = open_recogniser(config.model, config.lm)
     if not (decoder := recogniser.decoder).lm:
         raise SettingError("lm.lm_path is required. build-lm makes one.")
-    recordings = list(recogniser.test_recordings(config.val_manifest))
+    clips = recogniser.test_clips(config.val_manifest)
     options = config.batch_size, config.num_workers, True
-    with recognising(replace(recogniser, decoder=decoder.greedy()), recordings, *options) as found:
+    without_lm = replace(recogniser, decoder=decoder.greedy())
+    with recognising_test_set(without_lm, clips, *options) as found:
         results = list(found)
     frames = [each.log_probs for each in results if each.log_probs is not None]
-    references = [each.recording.reference for each in results]
+    references = [decoder.alphabet.normalise(clip.text) for clip in clips]
     texts = [each.transcript.text for each in results if isinstance(each.transcript, Transcript)]
     greedy = score_text(zip(references, texts, strict=True))["wer"]
     count = len(config.alphas) * len(config.betas)

@@ -7,12 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from deepspeech_app.clip import Clip
 from deepspeech_app.corpora.drafts import with_drafts_marked
 from deepspeech_app.corpora.elan import load_elan
 from deepspeech_app.corpora.recordings import Match, annotation_files, check_size, find_recordings
+from deepspeech_app.corpora.split_names import split_of_folder
 from deepspeech_app.corpora.textgrid import interval_tiers
 from deepspeech_app.corpora.tiers import OWN_ROLES, UTTERANCES, Document, Tier, with_text
-from deepspeech_app.corpora.utterance import Utterance, split_of_folder
 from deepspeech_app.errors import SettingError, UserError, warn_first_few
 from deepspeech_app.text.encoding import open_text
 
@@ -23,17 +24,17 @@ _WRITTEN_NAME = re.compile(rf"{WRITTEN}(?:$|@| \[)")
 _MAX_LISTED = 40
 
 
-def read_elan(source: Path, tiers: list[str]) -> Iterator[Utterance]:
+def read_elan(source: Path, tiers: list[str]) -> Iterator[Clip]:
     return _read_all(source, ".eaf", load_elan, tiers)
 
 
-def read_textgrid(source: Path, tiers: list[str]) -> Iterator[Utterance]:
+def read_textgrid(source: Path, tiers: list[str]) -> Iterator[Clip]:
     return _read_all(source, ".TextGrid", _load_textgrid, tiers)
 
 
 def _read_all(
     source: Path, suffix: str, load: Callable[[Path], Document], wanted: list[str]
-) -> Iterator[Utterance]:
+) -> Iterator[Clip]:
     documents = {path: load(path) for path in annotation_files(source, (suffix,))}
     everything = [tier for document in documents.values() for tier in document.tiers]
     names = _choose(everything, wanted, source)
@@ -48,7 +49,7 @@ def _read_all(
     yield from with_drafts_marked(files)
 
 
-def _rows(path: Path, tiers: list[Tier], found: Match, source: Path) -> Iterator[Utterance]:
+def _rows(path: Path, tiers: list[Tier], found: Match, source: Path) -> Iterator[Clip]:
     split = split_of_folder(path, source)[0]
     for tier in tiers:
         # Several tiers in one file, with no other mark, are one for each speaker.
@@ -62,7 +63,9 @@ def _rows(path: Path, tiers: list[Tier], found: Match, source: Path) -> Iterator
                 template = "%s: %.60r on the tier %s has no valid times. Left out."
                 warn_first_few(log, template, path, text, tier.name)
                 continue
-            yield Utterance(found.path, text, speaker, split, *times, tier.channel)
+            yield Clip(
+                str(found.path), *times, tier.channel, text=text, speaker=speaker, split=split
+            )
 
 
 def _choose(tiers: list[Tier], wanted: list[str], source: Path) -> set[str]:

@@ -40,40 +40,36 @@ def unpack(archive: Path, folder: Path) -> Path:
     with archive.open("rb") as file:  # distinguishes archives with the same name
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     target = folder / f"{archive.name.partition('.')[0]}-{digest[:8]}"
-    # Earlier releases left the links out of their folders, which have no such mark.
-    if (mark := target.with_name(f".{target.name}.linked")).exists() and target.exists():
+    if target.exists():
         return target
     partial = target.with_name(f".{target.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     extract = _extract_zip if archive.suffix.lower() == ".zip" else _extract_tar
     try:
-        links = extract(archive, None if target.exists() else partial)
+        links = extract(archive, partial)
     except _UNPACKING_ERRORS as error:
         shutil.rmtree(partial, ignore_errors=True)
         reason = str(error).splitlines()[0].rstrip(":")
         raise UserError(f"Cannot unpack {archive}: {reason}.") from error
-    if not target.exists():
-        partial.mkdir(parents=True, exist_ok=True)
-        partial.rename(target)
-    for name in _make_links(target.resolve(), links):
+    partial.mkdir(parents=True, exist_ok=True)  # the archive may be empty
+    for name in _make_links(partial.resolve(), links):
         warn_first_few(log, "%s: the link %s leads to nothing inside it. Left out.", archive, name)
-    mark.touch()
+    partial.rename(target)
     return target
 
 
-def _extract_tar(archive: Path, folder: Path | None) -> Links:
-    """Write the files into `folder`, if one is given, and return the links.
+def _extract_tar(archive: Path, folder: Path) -> Links:
+    """Write the files into `folder`, and return the links.
 
     Not by `extractall`: Python 3.11.2 has no filter for it, and chains of links have got past the
     filter of later ones. Here no link exists while files are written, and no mode is copied.
     """
     with tarfile.open(archive) as tar:
-        if folder:
-            for member in tar:
-                if not (member.issym() or member.islnk()):
-                    _write_member(tar, member, folder)
-            while tar.fileobj.read(_BLOCK_BYTES):  # a compressed file's checksum is at its end
-                pass
+        for member in tar:
+            if not (member.issym() or member.islnk()):
+                _write_member(tar, member, folder)
+        while tar.fileobj.read(_BLOCK_BYTES):  # a compressed file's checksum is at its end
+            pass
         links = {member.name: member.linkname for member in tar if member.islnk()}
         return links | {m.name: _beside(m.name, m.linkname) for m in tar if m.issym()}
 
@@ -94,12 +90,12 @@ def _write_member(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -
         shutil.copyfileobj(contents, file, _BLOCK_BYTES)
 
 
-def _extract_zip(archive: Path, folder: Path | None) -> Links:
+def _extract_zip(archive: Path, folder: Path) -> Links:
     with zipfile.ZipFile(archive) as zipped:
         members = zipped.infolist()
         links = {m for m in members if stat.S_ISLNK(m.external_attr >> 16) and m.file_size < 4096}
-        if folder:  # this strips .. and leading slashes
-            zipped.extractall(folder, [member for member in members if member not in links])
+        # This strips .. and leading slashes.
+        zipped.extractall(folder, [member for member in members if member not in links])
         return {m.filename: _beside(m.filename, os.fsdecode(zipped.read(m))) for m in links}
 
 

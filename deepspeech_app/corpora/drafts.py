@@ -2,24 +2,23 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
-from deepspeech_app.corpora.utterance import Utterance
+from deepspeech_app.clip import Clip
 from deepspeech_app.errors import warn_first_few
 from deepspeech_app.storage.outputs import Writer
 
 log = logging.getLogger(__name__)
 
 
-def with_drafts_marked(files: Iterable[tuple[Path, Iterable[Utterance]]]) -> Iterator[Utterance]:
+def with_drafts_marked(files: Iterable[tuple[Path, Iterable[Clip]]]) -> Iterator[Clip]:
     """Each file's rows. They are a model's own if the file is still as `transcribe` wrote it."""
     transcribe = Writer("transcribe")
     for path, rows in files:
         if not transcribe.wrote(path.resolve()):
             yield from rows
             continue
-        drafts = [replace(row, is_draft=True) for row in rows]
+        drafts = [row._replace(is_draft=True) for row in rows]
         if all(row.split == "train" for row in drafts):
             yield from drafts
         else:

@@ -20,14 +20,18 @@ import numpy as np
 import soundfile
 
 from deepspeech_app.audio.decode import decode_blocks
+from deepspeech_app.audio.source import open_encoded
+from deepspeech_app.clip import Member
 from deepspeech_app.config.commands import PackConfig
+from deepspeech_app.data.clips import MAX_CHECKED_ROWS, AudioCheck, load_clips
+from deepspeech_app.data.manifests.columns import column_meaning
 from deepspeech_app.data.manifests.files import read_manifest
-from deepspeech_app.data.manifests.row import Reading, Row
+from deepspeech_app.data.manifests.row import Reading
+from deepspeech_app.data.manifests.writing import manifest_entry, write_manifest
 from deepspeech_app.data.prefetching import prefetch
 from deepspeech_app.data.screening import describe_problems, first_few
 from deepspeech_app.data.spans import Indices
-from deepspeech_app.data.table import UtteranceTable
-from deepspeech_app.data.utterances import MAX_CHECKED_ROWS, AudioCheck, load_utterances
+from deepspeech_app.data.table import ClipTable
 from deepspeech_app.errors import AudioError, UserError
 from deepspeech_app.storage.local import PARTIAL_SUFFIX
 from deepspeech_app.storage.outputs import Writer
@@ -55,7 +59,7 @@ def pack(config: PackConfig, show: Callable[[float], None]) -> str:
         _refuse_other_data(manifest, table)
     for left_by_a_kill in Path(store.address).glob(f".shard-*{PARTIAL_SUFFIX}"):
         left_by_a_kill.unlink()
-    places: dict[int, tuple[str, list[int]]] = {}
+    members: dict[int, Member] = {}
     for name, rows in shards.items():
         # The index is written second, so a shard that has one is whole.
         if not {name, _index_name(name)} <= present:
@@ -63,21 +67,20 @@ def pack(config: PackConfig, show: Callable[[float], None]) -> str:
             store.put(name, partial(_write_shard, table, rows, index), replace=True)
             put_bytes(store, _index_name(name), json.dumps(index).encode())
         index = json.loads(get_bytes(store, _index_name(name)))
-        places |= {int(row): (name, place) for row, place in index.items()}
-        show(len(places) / (len(table) - len(table.problems)))
+        members |= {int(row): Member(name, *place) for row, place in index.items()}
+        show(len(members) / (len(table) - len(table.problems)))
     _delete_outdated(store, present, shards)
-    with writer.open(manifest) as file:
-        _write_manifest(table, config.manifest, places, file)
+    write_manifest(manifest, _entries(table, config.manifest, members), writer)
     hours = sum(table.durations[rows].sum() for rows in shards.values()) / 3600
-    return f"{manifest}: {len(places)} rows, {hours:.2f} h, in {len(shards)} shards"
+    return f"{manifest}: {len(members)} rows, {hours:.2f} h, in {len(shards)} shards"
 
 
-def _checked_table(manifest: str) -> UtteranceTable:
-    table = load_utterances([manifest])
+def _checked_table(manifest: str) -> ClipTable:
+    table = load_clips([manifest])
     if table.shards:
         raise UserError(f"{manifest} is packed already. To move it, copy its folder.")
     if len(table) > MAX_CHECKED_ROWS:  # `train` would trust its durations, so those are kept
-        table.problems |= load_utterances([manifest], AudioCheck.EVERYTHING).problems
+        table.problems |= load_clips([manifest], AudioCheck.EVERYTHING).problems
     problems = first_few(describe_problems(table))
     if len(table.problems) == len(table):
         raise UserError(f"{problems}\nNo row of {manifest} can be used.")
@@ -90,7 +93,7 @@ def _checked_table(manifest: str) -> UtteranceTable:
     return table
 
 
-def _plan_shards(table: UtteranceTable, seconds: float) -> dict[str, Indices]:
+def _plan_shards(table: ClipTable, seconds: float) -> dict[str, Indices]:
     """A shard's name holds a hash of its rows, so a changed row gives another name."""
     rows = table.usable()
     starts = (table.durations[rows].cumsum() - table.durations[rows]) // seconds
@@ -105,13 +108,13 @@ def _index_name(shard: str) -> str:
     return shard.removesuffix(".tar") + ".index.json"
 
 
-def _refuse_other_data(manifest: str, table: UtteranceTable) -> None:
+def _refuse_other_data(manifest: str, table: ClipTable) -> None:
     """A pack is brought up to date, but a mistyped target must not cost another corpus its own."""
     digests, texts = set(table.audio_checksums.tolist()), set(table.texts)
     is_kept = [
-        row.member.fingerprint in digests or row.text in texts
-        for row in read_manifest(manifest)
-        if row.member
+        clip.digest in digests or clip.text in texts
+        for clip in read_manifest(manifest)
+        if clip.member
     ]
     if is_kept.count(False) > len(is_kept) / 2:
         raise UserError(
@@ -131,7 +134,7 @@ def _delete_outdated(store: Store, present: set[str], planned: Iterable[str]) ->
             store.delete(name)
 
 
-def _write_shard(table: UtteranceTable, rows: Indices, index: Index, file: IO[bytes]) -> None:
+def _write_shard(table: ClipTable, rows: Indices, index: Index, file: IO[bytes]) -> None:
     """In WebDataset's layout: NUMBER.wav beside NUMBER.txt."""
     numbers = rows.tolist()
     with tarfile.open(fileobj=file, mode="w", format=tarfile.USTAR_FORMAT) as tar:
@@ -144,19 +147,20 @@ def _write_shard(table: UtteranceTable, rows: Indices, index: Index, file: IO[by
                 tar.addfile(header, io.BytesIO(data))
 
 
-def _member(table: UtteranceTable, row: int) -> tuple[str, bytes]:
+def _member(table: ClipTable, row: int) -> tuple[str, bytes]:
     """A whole file as it is. A segment or a channel is decoded, to cost only its own size."""
-    source, suffix = table.source(row), PurePath(table.paths[row]).suffix.lower()
+    clip = table.clip(row)
+    suffix = PurePath(clip.path).suffix.lower()
     try:
-        if source.seconds is None and source.channel is None:
-            with source.open() as file:
+        if clip.offset is None and clip.channel is None:
+            with open_encoded(clip) as file:
                 data = file.read()
             if suffix != ".mp3" or _is_recognised(data):
                 is_plain = suffix[1:].isalnum() and suffix.isascii() and len(suffix) < 9
                 return suffix if is_plain and suffix != ".txt" else ".audio", data
-        blocks = list(decode_blocks(source)) or [(np.zeros(0, np.float32), 16_000)]
+        blocks = list(decode_blocks(clip)) or [(np.zeros(0, np.float32), 16_000)]
     except (AudioError, OSError) as error:
-        raise UserError(f"{table.where(row)}: {error}. Repeat the command to go on.") from error
+        raise UserError(f"{clip.where}: {error}. Repeat the command to go on.") from error
     return _encode_exactly(np.concatenate([block for block, _ in blocks]), blocks[0][1])
 
 
@@ -178,29 +182,22 @@ def _encode_exactly(samples: Any, rate: int) -> tuple[str, bytes]:
     return ".au", header.tobytes() + samples.astype(">f4").tobytes()
 
 
-def _write_manifest(
-    table: UtteranceTable, source: str, places: dict[int, tuple[str, list[int]]], file: IO[bytes]
-) -> None:
-    for entry in _entries(table, read_manifest(source, Reading(source, lambda _: None)), places):
-        file.write(json.dumps(entry, ensure_ascii=False).encode(errors="replace") + b"\n")
-
-
-def _entries(
-    table: UtteranceTable, rows: Iterator[Row], places: dict[int, tuple[str, list[int]]]
-) -> Iterator[dict[str, Any]]:
-    for number, row in enumerate(rows):
-        shard, (start, size, crc32) = places.get(number, (None, (None,) * 3))
-        entry: dict[str, Any] = {"shard": shard, "byte_offset": start, "bytes": size}
-        entry |= {"crc32": crc32, "audio_filepath": row.path, "text": table.texts[number]}
-        if shard is None:
-            yield entry | {"problem": table.problems[number]}
+def _entries(table: ClipTable, source: str, members: dict[int, Member]) -> Iterator[dict[str, Any]]:
+    """The packed rows. `source` is read again, for its own columns and its paths as written."""
+    reading = Reading(source, lambda _: None, keeps_columns=True)
+    for row, listed in enumerate(read_manifest(source, reading)):
+        if row not in members:
+            yield manifest_entry(listed._replace(problem=table.problems[row]))
             continue
-        entry["duration"] = float(table.durations[number])
-        entry["fingerprint"] = int(table.audio_checksums[number])
-        if row.channel is not None:
-            entry["cut_channel"] = row.channel
-        if row.offset is not None:
-            entry["cut_from"] = [row.offset, row.duration or 0]
-        draft = row.text if row.is_draft else None
-        optional = {"speaker": row.speaker, "split": row.split, "draft": draft}
-        yield entry | {name: value for name, value in optional.items() if value}
+        own = listed.own_columns or {}
+        packed = table.clip(row)._replace(
+            path=listed.path,
+            member=members[row]._replace(stated_duration=listed.duration or 0),
+            own_columns={name: cell for name, cell in own.items() if not _is_split(name)},
+        )
+        yield manifest_entry(packed, split=listed.split or None)
+
+
+def _is_split(name: str) -> bool:
+    meaning = column_meaning(name)
+    return meaning is not None and meaning.field == "split"

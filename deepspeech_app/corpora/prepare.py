@@ -3,12 +3,13 @@
 import json
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from deepspeech_app.audio.headers import TOLERANCE_SECONDS
-from deepspeech_app.audio.inspection import Depth, inspect_files
+from deepspeech_app.audio.inspection import AudioInfo, Depth, inspect_files
 from deepspeech_app.audio.source import is_audio
+from deepspeech_app.clip import Clip
 from deepspeech_app.config.commands import Corpus, PrepareConfig
 from deepspeech_app.corpora import annotations, readers, subtitles, tables
 from deepspeech_app.corpora.archives import is_archive, unpack
@@ -20,9 +21,7 @@ from deepspeech_app.corpora.splitting import (
     warn_of_conflicts,
     without_repeats,
 )
-from deepspeech_app.corpora.utterance import Utterance
-from deepspeech_app.data.manifests.files import manifest_line, path_in_manifest
-from deepspeech_app.data.manifests.own_columns import with_own_columns
+from deepspeech_app.data.manifests.writing import manifest_entry, seen_from, write_manifest
 from deepspeech_app.data.splitting import SIDE_NAMES, stated_side
 from deepspeech_app.errors import (
     SettingError,
@@ -63,10 +62,10 @@ def prepare(config: PrepareConfig) -> Iterator[str]:
 
     sources = [_fetch(source, target) for source in _sources(config)]
     found = [each for source in sources for each in _read(source, target, config)]
-    utterances = _with_durations(found, config)
-    warn_of_conflicts(utterances)
+    clips = _with_durations(_each_once(found), config)
+    warn_of_conflicts(clips)
     _write_warnings(warnings_path, writer)
-    if not utterances:
+    if not clips:
         raise UserError(f"source: no usable recording in {', '.join(map(str, sources))}.")
 
     settings = json.dumps(shares | {"seed": config.seed})
@@ -74,17 +73,16 @@ def prepare(config: PrepareConfig) -> Iterator[str]:
     binding = earlier
     if not _was_split_with(settings, target):
         binding = read_earlier_split(paths[split] for split in theirs)
-    utterances = add_missing_splits(without_repeats(utterances), shares, config.seed, binding)
-    for warning in describe_split(utterances, earlier):
+    clips = add_missing_splits(without_repeats(clips), shares, config.seed, binding)
+    for warning in describe_split(clips, earlier):
         log.warning("%s", warning)
 
     for split in theirs:
         yield f"{paths[split]}: kept as it is, since prepare did not write it"
     # The training set goes last: after a stop, it must not be all that is known of the split.
-    parts = {split: [each for each in utterances if each.split == split] for split in written}
+    parts = {split: [each for each in clips if each.split == split] for split in written}
     for split in reversed(written):
-        lines = (manifest_line(_entry(each, target)) for each in parts[split])
-        writer.write_text(written[split], "".join(lines))
+        write_manifest(written[split], (_entry(clip, target) for clip in parts[split]), writer)
     write_text(target / _SETTINGS, settings)
     for split, path in written.items():
         yield f"{path}: {_describe(parts[split])}"
@@ -104,18 +102,18 @@ def _write_warnings(path: Path, writer: Writer) -> None:
         writer.delete(path)
 
 
-def _describe(utterances: list[Utterance]) -> str:
-    minutes = sum(utterance.duration or 0 for utterance in utterances) / 60
-    parts = [counted(len(utterances), "utterance")]
-    if speakers := {utterance.speaker for utterance in utterances} - {None}:
+def _describe(clips: list[Clip]) -> str:
+    minutes = sum(clip.seconds for clip in clips) / 60
+    parts = [counted(len(clips), "utterance")]
+    if speakers := {clip.speaker for clip in clips} - {None}:
         parts.append(counted(len(speakers), "speaker"))
     parts.append(f"{minutes:.1f} min")
-    if drafts := sum(utterance.is_draft for utterance in utterances):
+    if drafts := sum(clip.is_draft for clip in clips):
         parts.append(f"with {counted(drafts, 'uncorrected draft')} by a model")
     return ", ".join(parts)
 
 
-def _read(source: Path, target: Path, config: PrepareConfig) -> Iterator[Utterance]:
+def _read(source: Path, target: Path, config: PrepareConfig) -> Iterator[Clip]:
     match config.corpus:
         case Corpus.elan:
             return annotations.read_elan(source, config.tiers)
@@ -132,7 +130,7 @@ def _read(source: Path, target: Path, config: PrepareConfig) -> Iterator[Utteran
             return tables.read_manifest(source, target / "clips", split)
         case Corpus.parquet:
             return tables.read_parquet(source, target / "clips")
-    read: Callable[[Path], Iterator[Utterance]] = getattr(readers, f"read_{config.corpus}")
+    read: Callable[[Path], Iterator[Clip]] = getattr(readers, f"read_{config.corpus}")
     return read(source)
 
 
@@ -160,28 +158,32 @@ def _fetch(source: str, target: Path) -> Path:
     return unpack(path, target) if path.is_file() and is_archive(path) else path
 
 
-def _with_durations(utterances: list[Utterance], config: PrepareConfig) -> list[Utterance]:
-    infos = inspect_files(list({str(each.path): None for each in utterances}), Depth.HEADER)
-    kept, filtered = [], 0
-    distinct = dict.fromkeys(utterances)  # merged sources may overlap
-    if repeats := len(utterances) - len(distinct):
+def _each_once(clips: list[Clip]) -> list[Clip]:
+    """Leave out the rows that are listed again, as merged sources may overlap."""
+    distinct: dict[Clip, Clip] = {}
+    for clip in clips:
+        unlisted = clip._replace(
+            path=str(Path(clip.path)), manifest="", line=None, own_columns=None
+        )
+        distinct.setdefault(unlisted, clip)
+    if repeats := len(clips) - len(distinct):
         log.info("Rows that are listed again, and used once: %d.", repeats)
-    for utterance in distinct:
-        seconds, problem, *_ = infos[str(utterance.path)]
-        left = seconds - (utterance.offset or 0)
-        duration = utterance.duration or left
-        if not problem and (left <= 0 or duration > left + _MAX_OVERRUN_SECONDS):
-            end = (utterance.offset or 0) + max(duration, 0)
-            problem = f"lasts {seconds:.2f} s, but {utterance.text[:40]!r} runs to {end:.2f} s"
-        duration = left if duration > left + TOLERANCE_SECONDS else duration
-        fits = config.min_duration <= duration <= (config.max_duration or duration)
-        if problem or not utterance.text.strip():
-            reason = problem or "has an empty transcript"
-            warn_first_few(log, "%s %s. Left out.", utterance.path, reason)
-        elif fits or utterance.split == "test":  # a filtered test set would not be comparable
-            kept.append(
-                replace(utterance, duration=duration, digest=infos[str(utterance.path)].digest)
-            )
+    return list(distinct.values())
+
+
+def _with_durations(clips: list[Clip], config: PrepareConfig) -> list[Clip]:
+    """The clips that are usable and of a wanted length, each with its duration and digest."""
+    infos = inspect_files(list({clip.path: None for clip in clips}), Depth.HEADER)
+    kept = []
+    filtered = 0
+    for listed in clips:
+        clip = _measured(listed, infos[listed.path])
+        fits = config.min_duration <= clip.seconds <= (config.max_duration or clip.seconds)
+        if clip.problem or not clip.text.strip():
+            reason = clip.problem or "has an empty transcript"
+            warn_first_few(log, "%s %s. Left out.", clip.path, reason)
+        elif fits or clip.split == "test":  # a filtered test set would not be comparable
+            kept.append(clip)
         else:
             filtered += 1
     if filtered:
@@ -189,22 +191,20 @@ def _with_durations(utterances: list[Utterance], config: PrepareConfig) -> list[
     return kept
 
 
-def _entry(utterance: Utterance, target: Path) -> dict[str, object]:
-    entry = {
-        "audio_filepath": path_in_manifest(str(utterance.path), target),
-        "text": utterance.text,
-        "duration": round(utterance.duration or 0, 6),
-        "offset": utterance.offset,
-        "speaker": utterance.speaker,
-        "channel": utterance.channel,
-    }
-    if utterance.is_draft:
-        entry["draft"] = utterance.text
+def _measured(clip: Clip, file: AudioInfo) -> Clip:
+    name = repr(clip.text[:40])  # not every corpus has lines to name
+    found = file.of_segment(clip.offset or 0, clip.seconds, _MAX_OVERRUN_SECONDS, name)
+    # Times that every reader accepts stay as the corpus gives them.
+    is_near = 0 < clip.seconds <= found.seconds + TOLERANCE_SECONDS
+    duration = clip.seconds if is_near else found.seconds
+    return clip._replace(duration=duration, digest=file.digest, problem=found.problem)
+
+
+def _entry(clip: Clip, target: Path) -> dict[str, Any]:
     # The file that a row is in now gives its split.
-    own = {
-        name: cell for name, cell in utterance.own_columns.items() if not _names_split(name, cell)
-    }
-    return with_own_columns(entry, own)
+    listed = clip.own_columns or {}
+    own = {name: cell for name, cell in listed.items() if not _names_split(name, cell)}
+    return manifest_entry(seen_from(target, clip._replace(own_columns=own)))
 
 
 def _names_split(name: str, cell: object) -> bool:

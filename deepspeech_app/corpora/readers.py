@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from deepspeech_app.audio.source import find_audio
-from deepspeech_app.corpora.utterance import Utterance, split_from_name, split_of_folder
+from deepspeech_app.clip import Clip
+from deepspeech_app.corpora.split_names import split_from_name, split_of_folder
 from deepspeech_app.data.manifests import files as manifests
 from deepspeech_app.errors import UserError, warn_first_few
 from deepspeech_app.text.encoding import open_text
@@ -53,7 +54,7 @@ _AN4_LINE = re.compile(r"(?:<s>)?(?P<text>.*?)(?:</s>)?\s*\((?P<name>[^()]+)\)")
 _TED_MARKUP = re.compile(r"<[^>]*>|\{[^}]*\}|\([^)]*\)")  # silences, noises, pronunciations
 
 
-def read_an4(source: Path) -> Iterator[Utterance]:
+def read_an4(source: Path) -> Iterator[Clip]:
     root = find_files(source, "an4_train.fileids", "AN4")[0].parents[1]
     for split in ("train", "test"):
         listed = [line.strip() for _, line in numbered_lines(root / f"etc/an4_{split}.fileids")]
@@ -64,20 +65,20 @@ def read_an4(source: Path) -> Iterator[Utterance]:
                 raise UserError(f"{where}: expected `TEXT (a listed file's name)`.")
             stem = files[match["name"]]
             path = _first_existing(stem.with_suffix(".sph"), stem.with_suffix(".wav"))
-            yield Utterance(path, match["text"].strip(), stem.parent.name, split)
+            yield Clip(str(path), text=match["text"].strip(), speaker=stem.parent.name, split=split)
 
 
-def read_librispeech(source: Path) -> Iterator[Utterance]:
+def read_librispeech(source: Path) -> Iterator[Clip]:
     for transcripts in find_files(source, "*.trans.txt", "LibriSpeech"):
         split = split_from_name(transcripts.absolute().parents[2].name)
         for _, name, text in keyed_lines(transcripts):
             path = _first_existing(
                 *(transcripts.with_name(name + end) for end in (".wav", ".flac"))
             )
-            yield Utterance(path, text, name.partition("-")[0], split)
+            yield Clip(str(path), text=text, speaker=name.partition("-")[0], split=split)
 
 
-def read_common_voice(source: Path) -> Iterator[Utterance]:
+def read_common_voice(source: Path) -> Iterator[Clip]:
     root, *others = (clips.parent for clips in find_files(source, "clips", "Common Voice"))
     if others:
         raise UserError(f"source: {source} holds several languages. Name one, such as {root}.")
@@ -88,13 +89,13 @@ def read_common_voice(source: Path) -> Iterator[Utterance]:
             manifests.read_manifest(str(table)) if table.exists() or part == "validated" else []
         ):
             if row.problem:
-                raise UserError(f"{table}:{row.line}: {row.problem}.")
+                raise UserError(f"{row.where}: {row.problem}.")
             name = row.path if "." in row.path else f"{row.path}.mp3"
             split = "train" if part == "validated" else split_from_name(part)
-            yield Utterance(root / "clips" / name, row.text, row.speaker, split)
+            yield Clip(str(root / "clips" / name), text=row.text, speaker=row.speaker, split=split)
 
 
-def read_tedlium(source: Path) -> Iterator[Utterance]:
+def read_tedlium(source: Path) -> Iterator[Clip]:
     # Release 3 holds its talks more than once. `legacy` is the usual split, and is made of links.
     files = [file for root in source.rglob("legacy") for file in sorted(root.glob("*/stm/*.stm"))]
     files = files or find_files(source, "*.stm", "TED-LIUM")
@@ -112,40 +113,43 @@ def read_tedlium(source: Path) -> Iterator[Utterance]:
             talk, _, speaker, start, end, words = fields
             text = " ".join(_TED_MARKUP.sub("", words).split()).replace(" '", "'")
             path, split = file.parents[1] / f"sph/{talk}.sph", split_from_name(file.parents[1].name)
-            yield Utterance(path, text, speaker, split, *parse_segment(start, end, where))
+            times = parse_segment(start, end, where)
+            yield Clip(str(path), *times, text=text, speaker=speaker, split=split)
 
 
-def read_voxforge(source: Path) -> Iterator[Utterance]:
+def read_voxforge(source: Path) -> Iterator[Clip]:
     for prompts in find_files(source, "etc/PROMPTS", "VoxForge"):
         session = prompts.parents[1]
         user = session.name.partition("-")[0]
+        speaker = session.name if user == "anonymous" else user
         for _, key, text in keyed_lines(prompts):
             name = key.rpartition("/")[2]
             path = _first_existing(session / f"flac/{name}.flac", session / f"wav/{name}.wav")
-            yield Utterance(path, text, session.name if user == "anonymous" else user)
+            yield Clip(str(path), text=text, speaker=speaker, split="train")
 
 
-def read_ljspeech(source: Path) -> Iterator[Utterance]:
+def read_ljspeech(source: Path) -> Iterator[Clip]:
     table = find_files(source, "metadata.csv", "LJSpeech")[0]
     for where, line in numbered_lines(table):
         name, *texts = line.split("|")
         if not texts:
             raise UserError(f"{where}: expected `name|text|text with numbers spelled out`.")
-        yield Utterance(table.parent / f"wavs/{name}.wav", texts[-1] or texts[0])
+        path = table.parent / f"wavs/{name}.wav"
+        yield Clip(str(path), text=texts[-1] or texts[0], split="train")
 
 
 def _first_existing(first: Path, otherwise: Path) -> Path:
     return first if first.exists() else otherwise
 
 
-def read_kaldi(source: Path) -> Iterator[Utterance]:
+def read_kaldi(source: Path) -> Iterator[Clip]:
     folders = [scp.parent for scp in find_files(source, "wav.scp", "a Kaldi data folder")]
     for folder in folders:
         if not set(folder.parents) & set(folders):  # Kaldi's split4/1/ and the like are copies
             yield from _read_kaldi_folder(folder)
 
 
-def _read_kaldi_folder(folder: Path) -> Iterator[Utterance]:
+def _read_kaldi_folder(folder: Path) -> Iterator[Clip]:
     audio = {}
     for where, key, location in keyed_lines(folder / "wav.scp"):
         if location.endswith("|") or location.startswith("|") or location == "-":
@@ -160,11 +164,12 @@ def _read_kaldi_folder(folder: Path) -> Iterator[Utterance]:
     speakers = {}
     if (folder / "utt2spk").exists():
         speakers = {key: speaker for _, key, speaker in keyed_lines(folder / "utt2spk")}
+    split = split_from_name(folder.name)
     for where, key, text in keyed_lines(folder / "text"):
         if key not in segments or segments[key][0] not in audio:
             raise UserError(f"{where}: {key} has no audio in wav.scp or segments.")
         name, times = segments[key]
-        yield Utterance(audio[name], text, speakers.get(key), split_from_name(folder.name), *times)
+        yield Clip(str(audio[name]), *times, text=text, speaker=speakers.get(key), split=split)
 
 
 def _segments(path: Path) -> dict[str, tuple[str, tuple[float | None, float | None]]]:
@@ -176,7 +181,7 @@ def _segments(path: Path) -> dict[str, tuple[str, tuple[float | None, float | No
     return segments
 
 
-def read_folder(source: Path, suffix: str | None) -> Iterator[Utterance]:
+def read_folder(source: Path, suffix: str | None) -> Iterator[Clip]:
     """Audio files with a text file beside each. Subfolders name splits, and then speakers."""
     if not source.is_dir():
         raise UserError(f"source: {source} is not a folder.")
@@ -186,7 +191,7 @@ def read_folder(source: Path, suffix: str | None) -> Iterator[Utterance]:
         if transcript := next((name for name in names if name.exists() and name != path), None):
             text = " ".join(line.strip() for _, line in numbered_lines(transcript))
             split, folders = split_of_folder(path, source)
-            yield Utterance(path, text, folders[0] if folders else None, split)
+            yield Clip(str(path), text=text, speaker=folders[0] if folders else None, split=split)
         else:
             template = "%s has no %s beside it (see text_suffix). Left out."
             warn_first_few(log, template, path, names[0].name)

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from deepspeech_app.clip import Clip
 from deepspeech_app.corpora.cues import SUBSTATION_SUFFIXES, Cue, read_cues
 from deepspeech_app.corpora.drafts import with_drafts_marked
 from deepspeech_app.corpora.recordings import Match, annotation_files, check_size, find_recordings
 from deepspeech_app.corpora.rolling import without_repeats
-from deepspeech_app.corpora.utterance import Utterance, split_of_folder
+from deepspeech_app.corpora.split_names import split_of_folder
 from deepspeech_app.errors import SettingError, warn_first_few
 from deepspeech_app.text import unspoken
 from deepspeech_app.text.encoding import open_text
@@ -22,16 +23,16 @@ _MUSIC = re.compile("[♪♫]")
 _NEW_SPEAKER = re.compile(r"^ *(?:[-\u2013]|>>+)", re.MULTILINE)
 
 
-def read_subtitles(source: Path, suffix: str | None) -> Iterator[Utterance]:
+def read_subtitles(source: Path, suffix: str | None) -> Iterator[Clip]:
     files = _one_for_each_recording(source, suffix)
     return with_drafts_marked((path, _rows(path, found, source)) for path, found in files)
 
 
-def _rows(path: Path, found: Match, source: Path) -> Iterator[Utterance]:
+def _rows(path: Path, found: Match, source: Path) -> Iterator[Clip]:
     split = split_of_folder(path, source)[0]
     for cue in _spoken_cues(path):
         if times := found.segment(cue.start, cue.end):
-            yield Utterance(found.path, cue.text, cue.voice, split, *times)
+            yield Clip(str(found.path), *times, text=cue.text, speaker=cue.voice, split=split)
         else:
             template = "%s: %.60r lies before the sound starts. Left out."
             warn_first_few(log, template, cue.where, cue.text)

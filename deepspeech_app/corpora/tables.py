@@ -4,10 +4,12 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
+from deepspeech_app.clip import Clip
 from deepspeech_app.corpora.recordings import annotation_files
-from deepspeech_app.corpora.utterance import Utterance, named_split, words_of
+from deepspeech_app.corpora.split_names import named_split, words_of
 from deepspeech_app.data.manifests import files as manifests
-from deepspeech_app.data.manifests.row import Reading, Row, locate
+from deepspeech_app.data.manifests.locating import locate
+from deepspeech_app.data.manifests.row import Reading
 from deepspeech_app.data.splitting import SIDE_NAMES, UNKNOWN_SPLIT, Side, stated_side
 from deepspeech_app.errors import warn_first_few
 from deepspeech_app.storage.folders import walk_files
@@ -21,36 +23,31 @@ _UNCHECKED = "other"
 _ALL_CHECKED = "validated"  # it repeats the splits, and has more clips by the test's speakers
 
 
-def read_manifest(source: Path, clips: Path, split: str | None = None) -> Iterator[Utterance]:
-    """`clips` is the folder for any audio that is inside the manifest."""
-    reading = Reading(str(source), audio_folder=clips, keeps_columns=True)
-    rows = list(manifests.read_manifest(str(source), reading))
-    has_splits = any(stated_side(row.split) in SIDE_NAMES.values() for row in rows)
-    for row in rows:
-        if row.problem:
-            warn_first_few(log, "%s:%d: %s. Left out.", source, row.line, row.problem)
-        elif has_splits and stated_side(row.split) is Side.UNUSED:
-            warn_first_few(log, "%s:%d: %s. Left out.", source, row.line, UNKNOWN_SPLIT)
-        elif not (found := locate(row.path, str(source))):
-            warn_first_few(log, "%s:%d: %s does not exist. Left out.", source, row.line, row.path)
+def read_manifest(source: Path, audio_folder: Path, split: str | None = None) -> Iterator[Clip]:
+    """The usable rows of a manifest. Audio that is inside it is copied to `audio_folder`."""
+    reading = Reading(str(source), audio_folder=audio_folder, keeps_columns=True)
+    clips = list(manifests.read_manifest(str(source), reading))
+    has_splits = any(stated_side(clip.split) in SIDE_NAMES.values() for clip in clips)
+    for clip in clips:
+        if clip.problem:
+            warn_first_few(log, "%s: %s. Left out.", clip.where, clip.problem)
+        elif has_splits and stated_side(clip.split) is Side.UNUSED:
+            warn_first_few(log, "%s: %s. Left out.", clip.where, UNKNOWN_SPLIT)
+        elif not (path := locate(clip.path, clip.manifest)):
+            warn_first_few(log, "%s: %s does not exist. Left out.", clip.where, clip.path)
         else:
-            yield Utterance(
-                Path(found[0]),
-                row.text,
-                row.speaker,
-                _own_split(row, source) or split or "train",
-                row.offset,
-                None if row.offset is None else row.duration,
-                row.channel,
-                is_draft=row.is_draft,
-                own_columns=row.own_columns or {},
+            yield clip._replace(
+                path=path,
+                duration=None if clip.offset is None else clip.duration,  # the file will tell
+                member=None,  # a packed row stands for the audio that it was cut from
+                split=_own_split(clip, source) or split or "train",
             )
 
 
-def _own_split(row: Row, source: Path) -> str | None:
+def _own_split(clip: Clip, source: Path) -> str | None:
     """From its column; or, in one metadata file for all splits, from the clip's first folder."""
-    folders = PureWindowsPath(row.path.lower()).parts[:-1] if source.name in _METADATA else ()
-    return named_split([*words_of(row.split), *folders[:1]])
+    folders = PureWindowsPath(clip.path.lower()).parts[:-1] if source.name in _METADATA else ()
+    return named_split([*words_of(clip.split), *folders[:1]])
 
 
 def split_of_manifest(path: Path) -> str | None:
@@ -63,13 +60,13 @@ def metadata_files(folder: Path) -> list[Path]:
     return [path for path in walk_files(folder) if path.name in _METADATA]
 
 
-def read_audio_folder(source: Path, clips: Path) -> Iterator[Utterance]:
+def read_audio_folder(source: Path, audio_folder: Path) -> Iterator[Clip]:
     for path in metadata_files(source):
         folders = path.relative_to(source).parts[:-1]
-        yield from read_manifest(path, clips, named_split(words_of(*reversed(folders))))
+        yield from read_manifest(path, audio_folder, named_split(words_of(*reversed(folders))))
 
 
-def read_parquet(source: Path, clips: Path) -> Iterator[Utterance]:
+def read_parquet(source: Path, audio_folder: Path) -> Iterator[Clip]:
     """The hub names the split in the file, as in test-00000-of-00002.parquet, or in a folder."""
     names = {
         path: words_of(path.name, *reversed(path.relative_to(source).parts[:-1]))
@@ -87,4 +84,4 @@ def read_parquet(source: Path, clips: Path) -> Iterator[Utterance]:
         if not split and unwanted.intersection(words):
             warn_first_few(log, "%s is none of the corpus's splits. Left out.", path)
         else:
-            yield from read_manifest(path, clips, split)
+            yield from read_manifest(path, audio_folder, split)

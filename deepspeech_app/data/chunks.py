@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from deepspeech_app.audio.samples import Samples
-from deepspeech_app.clip import Clip
+from deepspeech_app.clip import Clip, Part
 from deepspeech_app.data.spans import Indices, Seconds
 from deepspeech_app.errors import AudioError, UnreadableFileError, UserError
 from deepspeech_app.storage.digests import is_sampled
@@ -45,16 +45,10 @@ class Chunks:
         return as_signal(self.signals[self.rows[index]], "its signal")
 
     def clip(self, index: int) -> Clip:
-        return Clip(self.name(index), text=self.text(index))
-
-    def text(self, index: int) -> str:
-        row = self.rows[index]
-        return BASES.decode(self.references[row, : self.lengths[row]].astype(int).tolist())
-
-    def where(self, index: int) -> str:
-        return f"{self.folder / 'chunks.npy'}[{self.rows[index]}]"
-
-    name = where
+        row = self.rows.item(index)
+        bases = self.references[row, : self.lengths[row]].astype(int).tolist()
+        clip = row_clip(str(self.folder / "chunks.npy"), row, self.signals.shape[1] / self.rate)
+        return clip._replace(text=BASES.decode(bases))
 
     def frames_needed(self) -> Indices:
         """For every chunk: a frame for each base, and a blank between two that are the same."""
@@ -80,6 +74,11 @@ class Chunks:
             sampled = self.signals[:: len(self.signals) // 100 + 1].astype(np.float32)
             current[-1] = zlib.crc32(sampled.tobytes())
         return current.equal(stored)
+
+
+def row_clip(path: str, row: int, seconds: float) -> Clip:
+    """The clip for one row of an array of signals."""
+    return Clip(path, duration=seconds, part=Part(f"{path}[{row}]", (row,)))
 
 
 def as_signal(row: NDArray[Any], name: str) -> Samples:
@@ -114,7 +113,7 @@ def load_array(path: Path, *dimensions: int) -> NDArray[Any]:
     return np.asarray(array)
 
 
-def open_chunks(folder: Path, rate: int, use_indices: bool = True) -> Chunks:
+def open_chunks(folder: Path, rate: int) -> Chunks:
     signals = load_array(folder / "chunks.npy", 2)
     references = load_array(folder / "references.npy", 2)
     lengths = load_array(folder / "reference_lengths.npy", 1)
@@ -139,7 +138,7 @@ def open_chunks(folder: Path, rate: int, use_indices: bool = True) -> Chunks:
                 f"{folder / 'references.npy'}[{row}] must be {lengths[row]} numbers from 1 to 4, "
                 "as reference_lengths.npy says, and then zeros."
             )
-    is_indexed = use_indices and (folder / "indices.npy").exists()
+    is_indexed = (folder / "indices.npy").exists()
     used = _listed(folder / "indices.npy", len(signals)) if is_indexed else np.arange(len(signals))
     return Chunks(folder, signals, references, lengths, used, rate, is_indexed)
 

@@ -34,12 +34,6 @@ class Dataset(Protocol):
     def signal(self, index: int) -> Samples:
         """A clip's samples, at the model's rate. Raises AudioError or StoreError."""
 
-    def text(self, index: int) -> str: ...
-
-    def where(self, index: int) -> str: ...
-
-    def name(self, index: int) -> str: ...
-
 
 @dataclass
 class TrainingData:

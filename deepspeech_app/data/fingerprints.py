@@ -8,9 +8,10 @@ import torch
 from deepspeech_app.audio.inspection import inspect_audio
 from deepspeech_app.audio.source import is_unchanged
 from deepspeech_app.data.dataset import Fingerprint
-from deepspeech_app.data.table import UtteranceTable
+from deepspeech_app.data.table import ClipTable, text_checksum
 from deepspeech_app.errors import DataOutageError, UserError
 from deepspeech_app.storage.digests import is_sampled
+from deepspeech_app.text.spreadsheet import escape_cell
 
 DATA_CHANGED_ADVICE = (
     "Restore the data to resume this run. To train on the new data, name another "
@@ -20,7 +21,7 @@ DATA_CHANGED_ADVICE = (
 _TEXT, _AUDIO, _NANOSECONDS = range(3)  # a fingerprint's columns
 
 
-def take_fingerprint(table: UtteranceTable) -> Fingerprint:
+def take_fingerprint(table: ClipTable) -> Fingerprint:
     """int64 [rows, 3]: the text's checksum, the audio's digest, and nanoseconds (0 if skipped)."""
     nanoseconds = (table.durations * 1e9).round().astype(np.int64)
     nanoseconds[list(table.problems)] = 0
@@ -29,19 +30,22 @@ def take_fingerprint(table: UtteranceTable) -> Fingerprint:
     )
 
 
-def upgraded(stored: Fingerprint, table: UtteranceTable) -> Fingerprint:
+def upgraded(stored: Fingerprint, table: ClipTable) -> Fingerprint:
     """`stored`, with today's checksums wherever an older format version's still hold."""
     if len(stored) != len(table):
         return stored
     old, new = stored.numpy().copy(), take_fingerprint(table).numpy()
-    for row, checksum in table.escaped_checksums.items():
-        if old[row, _TEXT] == checksum:
+    # Those versions took a spreadsheet's escaping apostrophe for a part of the text.
+    has_other_text = is_sampled(old[:, _AUDIO]) & (old[:, _TEXT] != new[:, _TEXT])
+    for row in np.flatnonzero(has_other_text).tolist():
+        clip = table.clip(row)
+        if old[row, _TEXT] == text_checksum(clip._replace(text=escape_cell(clip.text))):
             old[row, _TEXT] = new[row, _TEXT]
     is_mixed = is_sampled(old[:, _AUDIO]) != is_sampled(new[:, _AUDIO])
     for row in np.flatnonzero(is_mixed & (old[:, _NANOSECONDS] > 0)).tolist():
         if row in table.problems:
             continue
-        if table.is_packed(row):  # the file that the other checksum was taken of is not here
+        if table.is_packed[row]:  # the file that the other checksum was taken of is not here
             is_same = old[row, _NANOSECONDS] == new[row, _NANOSECONDS]
         else:
             is_same = is_unchanged(table.paths[row], int(old[row, _AUDIO]))
@@ -50,18 +54,14 @@ def upgraded(stored: Fingerprint, table: UtteranceTable) -> Fingerprint:
     return torch.from_numpy(old)
 
 
-def restore_rows(table: UtteranceTable, stored: Fingerprint, may_skip: bool = False) -> list[str]:
+def restore_rows(table: ClipTable, stored: Fingerprint, may_skip: bool = False) -> list[str]:
     """Restore the rows and durations that the run started with, or say what has changed.
 
     With `may_skip`, a row whose file has gone bad keeps its place, so the others keep their order.
     Returns the places of the rows that the run skipped, and that have been mended since.
     """
-    names = " and ".join(dict.fromkeys(table.manifests))
     if len(stored) != len(table):
-        raise UserError(
-            f"{names} changed since the checkpoint: {len(stored)} rows then, "
-            f"{len(table)} now. {DATA_CHANGED_ADVICE}"
-        )
+        raise _count_changed(table, stored)
     old, new = stored.numpy(), take_fingerprint(table).numpy()
     was_used = old[:, _NANOSECONDS] > 0
     is_usable = new[:, _NANOSECONDS] > 0
@@ -77,7 +77,18 @@ def restore_rows(table: UtteranceTable, stored: Fingerprint, may_skip: bool = Fa
     return [table.where(row) for row in mended]
 
 
-def _text_changed(table: UtteranceTable, row: int) -> UserError:
+def _count_changed(table: ClipTable, stored: Fingerprint) -> UserError:
+    names = " and ".join(dict.fromkeys(table.manifests))
+    message = f"{names} changed since the checkpoint: {len(stored)} rows then, {len(table)} now."
+    added = np.flatnonzero(~np.isin(table.text_checksums, stored.numpy()[:, _TEXT]))
+    if len(added) and len(added) == len(table) - len(stored):
+        message += (
+            f" To resume, delete the rows that are new. The first is {table.where(added[0])}."
+        )
+    return UserError(f"{message} {DATA_CHANGED_ADVICE}")
+
+
+def _text_changed(table: ClipTable, row: int) -> UserError:
     problem = table.problems.get(row, "")
     if "the transcript" in problem:
         return DataOutageError(f"{table.where(row)}: {problem}.")
@@ -85,11 +96,11 @@ def _text_changed(table: UtteranceTable, row: int) -> UserError:
     return _changed(table, row, f"its text or offset{cause}")
 
 
-def _check_audio(table: UtteranceTable, row: int, may_skip: bool) -> None:
+def _check_audio(table: ClipTable, row: int, may_skip: bool) -> None:
     """Other audio ends the run. Audio that has gone bad may come back."""
     path = table.paths[row]
     reason = table.problems.pop(row, None)
-    if not reason and not table.is_packed(row) and (problem := inspect_audio(path).problem):
+    if not reason and not table.is_packed[row] and (problem := inspect_audio(path).problem):
         reason = f"{path} {problem}"
     if not reason:
         raise _changed(table, row, "its audio")
@@ -99,7 +110,7 @@ def _check_audio(table: UtteranceTable, row: int, may_skip: bool) -> None:
     table.warnings.append(message)
 
 
-def _changed(table: UtteranceTable, row: int, what: str) -> UserError:
+def _changed(table: ClipTable, row: int, what: str) -> UserError:
     return UserError(
         f"{table.where(row)}: {what} changed since the checkpoint. {DATA_CHANGED_ADVICE}"
     )

@@ -113,7 +113,7 @@ class Loader:
         rows_of: Callable[[Item], list[int]],
     ) -> Generator[Result, None, None]:
         def where(item: Item) -> str:
-            return dataset.where(next(iter(rows_of(item)), 0))
+            return dataset.clip(next(iter(rows_of(item)), 0)).where
 
         given = self.config.num_workers
         workers = self.auto_workers if given == "auto" else Workers(int(given))
@@ -177,9 +177,9 @@ class Loader:
             if is_in_vain and not self.config.skip_unreadable:
                 return
             try:
-                yield Example(index, dataset.signal(index), dataset.text(index))
+                yield Example(index, dataset.signal(index), dataset.clip(index).text)
             except (AudioError, StoreError) as error:
-                faults.append(Fault.of(error, dataset.where(index)))
+                faults.append(Fault.of(error, dataset.clip(index).where))
 
     def _augment(
         self, example: Example, draws: _EpochDraws, rng: np.random.Generator, faults: list[Fault]

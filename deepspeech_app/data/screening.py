@@ -9,14 +9,14 @@ from deepspeech_app.config.commands import LONG_ROW_SECONDS
 from deepspeech_app.config.text import Tokens
 from deepspeech_app.ctc.loss import frames_needed
 from deepspeech_app.data.spans import Indices, overlaps
-from deepspeech_app.data.table import UtteranceTable
+from deepspeech_app.data.table import ClipTable
 from deepspeech_app.errors import SHOWN_WARNINGS, UserError
 from deepspeech_app.models.base import OutputFrames
 from deepspeech_app.text.alphabet import Alphabet
 
 
 def screen_for_training(
-    table: UtteranceTable,
+    table: ClipTable,
     rows: Indices,
     alphabet: Alphabet,
     output_frames: OutputFrames,
@@ -44,7 +44,7 @@ def screen_for_training(
     _warn_of_long_rows(table, rows)
 
 
-def _warn_of_long_rows(table: UtteranceTable, rows: Indices) -> None:
+def _warn_of_long_rows(table: ClipTable, rows: Indices) -> None:
     """It goes first, since only the first few warnings are shown."""
     long = [r for r in rows[table.durations[rows] > LONG_ROW_SECONDS] if r not in table.problems]
     if not long:
@@ -63,7 +63,7 @@ def _warn_of_long_rows(table: UtteranceTable, rows: Indices) -> None:
     )
 
 
-def warn_of_unknown_labels(table: UtteranceTable, rows: Indices, alphabet: Alphabet) -> None:
+def warn_of_unknown_labels(table: ClipTable, rows: Indices, alphabet: Alphabet) -> None:
     """Validation and test rows are kept even if the model cannot write their text."""
     for row in rows.tolist():
         if unknown := alphabet.unknown(alphabet.split(alphabet.normalise(table.texts[row]))):
@@ -73,7 +73,7 @@ def warn_of_unknown_labels(table: UtteranceTable, rows: Indices, alphabet: Alpha
             )
 
 
-def warn_of_duplicates(table: UtteranceTable, rows: Indices) -> None:
+def warn_of_duplicates(table: ClipTable, rows: Indices) -> None:
     _, firsts, groups = np.unique(table.spans().keys()[rows], True, True)
     for row, first in zip(rows.tolist(), rows[firsts[groups]].tolist(), strict=True):
         if row != first:
@@ -83,7 +83,7 @@ def warn_of_duplicates(table: UtteranceTable, rows: Indices) -> None:
             table.warnings.append(warning)
 
 
-def warn_of_overlap(validation: UtteranceTable, train: UtteranceTable, trained: Indices) -> None:
+def warn_of_overlap(validation: ClipTable, train: ClipTable, trained: Indices) -> None:
     rows = validation.usable()
     found = overlaps(validation.spans().take(rows), train.spans().take(trained))
     for row, other in zip(rows[found >= 0], trained[found[found >= 0]], strict=True):
@@ -96,7 +96,7 @@ def _quoted(characters: Iterable[str]) -> str:
     return ", ".join(map(repr, sorted(characters)))
 
 
-def describe_problems(table: UtteranceTable) -> list[str]:
+def describe_problems(table: ClipTable) -> list[str]:
     return [f"{table.where(row)}: {table.problems[row]}." for row in sorted(table.problems)]
 
 
@@ -105,7 +105,7 @@ def first_few(lines: list[str]) -> str:
     return "\n".join(lines[:SHOWN_WARNINGS] + [f"... and {more} more."] * (more > 0))
 
 
-def check_bad_share(table: UtteranceTable, max_share: float, advice: str = "") -> None:
+def check_bad_share(table: ClipTable, max_share: float, advice: str = "") -> None:
     bad = len(table.problems)
     if bad > max_share * len(table) or bad == len(table):
         raise UserError(

@@ -5,12 +5,12 @@ import numpy as np
 from deepspeech_app.data.heard import Heard
 from deepspeech_app.data.spans import Indices, replaced_drafts
 from deepspeech_app.data.splitting import SIDE_NAMES, UNKNOWN_SPLIT, Side, split
-from deepspeech_app.data.table import UtteranceTable
+from deepspeech_app.data.table import ClipTable
 from deepspeech_app.errors import UserError
 
 
 def choose_sides(
-    table: UtteranceTable, held_share: float | None, seed: int, earlier: Heard | None
+    table: ClipTable, held_share: float | None, seed: int, earlier: Heard | None
 ) -> Indices:
     """Each row's side. Without `held_share`, the run has other rows to validate on.
 
@@ -37,9 +37,9 @@ def choose_sides(
     return sides
 
 
-def _stated_sides(table: UtteranceTable) -> Indices:
+def _stated_sides(table: ClipTable) -> Indices:
     """A `split` column counts if it has a name that we know, and leaves rows to train on."""
-    stated = table.stated_sides
+    stated = table.stated_sides()
     sides = np.maximum(stated, Side.TRAIN)
     manifests = np.array(table.manifests, object)
     for manifest in dict.fromkeys(manifests[stated == Side.UNUSED]):

@@ -9,6 +9,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from deepspeech_app.clip import Clip
+
 Indices = NDArray[np.int64]
 Seconds = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -41,6 +43,18 @@ class Spans:
 
     def voices(self) -> set[str]:
         return {voice(name) for name in set(self.speakers)} - {""}
+
+
+def spans_of(clips: Sequence[Clip]) -> Spans:
+    """The speech that these clips cover. Their digests and durations must be known."""
+    channels = [ALL_CHANNELS if clip.channel is None else clip.channel for clip in clips]
+    return Spans(
+        np.array([clip.digest for clip in clips], np.int64),
+        np.array(channels, np.int64),
+        np.array([clip.offset or 0.0 for clip in clips]),
+        np.array([clip.seconds for clip in clips]),
+        [clip.speaker or "" for clip in clips],
+    )
 
 
 @lru_cache(maxsize=1 << 16)

@@ -12,7 +12,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from deepspeech_app.data.seeding import RandomStream, generator, keyed_seed
+from deepspeech_app.data.seeding import RandomStream, keyed_seed
 from deepspeech_app.data.spans import Indices, Mask, Seconds, Spans, voice
 
 
@@ -72,14 +72,6 @@ def split(
         is_held = _hold_out(ranks, spans.seconds, sides, side, share * seconds)
         sides[is_held] = side
     sides[is_draft | (sides == Side.UNDECIDED)] = Side.TRAIN
-    return sides
-
-
-def split_by_position(rows: int, share: float, seed: int) -> Indices:
-    """The sides in a run of format version 1 or 2, which drew them again at each launch."""
-    order = generator(seed, RandomStream.HOLD_OUT).permutation(rows)
-    sides = np.full(rows, Side.TRAIN, np.int64)
-    sides[order[: max(1, round(rows * share))]] = Side.VAL
     return sides
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from deepspeech_app.config.text import Case, TextConfig, Tokens
 from deepspeech_app.data.spans import Seconds
-from deepspeech_app.data.table import UtteranceTable
+from deepspeech_app.data.table import ClipTable
 from deepspeech_app.text.alphabet import Alphabet, case_of
 
 _BAR_WIDTH = 40
@@ -23,7 +23,7 @@ _SPOKEN_SIGN = re.compile("[%‰&@#§]")  # Unicode counts them as punctuation
 _RARE_COUNT, _RARE_SHARE = 10, 1e-3  # a label is rare below both
 
 
-def describe(table: UtteranceTable, alphabet: Alphabet) -> Iterator[str]:
+def describe(table: ClipTable, alphabet: Alphabet) -> Iterator[str]:
     rows = [row for row in range(len(table)) if row not in table.problems]
     durations = table.durations[rows]
     hours = durations.sum() / 3600

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import soundfile
 
-from deepspeech_app.audio.samples import resample
-from deepspeech_app.tasks.task import Recording
+from deepspeech_app.audio.samples import Samples, resample
+from deepspeech_app.clip import Clip
 
 MAX_AUDIO_MINUTES = 60
 
@@ -17,24 +17,23 @@ _MIN_SAMPLES = _MP3_RATE // 10  # no samples would give no file
 _PEAK, _MAX_GAIN = 0.9, 30.0  # the limit keeps silence from becoming loud noise
 
 
-def choose_clips(recordings: Sequence[Recording]) -> set[int]:
+def choose_clips(clips: Sequence[Clip]) -> set[int]:
     """The indices of the recordings that fit in a report. Earlier ones have priority."""
     chosen, seconds_left = set(), 60.0 * MAX_AUDIO_MINUTES
-    for index, recording in enumerate(recordings):
-        if recording.seconds <= seconds_left:
+    for index, clip in enumerate(clips):
+        if clip.seconds <= seconds_left:
             chosen.add(index)
-            seconds_left -= recording.seconds
+            seconds_left -= clip.seconds
     return chosen
 
 
-def encode_clip(recording: Recording, sample_rate: int) -> bytes:
+def encode_clip(samples: Samples, sample_rate: int) -> bytes:
     """Encode as MP3, which every browser plays. Quiet audio is raised, or MP3 would drop it."""
-    samples = np.concatenate([np.zeros(0, np.float32), *recording.read()])
     samples = resample(samples, sample_rate, _MP3_RATE)
     if len(samples) < _MIN_SAMPLES:
         samples = np.pad(samples, (0, _MIN_SAMPLES - len(samples)))
-    samples *= _PEAK / max(samples.max(), -samples.min(), _PEAK / _MAX_GAIN)
+    gain = _PEAK / max(samples.max(), -samples.min(), _PEAK / _MAX_GAIN)
     file = io.BytesIO()
     options = {"bitrate_mode": "AVERAGE", "compression_level": _COMPRESSION}
-    soundfile.write(file, samples, _MP3_RATE, format="MP3", **options)
+    soundfile.write(file, samples * gain, _MP3_RATE, format="MP3", **options)
     return file.getvalue()

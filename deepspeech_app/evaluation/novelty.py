@@ -7,20 +7,9 @@ import numpy as np
 
 from deepspeech_app.ctc.metrics import ErrorCounts
 from deepspeech_app.data.heard import Heard, describe_overlap, describe_voices, has_known_voice
-from deepspeech_app.data.spans import ALL_CHANNELS, Mask, Spans, overlaps
+from deepspeech_app.data.spans import Mask, Spans, overlaps, spans_of
 from deepspeech_app.errors import counted
-from deepspeech_app.evaluation.rows import ScoredRow
-from deepspeech_app.tasks.task import Recording
-
-
-def spans_of(recordings: list[Recording]) -> Spans:
-    return Spans(
-        np.array([each.checksum for each in recordings], np.int64),
-        np.array([ALL_CHANNELS if each.channel is None else each.channel for each in recordings]),
-        np.array([each.offset or 0.0 for each in recordings]),
-        np.array([each.seconds for each in recordings]),
-        [each.speaker or "" for each in recordings],
-    )
+from deepspeech_app.evaluation.rows import ScoredClip
 
 
 def warnings_about(test: Spans, heard: Heard | None) -> list[str]:
@@ -28,9 +17,9 @@ def warnings_about(test: Spans, heard: Heard | None) -> list[str]:
     return overlap + describe_voices(test, "test")
 
 
-def novelty_scores(rows: list[ScoredRow], heard: Heard) -> dict[str, Any]:
+def novelty_scores(rows: list[ScoredClip], heard: Heard) -> dict[str, Any]:
     """Voices are scored apart only if both sets name their speakers."""
-    test, trained = spans_of([row.recording for row in rows]), heard.trained
+    test, trained = spans_of([row.clip for row in rows]), heard.trained
     scores: dict[str, Any] = {
         "trained_rows": int(np.count_nonzero(overlaps(test, trained) >= 0)),
         "trained_speakers": len(test.voices() & trained.voices()),
@@ -44,7 +33,7 @@ def novelty_scores(rows: list[ScoredRow], heard: Heard) -> dict[str, Any]:
     return scores
 
 
-def _scores_of(rows: list[ScoredRow], test: Spans, chosen: Mask) -> dict[str, Any]:
+def _scores_of(rows: list[ScoredClip], test: Spans, chosen: Mask) -> dict[str, Any]:
     indices = np.flatnonzero(chosen)
     rates = sum((rows[index].errors for index in indices), ErrorCounts()).rates()
     speakers = len(test.take(indices).voices())

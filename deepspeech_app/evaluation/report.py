@@ -6,15 +6,17 @@ import logging
 import os
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO, Any
 
+from deepspeech_app.audio.samples import Samples
+from deepspeech_app.clip import Clip
 from deepspeech_app.ctc.metrics import ErrorCounts
 from deepspeech_app.evaluation.analysis import Column
 from deepspeech_app.evaluation.clips import MAX_AUDIO_MINUTES, choose_clips, encode_clip
 from deepspeech_app.evaluation.comparison import Comparison, compare, readable, split_at_differences
-from deepspeech_app.evaluation.rows import ScoredRow, most_suspect_first
+from deepspeech_app.evaluation.rows import ScoredClip, most_suspect_first
 from deepspeech_app.terminal import progress_bar
 
 log = logging.getLogger(__name__)
@@ -26,10 +28,16 @@ Json = dict[str, Any]
 
 
 def write_report(
-    file: IO[bytes], title: str, scores: Json, rows: Iterable[ScoredRow], sample_rate: int
+    file: IO[bytes],
+    title: str,
+    scores: Json,
+    rows: Iterable[ScoredClip],
+    read: Callable[[Clip], Samples],
+    sample_rate: int,
 ) -> None:
+    """Write the report. `read` gives a clip's samples, at `sample_rate`."""
     ranked = most_suspect_first(rows)
-    clips = choose_clips([row.recording for row in ranked])
+    clips = choose_clips([row.clip for row in ranked])
     warning = None
     if len(clips) < len(ranked):
         warning = (
@@ -42,8 +50,8 @@ def write_report(
         data = {"title": title, "scores": scores, "warning": warning, **_tables(ranked, clips)}
         file.write(b'<script type="application/json" id="data">%b</script>\n' % _json(data))
         for done, index in enumerate(sorted(clips), 1):
-            clip = base64.b64encode(encode_clip(ranked[index].recording, sample_rate))
-            file.write(b'<script type="text/plain" id="clip%d">%b</script>\n' % (index, clip))
+            mp3 = base64.b64encode(encode_clip(read(ranked[index].clip), sample_rate))
+            file.write(b'<script type="text/plain" id="clip%d">%b</script>\n' % (index, mp3))
             show(done / len(clips))
 
 
@@ -53,9 +61,9 @@ def _json(data: Json) -> bytes:
     return text.replace("<", "\\u003c").encode(errors="backslashreplace")
 
 
-def _tables(rows: list[ScoredRow], clips: set[int]) -> Json:
+def _tables(rows: list[ScoredClip], clips: set[int]) -> Json:
     """Each group and each confusion lists the indices of its utterances, for filtering."""
-    names = [row.recording.name for row in rows]
+    names = [row.clip.name for row in rows]
     prefix = os.path.commonprefix(names)  # noqa: RUF071, because commonpath would mangle URLs
     folder = prefix[: prefix.rfind("/") + 1]
     utterances = []
@@ -64,10 +72,10 @@ def _tables(rows: list[ScoredRow], clips: set[int]) -> Json:
     words: defaultdict[Column, list[int]] = defaultdict(list)
     letters: defaultdict[Column, list[int]] = defaultdict(list)
     for index, row in enumerate(rows):
-        comparison = compare(row.recording.reference, row.hypothesis)
+        comparison = compare(row.reference, row.hypothesis)
         utterances.append(_utterance(row, comparison, folder) | {"hasAudio": index in clips})
-        speakers[row.recording.speaker or ""].append(index)
-        bands[bisect_right(_BAND_EDGES, row.recording.seconds)].append(index)
+        speakers[row.clip.speaker or ""].append(index)
+        bands[bisect_right(_BAND_EDGES, row.clip.seconds)].append(index)
         for confusions, columns in ((words, comparison.words), (letters, comparison.letters)):
             for ref, hyp in columns:
                 if ref != hyp:
@@ -83,17 +91,17 @@ def _tables(rows: list[ScoredRow], clips: set[int]) -> Json:
     }
 
 
-def _utterance(row: ScoredRow, comparison: Comparison, folder: str) -> Json:
-    recording = row.recording
+def _utterance(row: ScoredClip, comparison: Comparison, folder: str) -> Json:
+    clip = row.clip
     return {
-        "name": recording.name.removeprefix(folder),
-        "line": recording.line,
-        "offset": recording.offset,
-        "seconds": recording.seconds,
-        "channel": recording.channel,
-        "speaker": recording.speaker,
-        "text": recording.text,
-        "reference": recording.reference,
+        "name": clip.name.removeprefix(folder),
+        "line": clip.line,
+        "offset": clip.offset,
+        "seconds": clip.seconds,
+        "channel": clip.channel,
+        "speaker": clip.speaker,
+        "text": clip.text,
+        "reference": row.reference,
         "hypothesis": row.hypothesis,
         "confidence": round(row.confidence, 4),
         "byCharacter": comparison.by_character,
@@ -101,7 +109,7 @@ def _utterance(row: ScoredRow, comparison: Comparison, folder: str) -> Json:
             readable(ref) if ref == hyp else [*split_at_differences(ref, hyp), ref]
             for ref, hyp in comparison.words
         ],
-        "spaces": _spaces(recording.reference, comparison) if comparison.by_character else None,
+        "spaces": _spaces(row.reference, comparison) if comparison.by_character else None,
         **_errors(row.errors),
     }
 
@@ -119,7 +127,7 @@ def _spaces(reference: str, comparison: Comparison) -> list[int]:
     return indices
 
 
-def _group(name: str, indices: list[int], rows: list[ScoredRow]) -> Json:
+def _group(name: str, indices: list[int], rows: list[ScoredClip]) -> Json:
     errors = sum((rows[index].errors for index in indices), ErrorCounts())
     return {"name": name, "rows": indices, **_errors(errors)}
 

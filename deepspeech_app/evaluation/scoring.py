@@ -7,88 +7,95 @@ from pathlib import Path
 from typing import Any
 
 from deepspeech_app.checkpoint.loading import model_files
+from deepspeech_app.clip import Clip
 from deepspeech_app.config.commands import EvaluateConfig
 from deepspeech_app.ctc.greedy import text_confidence
 from deepspeech_app.ctc.metrics import count_errors
+from deepspeech_app.data.manifests.writing import write_manifest
+from deepspeech_app.data.spans import spans_of
 from deepspeech_app.errors import SettingError
 from deepspeech_app.evaluation.analysis import Analysis
-from deepspeech_app.evaluation.novelty import novelty_scores, spans_of, warnings_about
+from deepspeech_app.evaluation.novelty import novelty_scores, warnings_about
 from deepspeech_app.evaluation.report import write_report
-from deepspeech_app.evaluation.rows import ScoredRow, rows_text
+from deepspeech_app.evaluation.rows import ScoredClip, row_entries
 from deepspeech_app.evaluation.saved_output import saving_output
-from deepspeech_app.inference.batching import recognising
+from deepspeech_app.inference.batching import recognising_test_set
 from deepspeech_app.inference.recogniser import Recogniser, open_recogniser
 from deepspeech_app.storage.outputs import Writer
-from deepspeech_app.tasks.task import Recording, Task
+from deepspeech_app.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
 
 def score_model(
     config: EvaluateConfig, ranks_rows: bool
-) -> tuple[Task, dict[str, Any], list[ScoredRow]]:
+) -> tuple[Task, dict[str, Any], list[ScoredClip]]:
     """`ranks_rows` gives each row of speech a confidence, which takes a little longer."""
     recogniser = open_recogniser(config.model, config.lm)
     task = recogniser.task
     if (config.report or config.rows) and not task.is_speech:
         key = "report" if config.report else "rows"
         raise SettingError(f"{key} aligns words, so it is for speech models only.")
-    recordings = list(recogniser.test_recordings(config.test_manifest))
-    writer = _checked_writer(config, recordings)
+    clips = recogniser.test_clips(config.test_manifest)
+    writer = _checked_writer(config, clips)
     if task.is_speech:
-        for warning in warnings_about(spans_of(recordings), recogniser.heard):
+        for warning in warnings_about(spans_of(clips), recogniser.heard):
             log.warning("%s", warning)
-    rows = list(_scored_rows(recogniser, recordings, config, writer, ranks_rows and task.is_speech))
+    rows = list(_scored_rows(recogniser, clips, config, writer, ranks_rows and task.is_speech))
     scores: dict[str, Any]
     if task.is_speech:
         analysis = Analysis()
         for row in rows:
-            analysis.add(row.recording.reference, row.hypothesis)
+            analysis.add(row.reference, row.hypothesis)
         scores = analysis.scores()
         if recogniser.heard:
             scores |= novelty_scores(rows, recogniser.heard)
     else:
-        scores = task.score((row.recording.reference, row.hypothesis) for row in rows)
+        scores = task.score((row.reference, row.hypothesis) for row in rows)
         scores["utterances"] = len(rows)
     if config.rows:
-        writer.write_text(config.rows, rows_text(Path(config.rows), rows))
+        write_manifest(config.rows, row_entries(rows, Path(config.rows).parent), writer)
     if config.report:
         title = f"{config.model.model_path} on {config.test_manifest}"
         with writer.open(config.report) as file:
-            write_report(file, title, scores, rows, recogniser.sample_rate)
+            write_report(
+                file, title, scores, rows, recogniser.read_test_clip, recogniser.sample_rate
+            )
     return task, scores, rows
 
 
-def _checked_writer(config: EvaluateConfig, recordings: list[Recording]) -> Writer:
+def _checked_writer(config: EvaluateConfig, clips: list[Clip]) -> Writer:
     outputs = {"report": config.report, "rows": config.rows, "save_output": config.save_output}
     named = [config.test_manifest, *config.lm.files, *model_files(config.model.model_path)]
     writer = Writer("evaluate", config.overwrite)
-    writer.check(outputs, chain(named, (each.name for each in recordings)))
+    writer.check(outputs, chain(named, (each.path for each in clips)))
     return writer
 
 
 def _scored_rows(
     recogniser: Recogniser,
-    recordings: list[Recording],
+    clips: list[Clip],
     config: EvaluateConfig,
     writer: Writer,
     ranks: bool,
-) -> Iterator[ScoredRow]:
+) -> Iterator[ScoredClip]:
     alphabet = recogniser.decoder.alphabet
     options = config.batch_size, config.num_workers, ranks or bool(config.save_output)
     with (
         saving_output(config.save_output, writer) as save,
-        recognising(recogniser, recordings, *options) as results,
+        recognising_test_set(recogniser, clips, *options) as results,
     ):
         for each in results:
             assert not isinstance(each.transcript, Exception)
-            reference, hypothesis, confidence = each.recording.reference, each.transcript.text, 0.0
+            reference = alphabet.normalise(each.clip.text)
+            hypothesis = each.transcript.text
+            confidence = 0.0
             if config.verbose:
-                log.info("%s\n  Ref: %s\n  Hyp: %s", each.recording.name, reference, hypothesis)
+                log.info("%s\n  Ref: %s\n  Hyp: %s", each.clip.name, reference, hypothesis)
             if each.log_probs is not None and config.save_output:
                 save(each.log_probs, reference)
             if each.log_probs is not None and ranks:
                 labels = alphabet.encode(reference)
                 confidence = text_confidence(each.log_probs, labels, alphabet.blank)
             errors = count_errors(reference, hypothesis)
-            yield ScoredRow(each.recording, hypothesis, errors, confidence)
+            yield ScoredClip(each.clip, reference, hypothesis, errors, confidence)

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from deepspeech_app.audio.samples import Samples
+from deepspeech_app.clip import Clip
 from deepspeech_app.ctc.greedy import LogProbs
 from deepspeech_app.data.batch import pad
 from deepspeech_app.errors import UserError, require
 from deepspeech_app.inference.recogniser import MAX_UNSPLIT_SECONDS, Recogniser
-from deepspeech_app.tasks.task import Recording
 from deepspeech_app.terminal import progress_bar
 
 _CHUNK_SECONDS = 0.25
@@ -53,31 +53,32 @@ class OnnxModel:
         return np.concatenate(pieces)
 
 
-def clips_to_measure(recogniser: Recogniser, manifest: str) -> list[Recording]:
-    recordings = list(recogniser.test_recordings(manifest))
-    for each in recordings:
+def clips_to_measure(recogniser: Recogniser, manifest: str) -> list[Clip]:
+    clips = recogniser.test_clips(manifest)
+    for each in clips:
         if each.seconds > MAX_UNSPLIT_SECONDS:
             raise UserError(
                 f"{manifest}: {each.name} lasts {each.seconds:.0f} s. An exported model takes a "
                 f"clip whole, so measure it on clips of {MAX_UNSPLIT_SECONDS:g} s at most."
             )
-    return recordings
+    return clips
 
 
 def measure(
-    recogniser: Recogniser, models: list[OnnxModel], recordings: list[Recording]
+    recogniser: Recogniser, models: list[OnnxModel], clips: list[Clip]
 ) -> list[tuple[dict[str, float], float]]:
     """Each model's greedy scores and its multiple of real time. They take turns, clip by clip."""
     decoder, seconds = recogniser.decoder.greedy(), np.zeros(len(models))
     pairs: list[list[tuple[str, str]]] = [[] for _ in models]
     with progress_bar("Measuring") as show:
-        for done, recording in enumerate(recordings, 1):
-            signal = np.concatenate([np.zeros(0, np.float32), *recording.read()])
+        for done, clip in enumerate(clips, 1):
+            signal = recogniser.read_test_clip(clip)
+            reference = decoder.alphabet.normalise(clip.text)
             for number, model in enumerate(models):
                 start = time.perf_counter()
                 [log_probs] = model.run([signal])
                 seconds[number] += time.perf_counter() - start
-                pairs[number].append((recording.reference, decoder.decode(log_probs).text))
-            show(done / len(recordings))
-    speeds = sum(each.seconds for each in recordings) / seconds
+                pairs[number].append((reference, decoder.decode(log_probs).text))
+            show(done / len(clips))
+    speeds = sum(each.seconds for each in clips) / seconds
     return list(zip(map(recogniser.task.score, pairs), speeds.tolist(), strict=True))

@@ -1,123 +1,134 @@
-"""Transcribing many recordings in batches of similar length. Results keep the input's order."""
+"""Transcribing many clips in batches of similar length. Results keep the input's order."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from deepspeech_app.audio.samples import Samples
+from deepspeech_app.clip import Clip
 from deepspeech_app.ctc.greedy import LogProbs
 from deepspeech_app.data.plan import BatchBudget, sorted_batches
 from deepspeech_app.data.prefetching import prefetch
 from deepspeech_app.decoding.transcript import Transcript
 from deepspeech_app.errors import AudioError
 from deepspeech_app.inference.recogniser import MAX_UNSPLIT_SECONDS, Recogniser
-from deepspeech_app.tasks.task import Recording
 from deepspeech_app.terminal import progress_bar
 
-_SORT_GROUP = 256  # recordings sorted together, which bounds memory
+_SORT_GROUP = 256  # clips sorted together, which bounds memory
 _BATCH_SECONDS = 120.0
 
 
 @dataclass(frozen=True)
 class Recognition:
-    recording: Recording
+    """What a model made of a clip."""
+
+    clip: Clip
     transcript: Transcript | AudioError
     log_probs: LogProbs | None = None  # only if they were asked for
 
 
+Read = Callable[[Clip], Iterable[Samples]]  # in blocks, at the model's rate
 Finished = Callable[[Recognition], None]
+_Loaded = list[tuple[Clip, Samples | AudioError]]
 
 
 def recognise_all(
     recogniser: Recogniser,
-    inputs: Iterable[Recording],
+    clips: Iterable[Clip],
+    read: Read,
     size: int,
     workers: int,
     keep: bool,
     finished: Finished = lambda result: None,
 ) -> Iterator[Recognition]:
-    """`size` is the largest batch. With `keep`, the results have their log-probabilities.
+    """Recognise each clip, in batches of at most `size`. `keep` keeps the log-probabilities.
 
     `finished` gets each result as its batch ends, which may be long before its turn.
     """
-    remaining = iter(inputs)
+    remaining = iter(clips)
     while group := list(islice(remaining, _SORT_GROUP)):
-        short = [each for each in group if each.seconds < MAX_UNSPLIT_SECONDS]
+        short = [clip for clip in group if clip.seconds < MAX_UNSPLIT_SECONDS]
         done: dict[int, Recognition] = {}
-        for loaded in prefetch(_load, _batches(short, size), workers):
-            for each in _run(recogniser, loaded, keep):
-                finished(done.setdefault(id(each.recording), each))
-        for recording in group:
-            if (result := done.get(id(recording))) is None:
-                finished(result := _run_long(recogniser, recording, keep))
-            yield result
+        for loaded in prefetch(partial(_load, read), _batches(short, size), workers):
+            for result in _run(recogniser, loaded, keep):
+                done[id(result.clip)] = result
+                finished(result)
+        for clip in group:
+            if id(clip) in done:
+                yield done[id(clip)]
+            else:
+                result = _run_long(recogniser, clip, read, keep)
+                finished(result)
+                yield result
 
 
 @contextmanager
-def recognising(
-    recogniser: Recogniser, recordings: list[Recording], size: int, workers: int, keep: bool
+def recognising_test_set(
+    recogniser: Recogniser, clips: list[Clip], size: int, workers: int, keep: bool
 ) -> Iterator[Iterator[Recognition]]:
-    """`recognise_all`, with a progress bar."""
-    with reading_progress("Transcribing", recordings, recogniser.sample_rate) as tracked:
-        yield recognise_all(recogniser, map(tracked, recordings), size, workers, keep)
+    """`recognise_all` with a progress bar, for clips of which none may be left out."""
+
+    def read_whole(clip: Clip) -> list[Samples]:
+        return [recogniser.read_test_clip(clip)]
+
+    with reading_progress("Transcribing", clips, read_whole, recogniser.sample_rate) as read:
+        yield recognise_all(recogniser, clips, read, size, workers, keep)
 
 
 @contextmanager
-def reading_progress(
-    title: str, recordings: list[Recording], rate: int
-) -> Iterator[Callable[[Recording], Recording]]:
-    """Yield a function that makes a recording advance the bar as it is read, block by block."""
-    total, done = rate * sum(each.seconds for each in recordings), 0
+def reading_progress(title: str, clips: list[Clip], read: Read, rate: int) -> Iterator[Read]:
+    """Yield a function like `read`, which also advances a bar with each block."""
+    total = max(rate * sum(clip.seconds for clip in clips), 1)
+    done = 0
     with progress_bar(title) as show:
 
-        def read(recording: Recording) -> Iterator[Samples]:
+        def read_and_show(clip: Clip) -> Iterator[Samples]:
             nonlocal done
-            for block in recording.read():
+            for block in read(clip):
                 yield block
-                if done := done + len(block):
-                    show(min(done / max(total, 1), 1))
+                done += len(block)
+                if done:
+                    show(min(done / total, 1))
 
-        yield lambda recording: replace(recording, read=partial(read, recording))
+        yield read_and_show
 
 
-def _batches(recordings: list[Recording], size: int) -> Iterator[list[Recording]]:
-    durations = np.array([each.seconds for each in recordings])
+def _batches(clips: list[Clip], size: int) -> Iterator[list[Clip]]:
+    durations = np.array([clip.seconds for clip in clips])
     for indices in sorted_batches(durations, BatchBudget(_BATCH_SECONDS)):
         for start in range(0, len(indices), size):
-            yield [recordings[index] for index in indices[start : start + size]]
+            yield [clips[index] for index in indices[start : start + size]]
 
 
-def _load(batch: list[Recording]) -> list[tuple[Recording, Samples | AudioError]]:
-    def read(recording: Recording) -> Samples | AudioError:
+def _load(read: Read, batch: list[Clip]) -> _Loaded:
+    loaded: _Loaded = []
+    for clip in batch:
         try:
-            return np.concatenate([np.zeros(0, np.float32), *recording.read()])
+            loaded.append((clip, np.concatenate([np.zeros(0, np.float32), *read(clip)])))
         except AudioError as error:
-            return error
+            loaded.append((clip, error))
+    return loaded
 
-    return [(recording, read(recording)) for recording in batch]
 
-
-def _run(
-    recogniser: Recogniser, loaded: list[tuple[Recording, Samples | AudioError]], keep: bool
-) -> Iterator[Recognition]:
-    yield from (Recognition(each, error) for each, error in loaded if isinstance(error, AudioError))
-    if good := [(each, signal) for each, signal in loaded if not isinstance(signal, AudioError)]:
+def _run(recogniser: Recogniser, loaded: _Loaded, keep: bool) -> Iterator[Recognition]:
+    yield from (Recognition(clip, error) for clip, error in loaded if isinstance(error, AudioError))
+    if good := [(clip, signal) for clip, signal in loaded if not isinstance(signal, AudioError)]:
         frames = recogniser.run([signal for _, signal in good])
         transcripts = recogniser.decoder.decode_all(frames)
-        for (recording, _), transcript, log_probs in zip(good, transcripts, frames, strict=True):
-            yield Recognition(recording, transcript, log_probs if keep else None)
+        for (clip, _), transcript, log_probs in zip(good, transcripts, frames, strict=True):
+            yield Recognition(clip, transcript, log_probs if keep else None)
 
 
-def _run_long(recogniser: Recogniser, recording: Recording, keep: bool) -> Recognition:
+def _run_long(recogniser: Recogniser, clip: Clip, read: Read, keep: bool) -> Recognition:
     try:
-        pieces = recogniser.frames(recording.read())
+        pieces = recogniser.frames(read(clip))
         if not keep:
-            return Recognition(recording, recogniser.decoder.decode_pieces(pieces))
+            return Recognition(clip, recogniser.decoder.decode_pieces(pieces))
         log_probs = np.concatenate(list(pieces))
-        return Recognition(recording, recogniser.decoder.decode(log_probs), log_probs)
+        return Recognition(clip, recogniser.decoder.decode(log_probs), log_probs)
     except AudioError as error:
-        return Recognition(recording, error)
+        return Recognition(clip, error)

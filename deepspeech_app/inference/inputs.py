@@ -4,17 +4,17 @@ import glob
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 
-from deepspeech_app.audio.decode import stream_audio
-from deepspeech_app.audio.headers import TOLERANCE_SECONDS
-from deepspeech_app.audio.inspection import Depth, inspect_files
-from deepspeech_app.audio.source import AudioSource, find_audio
+from deepspeech_app.audio.inspection import AudioInfo, Depth, inspect_files
+from deepspeech_app.audio.source import find_audio
+from deepspeech_app.clip import Clip
 from deepspeech_app.corpora.recordings import folded, format_rank
 from deepspeech_app.data.manifests.files import read_manifest
-from deepspeech_app.data.manifests.row import Reading, Row, locate
+from deepspeech_app.data.manifests.locating import locate_audio
+from deepspeech_app.data.manifests.row import Reading
 from deepspeech_app.errors import (
     SHOWN_WARNINGS,
     AudioError,
@@ -24,7 +24,6 @@ from deepspeech_app.errors import (
 )
 from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.storage.folders import walk_files
-from deepspeech_app.tasks.task import Recording
 from deepspeech_app.text.encoding import open_text
 
 log = logging.getLogger(__name__)
@@ -72,66 +71,40 @@ def find_files(
     return found
 
 
-def file_recordings(
-    paths: Iterable[str], recogniser: Recogniser, failures: Failures
-) -> Iterator[Recording]:
+def file_clips(paths: Iterable[str], recogniser: Recogniser, failures: Failures) -> Iterator[Clip]:
+    """The clips that these files hold."""
     for path in paths:
         try:
-            yield from recogniser.task.recordings_in(path, recogniser.sample_rate)
+            yield from recogniser.task.clips_in(path, recogniser.sample_rate)
         except AudioError as error:
             failures.add(error)
 
 
-def manifest_recordings(
-    manifest: str, needs_text: bool, rate: int, failures: Failures
-) -> list[Recording]:
-    rows = []
-    for row in read_manifest(
-        manifest, Reading(manifest, needs_text=needs_text, keeps_columns=True)
-    ):
-        where, name = f"{manifest}:{row.line}: ", row.member.shard if row.member else row.path
-        if found := not row.problem and locate(name, manifest):
-            rows.append((row, found[0], where))
-        else:
-            failures.add(where + (row.problem or f"{name} does not exist"))
-    if not (rows or failures.messages):
+def manifest_clips(manifest: str, needs_text: bool, failures: Failures) -> list[Clip]:
+    """The usable rows of a manifest, each with its duration and digest."""
+    reading = Reading(manifest, needs_text=needs_text, keeps_columns=True)
+    listed = list(locate_audio(read_manifest(manifest, reading)))
+    if not listed:
         raise UserError(f"The manifest {manifest} has no rows.")
-    return _recordings(rows, rate, failures)
-
-
-def _recordings(rows: list[tuple[Row, str, str]], rate: int, failures: Failures) -> list[Recording]:
-    """Each row comes with the address of its audio, and with its place for messages."""
-    addresses = dict.fromkeys(address for row, address, _ in rows if not row.member)
-    infos = inspect_files(list(addresses), Depth.HEADER)
-    recordings = []
-    for row, address, where in rows:
-        if member := row.member:
-            name, seconds, checksum = row.path, row.duration or 0, member.crc32
-            source = AudioSource(address, byte_range=(member.start, member.size), checksum=checksum)
+    loose = dict.fromkeys(clip.path for clip in listed if not (clip.problem or clip.member))
+    infos = inspect_files(list(loose), Depth.HEADER)
+    usable = []
+    for clip in listed:
+        if not (clip.problem or clip.member):
+            clip = _measured(clip, infos[clip.path])
+        if clip.problem:
+            failures.add(f"{clip.where}: {clip.problem}")
         else:
-            name, checksum = address, infos[address].digest
-            seconds, problem, *_ = infos[address]
-            source = AudioSource(address, channel=row.channel, checksum=checksum)
-            if row.offset is not None and not problem:
-                end = row.offset + (row.duration or 0)
-                if row.offset >= seconds or end > seconds + TOLERANCE_SECONDS:
-                    problem = f"lasts {seconds:.2f} s, but the row runs to {end:.2f} s"
-                seconds = min(row.duration or seconds, seconds - row.offset)
-                source = replace(source, offset=row.offset, seconds=seconds)
-            if problem:
-                failures.add(f"{where}{address} {problem}")
-                continue
-        read = partial(stream_audio, source, rate)
-        details = (
-            row.line,
-            row.segment[0],
-            row.channel,
-            row.speaker,
-            checksum,
-            row.own_columns or {},
-        )
-        recordings.append(Recording(name, seconds, read, "", row.text, *details))
-    return recordings
+            usable.append(clip)
+    return usable
+
+
+def _measured(clip: Clip, info: AudioInfo) -> Clip:
+    if clip.offset is not None:
+        info = info.of_segment(clip.offset, clip.seconds)
+    if info.problem:
+        return clip._replace(problem=f"{clip.path} {info.problem}")
+    return clip._replace(duration=info.seconds, digest=info.digest)
 
 
 def find_texts(

@@ -18,11 +18,11 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from deepspeech_app.audio.source import is_unchanged
+from deepspeech_app.clip import Clip
 from deepspeech_app.config.commands import AlignConfig, TranscribeConfig
 from deepspeech_app.config.fields import flatten
 from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.storage.local import atomic_write, cache_folder, remove_partial_files
-from deepspeech_app.tasks.task import Recording
 from deepspeech_app.version import program_digest
 
 log = logging.getLogger(__name__)
@@ -35,11 +35,16 @@ def _digest(*facts: object) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:_KEY_LENGTH]
 
 
-def _key(job: str, recording: Recording) -> str:
+def _checksum(clip: Clip) -> int:
+    """A checksum of the bytes that a clip is read from."""
+    return clip.member.crc32 if clip.member else clip.digest or 0
+
+
+def _key(job: str, clip: Clip) -> str:
     """A hash of all that a result depends on. Without the path, the work survives a move."""
-    segment = recording.offset, recording.seconds, recording.channel
-    name = os.path.basename(recording.name)
-    return _digest(job, name, recording.checksum, segment, recording.text)
+    segment = clip.offset, clip.seconds, clip.channel
+    name = os.path.basename(clip.path)
+    return _digest(job, name, _checksum(clip), segment, clip.text)
 
 
 class _Entry(NamedTuple):
@@ -75,23 +80,23 @@ class Journal:
             place += len(line)
         return line.endswith(b"\n")
 
-    def unfinished(self, recordings: list[Recording]) -> list[Recording]:
-        left = [each for each in recordings if _key(self._job, each) not in self._places]
-        if done := len(recordings) - len(left):
-            log.info("%d of %d recordings were finished earlier.", done, len(recordings))
+    def unfinished(self, clips: list[Clip]) -> list[Clip]:
+        left = [each for each in clips if _key(self._job, each) not in self._places]
+        if done := len(clips) - len(left):
+            log.info("%d of %d recordings were finished earlier.", done, len(clips))
         return left
 
-    def get(self, recording: Recording) -> Any:
-        if (key := _key(self._job, recording)) not in self._places:
+    def get(self, clip: Clip) -> Any:
+        if (key := _key(self._job, clip)) not in self._places:
             return None
         file, place = self._places[key]
         file.seek(place)
         return _Entry(*json.loads(file.readline())).result
 
-    def put(self, recording: Recording, result: object) -> None:
-        key = _key(self._job, recording)
-        path = os.path.relpath(recording.name, self._folder)
-        entry = _Entry(key, self._job, path, recording.checksum or 0, result)
+    def put(self, clip: Clip, result: object) -> None:
+        key = _key(self._job, clip)
+        path = os.path.relpath(clip.path, self._folder)
+        entry = _Entry(key, self._job, path, _checksum(clip), result)
         line = json.dumps(entry, separators=(",", ":")).encode() + b"\n"
         self._file.seek(0, os.SEEK_END)
         self._file.write(line)
@@ -103,7 +108,7 @@ class Journal:
 def open_journal(
     config: TranscribeConfig | AlignConfig,
     recogniser: Recogniser,
-    recordings: list[Recording],
+    clips: list[Clip],
     *settings: object,
 ) -> Iterator[Journal]:
     """One for stdout or subtitles is deleted when the command succeeds. The others stay.
@@ -111,7 +116,7 @@ def open_journal(
     So another `min_confidence`, or one more recording in a folder, costs next to nothing.
     """
     is_printed = not (config.output or config.output_dir)
-    if is_printed and len(recordings) < 2:
+    if is_printed and len(clips) < 2:
         yield Journal(io.BytesIO(), "")
         return
     job = _digest(_model_facts(recogniser), settings, program_digest())
@@ -121,12 +126,12 @@ def open_journal(
     elif config.output_dir:
         path = Path(config.output_dir, _NAME if stays else f"{_NAME}-subtitles")
     else:
-        path = cache_folder() / "progress" / _digest(job, [each.name for each in recordings])
+        path = cache_folder() / "progress" / _digest(job, [each.path for each in clips])
     # The same recordings are often written as a manifest, and then into a folder beside it.
     beside = path.absolute().parents[1] / _NAME
     others = [beside] if config.output_dir and beside.is_file() else []
     for each in [*path.parent.glob("[!.]*" if is_printed else f"{_NAME}*"), *others]:
-        _forget_outdated(each, job, recordings)
+        _forget_outdated(each, job, clips)
     with ExitStack() as stack:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -151,10 +156,10 @@ def open_journal(
                     path.unlink()
 
 
-def _forget_outdated(path: Path, job: str, recordings: list[Recording]) -> None:
+def _forget_outdated(path: Path, job: str, clips: list[Clip]) -> None:
     """Other commands may share the journal, so their results stay while their audio does."""
-    wanted = {_key(job, each) for each in recordings}
-    names = {os.path.relpath(each.name, path.parent) for each in recordings}
+    wanted = {_key(job, each) for each in clips}
+    names = {os.path.relpath(each.path, path.parent) for each in clips}
     is_there = cache(is_unchanged)
 
     def is_current(line: bytes) -> bool:

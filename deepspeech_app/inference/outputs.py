@@ -16,26 +16,26 @@ import numpy as np
 
 from deepspeech_app.audio.decode import sound_delay
 from deepspeech_app.audio.inspection import read_header
+from deepspeech_app.clip import Clip
 from deepspeech_app.config.commands import FILE_FORMATS, TimedOutputConfig, TranscribeConfig
-from deepspeech_app.data.manifests.files import manifest_line, path_in_manifest
-from deepspeech_app.data.manifests.own_columns import is_draft, with_own_columns, without_results
+from deepspeech_app.corpora.annotation_writers import eaf_text, textgrid_text
+from deepspeech_app.corpora.subtitle_writers import aligned_subtitles
+from deepspeech_app.corpora.timed_clip import TimedClip
+from deepspeech_app.data.manifests.own_columns import without_results
+from deepspeech_app.data.manifests.writing import json_line, manifest_entry, seen_from
 from deepspeech_app.errors import SettingError, UserError, warn_first_few
-from deepspeech_app.inference.annotation_files import TimedRow, eaf_text, textgrid_text
-from deepspeech_app.inference.segments import Segment
-from deepspeech_app.inference.subtitles import aligned_subtitles
 from deepspeech_app.storage.outputs import Place, Writer, check_places
-from deepspeech_app.tasks.task import Recording
 from deepspeech_app.terminal import printable
 
 log = logging.getLogger(__name__)
 
-Segmented = tuple[Recording, list[Segment]]  # the times count from the recording's own start
+Segmented = tuple[Clip, list[TimedClip]]  # an input, and the rows that were found in it
 
 
-def in_output_order(recordings: list[Recording], form: str) -> list[Recording]:
+def in_output_order(clips: list[Clip], form: str) -> list[Clip]:
     """The rows of a manifest that share a file must arrive together, if it gets its own output."""
-    firsts = {each.name: number for number, each in reversed(list(enumerate(recordings)))}
-    return sorted(recordings, key=lambda r: firsts[r.name]) if form in FILE_FORMATS else recordings
+    firsts = {each.path: number for number, each in reversed(list(enumerate(clips)))}
+    return sorted(clips, key=lambda r: firsts[r.path]) if form in FILE_FORMATS else clips
 
 
 @dataclass
@@ -44,13 +44,10 @@ class Output:
     form: str
     names: list[str]  # of the audio files
 
-    @property
-    def _is_draft(self) -> bool:
-        return isinstance(self.config, TranscribeConfig)
-
     @cached_property
     def _writer(self) -> Writer:
-        return Writer("transcribe" if self._is_draft else "align", self.config.overwrite)
+        command = "transcribe" if isinstance(self.config, TranscribeConfig) else "align"
+        return Writer(command, self.config.overwrite)
 
     def check(self, inputs: list[Place | None]) -> set[str]:
         """Before any work is done. Returns the recordings to pass over, as their files are kept."""
@@ -113,31 +110,27 @@ class Output:
         if isinstance(sys.stdout, io.TextIOWrapper):  # these formats are UTF-8 in any locale
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         summary = _Summary(self.config.min_confidence)
-        kept = ((recording, summary.choose(recording, rows)) for recording, rows in results)
+        kept = ((clip, summary.choose(clip, rows)) for clip, rows in results)
         if self.form in FILE_FORMATS:
-            for name, group in groupby(kept, lambda result: result[0].name):
-                rows = [(each, row) for each, found in group for row in found if row.words]
+            for name, group in groupby(kept, lambda result: result[0].path):
+                rows = [row for _, found in group for row in found if row.words]
                 self.write_file(name, self._file_text(name, rows))
         else:
             folder = Path(self.config.output).parent if self.config.output else None
-            entries = (
-                _entry(each, row, folder, with_words, self._is_draft)
-                for each, rows in kept
-                for row in rows
-            )
-            self.write_lines(manifest_line(entry).removesuffix("\n") for entry in entries)
+            entries = (_entry(row, folder, with_words) for _, rows in kept for row in rows)
+            self.write_lines(map(json_line, entries))
         for line in summary.lines():
             log.info("%s", line)
 
-    def _file_text(self, name: str, rows: list[TimedRow]) -> str:
+    def _file_text(self, name: str, rows: list[TimedClip]) -> str:
         # A player's clock starts with the picture, and our offsets with the sound.
         delay, target = sound_delay(name), self._targets.get(name)
-        rows = [(recording, segment.shifted(delay)) for recording, segment in rows]
+        rows = [row.shifted(delay) for row in rows]
         if self.form == "eaf":
             return eaf_text(rows, name, target.parent if target else None)
         if self.form == "textgrid":
             return textgrid_text(rows, read_header(name).seconds + delay)
-        return aligned_subtitles((segment for _, segment in rows), self.form == "vtt")
+        return aligned_subtitles(rows, self.form == "vtt")
 
 
 def _link_recording(name: str, grid: Path) -> None:
@@ -156,27 +149,17 @@ def _link_recording(name: str, grid: Path) -> None:
         )
 
 
-def _entry(
-    recording: Recording, segment: Segment, folder: Path | None, with_words: bool, is_heard: bool
-) -> dict[str, Any]:
-    """A manifest's row. `is_heard` says that the model has just written its text."""
-    is_models = is_heard or is_draft(recording.own_columns, recording.text)
-    words = [replace(word, confidence=round(word.confidence, 4)) for word in segment.words]
-    entry = {
-        "audio_filepath": path_in_manifest(recording.name, folder),
-        "offset": segment.start,
-        "duration": round(segment.end - segment.start, 3),
-        "text": segment.text,
-        "confidence": round(segment.confidence, 4),
-        "channel": recording.channel,
-        "speaker": recording.speaker or segment.speaker,
-        "line": segment.line and (recording.line or segment.line),
-        "words": list(map(asdict, words)) if with_words else None,
-        "draft": segment.text if is_models else None,  # so that a correction can be told from it
+def _entry(row: TimedClip, folder: Path | None, with_words: bool) -> dict[str, Any]:
+    clip = row.clip._replace(own_columns=without_results(row.clip.own_columns or {}))
+    words = [asdict(replace(word, confidence=round(word.confidence, 4))) for word in row.words]
+    results: dict[str, Any] = {
+        "confidence": round(row.confidence, 4),
+        "line": clip.line,
+        "words": words if with_words else None,
     }
-    if segment.written:
-        entry["written"] = segment.written
-    return with_own_columns(entry, without_results(recording.own_columns))
+    if row.written:
+        results["written"] = row.written
+    return manifest_entry(seen_from(folder, clip), **results)
 
 
 @dataclass
@@ -186,17 +169,17 @@ class _Summary:
     seconds: float = 0.0
     kept: int = 0
 
-    def choose(self, recording: Recording, segments: list[Segment]) -> list[Segment]:
-        """The rows that are confident enough, with their times in the file."""
-        if not segments:
-            warn_first_few(log, "%s has no row, since no word was heard in it.", recording.name)
-        kept = [each for each in segments if round(each.confidence, 4) >= self.min_confidence]
-        if segments and not kept:
-            warn_first_few(log, "%s has no row that is confident enough.", recording.name)
-        self.confidences += [each.confidence for each in segments if each.words]
-        self.seconds += sum(each.end - each.start for each in kept)
+    def choose(self, clip: Clip, rows: list[TimedClip]) -> list[TimedClip]:
+        """The rows that are confident enough."""
+        if not rows:
+            warn_first_few(log, "%s has no row, since no word was heard in it.", clip.name)
+        kept = [each for each in rows if round(each.confidence, 4) >= self.min_confidence]
+        if rows and not kept:
+            warn_first_few(log, "%s has no row that is confident enough.", clip.name)
+        self.confidences += [each.confidence for each in rows if each.words]
+        self.seconds += sum(each.clip.seconds for each in kept)
         self.kept += sum(bool(each.words) for each in kept)
-        return [each.shifted(recording.offset or 0) for each in kept]
+        return kept
 
     def lines(self) -> Iterator[str]:
         kept, total = self.kept, len(self.confidences)

@@ -17,6 +17,7 @@ from deepspeech_app.audio.levels import LevelMeter
 from deepspeech_app.audio.samples import Resampler, Samples, as_samples, resample
 from deepspeech_app.checkpoint.contents import restore_model, stored_alphabet, stored_heard
 from deepspeech_app.checkpoint.loading import load_model_file
+from deepspeech_app.clip import Clip
 from deepspeech_app.config.commands import LoadConfig
 from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.config.train import Device, Precision
@@ -26,7 +27,7 @@ from deepspeech_app.data.batch import pad_signals
 from deepspeech_app.data.heard import Heard
 from deepspeech_app.decoding.decoder import Decoder, IncrementalDecoder, build_decoder
 from deepspeech_app.decoding.transcript import Transcript
-from deepspeech_app.errors import SettingError, UserError
+from deepspeech_app.errors import AudioError, SettingError, UserError
 from deepspeech_app.inference.long_audio import PauseSplitter, windowed
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.models.device import (
@@ -37,7 +38,7 @@ from deepspeech_app.models.device import (
 from deepspeech_app.models.frozen_linear import freeze_linear_layers
 from deepspeech_app.models.processor import limit_kernel_caches, release_freed_memory
 from deepspeech_app.tasks import TASKS
-from deepspeech_app.tasks.task import Recording, Task
+from deepspeech_app.tasks.task import Task
 from deepspeech_app.tensors import to_device
 
 Audio = str | os.PathLike[str] | NDArray[Any] | Tensor
@@ -111,8 +112,20 @@ class Recogniser:
         decoder = IncrementalDecoder(self.decoder.with_hotwords(hotwords))
         return Stream(self.model, decoder, sample_rate or self.sample_rate)
 
-    def test_recordings(self, manifest: str) -> Iterator[Recording]:
-        return self.task.test_recordings(manifest, self.sample_rate, self.decoder.alphabet)
+    def read(self, clip: Clip) -> Iterable[Samples]:
+        """A clip's samples at the model's rate, in blocks of bounded size."""
+        return self.task.read(clip, self.sample_rate)
+
+    def test_clips(self, manifest: str) -> list[Clip]:
+        """Every row of a test set."""
+        return self.task.test_clips(manifest, self.sample_rate, self.decoder.alphabet)
+
+    def read_test_clip(self, clip: Clip) -> Samples:
+        """A test clip's samples. A failure is fatal, since a score without it would mislead."""
+        try:
+            return self.task.read_test_clip(clip, self.sample_rate)
+        except AudioError as error:
+            raise UserError(f"{clip.where}: {error}.") from error
 
     def level_meter(self) -> LevelMeter:
         return LevelMeter(self.model.frame_samples, self.sample_rate)
@@ -160,7 +173,7 @@ class Recogniser:
 
     def _blocks(self, audio: Audio, sample_rate: int | None) -> Iterable[Samples]:
         if isinstance(audio, str | os.PathLike):
-            return stream_audio(os.fspath(audio), self.sample_rate)
+            return stream_audio(Clip(os.fspath(audio)), self.sample_rate)
         return [resample(as_samples(audio), sample_rate or self.sample_rate, self.sample_rate)]
 
 

@@ -3,13 +3,14 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from deepspeech_app.audio.levels import LevelMeter, Mask, is_steady
+from deepspeech_app.clip import Clip
+from deepspeech_app.corpora.timed_clip import TimedClip, timed_clip
 from deepspeech_app.decoding.transcript import Span, Transcript, joined
 from deepspeech_app.text.spelling import ends_sentence, word_ranges
 
@@ -20,48 +21,30 @@ _REACH_SECONDS = 0.25  # a word's sound may run this far past its first or last 
 MARGIN_SECONDS = 0.1  # around a row, so that no soft sound is cut off
 
 
-@dataclass(frozen=True)
-class Segment:
-    start: float
-    end: float
-    text: str
-    confidence: float
-    words: tuple[Span, ...]  # none for a line that was not found in the recording
-    line: int | None = None  # in the text that was aligned
-    written: str | None = None  # the text with its comments and label, if it has any
-    speaker: str | None = None  # from its line's label
-
-    def shifted(self, seconds: float) -> "Segment":
-        """Times are whole milliseconds, as in ELAN, so that every format holds the same ones."""
-
-        def move(time: float) -> float:
-            return round(time + seconds, 3)
-
-        words = tuple(replace(w, start=move(w.start), end=move(w.end)) for w in self.words)
-        return replace(self, start=move(self.start), end=move(self.end), words=words)
-
-
-def restore_segment(plain: dict[str, Any]) -> Segment:
-    """The inverse of `dataclasses.asdict`."""
-    return replace(Segment(**plain), words=tuple(Span(**word) for word in plain["words"]))
-
-
-def cut_transcript(transcript: Transcript, meter: LevelMeter, max_seconds: float) -> list[Segment]:
-    """A recording that is short enough stays whole."""
+def cut_transcript(
+    source: Clip, transcript: Transcript, meter: LevelMeter, max_seconds: float
+) -> list[TimedClip]:
+    """Cut a clip into rows at its transcript's pauses. One that is short enough stays whole."""
     if is_steady(meter.levels()):  # a model finds words in any noise
         return []
     ranges = list(word_ranges(transcript.text))
     words = fit_words([joined(transcript.characters[a:b]) for a, b in ranges], meter)
     is_short = meter.seconds <= max_seconds
-    segments = []
-    for part in [slice(0, len(words))] if is_short and words else cut_at_pauses(words, max_seconds):
+    parts = [slice(0, len(words))] if is_short and words else cut_at_pauses(words, max_seconds)
+    spans = []
+    for part in parts:
         text = slice(ranges[part][0][0], ranges[part][-1][1])
         confidence = statistics.fmean(each.confidence for each in transcript.characters[text])
-        start, end = words[part][0].start, words[part][-1].end
-        segments.append(Segment(start, end, transcript.text[text], confidence, tuple(words[part])))
+        start = words[part][0].start
+        end = words[part][-1].end
+        spans.append(Span(transcript.text[text], start, end, confidence))
     if is_short:
-        return [replace(each, start=0.0, end=_floor(meter.seconds)) for each in segments]
-    return with_margins(segments, meter.seconds)
+        spans = [replace(span, start=0.0, end=_floor(meter.seconds)) for span in spans]
+    else:
+        spans = with_margins(spans, meter.seconds)
+    # The journal keeps these rows, so they take nothing from a manifest that may be edited.
+    draft = Clip(source.path, source.offset, is_draft=True)
+    return [timed_clip(draft, span, words[part]) for span, part in zip(spans, parts, strict=True)]
 
 
 def fit_words(words: Sequence[Span], meter: LevelMeter) -> list[Span]:
@@ -109,10 +92,10 @@ def cut_at_pauses(words: Sequence[Span], max_seconds: float) -> list[slice]:
     return parts
 
 
-def with_margins(segments: Sequence[Segment], seconds: float) -> list[Segment]:
-    """Neighbours share a short gap, so rows never overlap."""
-    gaps = [(a.end + b.start) / 2 for a, b in pairwise(segments)]
-    limits = zip([0.0, *gaps], [*gaps, _floor(seconds)], segments, strict=False)
+def with_margins(spans: Sequence[Span], seconds: float) -> list[Span]:
+    """Widen each span a little. Neighbours share a short gap, so they never overlap."""
+    gaps = [(a.end + b.start) / 2 for a, b in pairwise(spans)]
+    limits = zip([0.0, *gaps], [*gaps, _floor(seconds)], spans, strict=False)
     return [
         replace(
             each,

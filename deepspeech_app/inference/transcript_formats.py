@@ -5,26 +5,26 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
+from deepspeech_app.clip import Clip
 from deepspeech_app.config.commands import TranscribeConfig
 from deepspeech_app.config.commands import TranscriptFormat as Format
 from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.decoding.transcript import Transcript
-from deepspeech_app.tasks.task import Recording
 from deepspeech_app.terminal import printable
 
-Transcribed = tuple[Recording, Transcript]
+Transcribed = tuple[Clip, Transcript]
 
 
 def lines(
-    recording: Recording, transcript: Transcript, config: TranscribeConfig, output_format: Format
+    clip: Clip, transcript: Transcript, config: TranscribeConfig, output_format: Format
 ) -> str:
-    name = recording.name
+    name = clip.name
     if output_format in (Format.fasta, Format.fastq):
         record = f"{'_'.join(printable(name).split())}\n{transcript.text}"
         is_fasta = output_format is Format.fasta
         return f">{record}" if is_fasta else f"@{record}\n+\n{transcript.phred_qualities()}"
     if output_format is Format.jsonl:
-        entry = {**_source(recording), "text": transcript.text, **_details(transcript, config)}
+        entry = {**_source(clip), "text": transcript.text, **_details(transcript, config)}
         if transcript.alternatives:
             entry["alternatives"] = [
                 {"text": other.text, **_details(other, config)} for other in transcript.alternatives
@@ -36,18 +36,18 @@ def lines(
         ]
     else:
         rows = [each.text for each in (transcript, *transcript.alternatives)]
-    if recording.offset is not None:
-        name += f"\t{recording.offset:.2f}\t{recording.offset + recording.seconds:.2f}"
+    if clip.offset is not None:
+        name += f"\t{clip.offset:.2f}\t{clip.offset + clip.seconds:.2f}"
     prefix = "" if name == config.audio_path else f"{name}\t"
     return printable("\n".join(prefix + row for row in rows))
 
 
-def _source(recording: Recording) -> dict[str, Any]:
+def _source(clip: Clip) -> dict[str, Any]:
     """The times of words count from the offset."""
-    source: dict[str, Any] = {"audio_filepath": recording.name}
-    if recording.offset is not None:
-        source |= {"offset": recording.offset, "duration": round(recording.seconds, 6)}
-    return source | ({} if recording.channel is None else {"channel": recording.channel})
+    source: dict[str, Any] = {"audio_filepath": clip.name}
+    if clip.offset is not None:
+        source |= {"offset": clip.offset, "duration": round(clip.seconds, 6)}
+    return source | ({} if clip.channel is None else {"channel": clip.channel})
 
 
 def _details(transcript: Transcript, config: TranscribeConfig) -> dict[str, Any]:
@@ -67,8 +67,8 @@ def document(
     decoder: dict[str, Any] = {"type": "beam" if lm.uses_beam else "greedy"}
     return {
         "output": [
-            {"transcription": each.text, **_source(recording), **_details(each, config)}
-            for recording, best in results
+            {"transcription": each.text, **_source(clip), **_details(each, config)}
+            for clip, best in results
             for each in (best, *best.alternatives)
         ],
         "_meta": {

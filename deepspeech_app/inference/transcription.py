@@ -1,55 +1,57 @@
 """Transcribing a list of recordings, without redoing those that a journal holds."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, replace
+from collections.abc import Iterable, Iterator
 
 from deepspeech_app.audio.levels import LevelMeter
+from deepspeech_app.audio.samples import Samples
+from deepspeech_app.clip import Clip
+from deepspeech_app.corpora.timed_clip import TimedClip, restore_timed_clip
 from deepspeech_app.decoding.transcript import Transcript
 from deepspeech_app.errors import AudioError
 from deepspeech_app.inference.batching import Recognition, reading_progress, recognise_all
 from deepspeech_app.inference.inputs import Failures
 from deepspeech_app.inference.journal import Journal
 from deepspeech_app.inference.recogniser import Recogniser
-from deepspeech_app.inference.segments import Segment, cut_transcript, restore_segment
-from deepspeech_app.tasks.task import Recording
+from deepspeech_app.inference.segments import cut_transcript
 
 
 def transcribe_all(
     recogniser: Recogniser,
-    recordings: list[Recording],
+    clips: list[Clip],
     journal: Journal,
     failures: Failures,
     batch_size: int,
     workers: int,
     max_seconds: float | None,
-) -> Iterator[tuple[Recording, Transcript, list[Segment]]]:
-    """In order. With `max_seconds`, each transcript is also cut into rows."""
-    unfinished, meters = journal.unfinished(recordings), dict[int, LevelMeter]()
+) -> Iterator[tuple[Clip, Transcript, list[TimedClip]]]:
+    """Transcribe each clip, in order. With `max_seconds`, each is also cut into rows."""
+    unfinished = journal.unfinished(clips)
+    meters: dict[int, LevelMeter] = {}
 
-    def measured(recording: Recording) -> Recording:
+    def read_and_measure(clip: Clip) -> Iterable[Samples]:
         if not max_seconds:
-            return recording
-        meter = recogniser.level_meter()
-        wrapped = replace(recording, read=lambda: meter.measure(recording.read()))
-        meters[id(wrapped)] = meter
-        return wrapped
+            return recogniser.read(clip)
+        meters[id(clip)] = recogniser.level_meter()
+        return meters[id(clip)].measure(recogniser.read(clip))
 
     def record(result: Recognition) -> None:
-        meter, transcript = meters.pop(id(result.recording), None), result.transcript
+        clip = result.clip
+        transcript = result.transcript
+        meter = meters.pop(id(clip), None)
         if isinstance(transcript, AudioError):
-            line = result.recording.line
-            failures.add(f"{transcript}, for line {line}" if line else transcript)
+            failures.add(f"{transcript}, for line {clip.line}" if clip.line else transcript)
             return
-        rows = cut_transcript(transcript, meter, max_seconds) if meter and max_seconds else []
-        journal.put(result.recording, [transcript.to_plain(), list(map(asdict, rows))])
+        rows = cut_transcript(clip, transcript, meter, max_seconds) if meter and max_seconds else []
+        journal.put(clip, [transcript.to_plain(), [row.to_plain() for row in rows]])
 
-    with reading_progress("Transcribing", unfinished, recogniser.sample_rate) as tracked:
-        inputs, is_due = map(measured, map(tracked, unfinished)), set(map(id, unfinished))
-        work = recognise_all(recogniser, inputs, batch_size, workers, False, record)
-        for recording in recordings:
-            if id(recording) in is_due:
+    rate = recogniser.sample_rate
+    with reading_progress("Transcribing", unfinished, read_and_measure, rate) as read:
+        work = recognise_all(recogniser, unfinished, read, batch_size, workers, False, record)
+        due = set(map(id, unfinished))
+        for clip in clips:
+            if id(clip) in due:
                 next(work)
-            if stored := journal.get(recording):
-                transcript, rows = stored
-                segments = list(map(restore_segment, rows))
-                yield recording, recogniser.decoder.restore(transcript), segments
+            if stored := journal.get(clip):
+                transcript, plain_rows = stored
+                rows = [restore_timed_clip(row, clip) for row in plain_rows]
+                yield clip, recogniser.decoder.restore(transcript), rows

@@ -60,7 +60,9 @@ def _transcripts(dataset: Dataset) -> list[str]:
     """A row that is listed twice was still said only once."""
     assert isinstance(dataset, SpeechDataset)
     keys = dataset.spans().keys().tolist()
-    return [text for _, text in dict.fromkeys((key, dataset.text(n)) for n, key in enumerate(keys))]
+    return [
+        text for _, text in dict.fromkeys((key, dataset.clip(n).text) for n, key in enumerate(keys))
+    ]
 
 
 def _tuned(
@@ -98,7 +100,7 @@ def _tuning_clips(run: Run, recogniser: Recogniser) -> tuple[list[LogProbs], lis
         if (signal := waiter(attempt(partial(_read, dataset), index))) is None:
             continue
         frames += recogniser.run([signal])
-        references.append(data.alphabet.normalise(dataset.text(index)))
+        references.append(data.alphabet.normalise(dataset.clip(index).text))
     return frames, references
 
 
@@ -106,7 +108,7 @@ def _read(dataset: Dataset, index: int, faults: list[Fault]) -> Samples | None:
     try:
         return dataset.signal(index)
     except (AudioError, StoreError) as error:
-        faults.append(Fault.of(error, dataset.where(index)))
+        faults.append(Fault.of(error, dataset.clip(index).where))
         return None
 
 

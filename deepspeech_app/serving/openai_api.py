@@ -11,11 +11,11 @@ from fastapi.responses import JSONResponse, PlainTextResponse, Response
 from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 
+from deepspeech_app.corpora.subtitle_writers import subtitles
 from deepspeech_app.decoding.phrases import from_prose, spelled
 from deepspeech_app.decoding.transcript import Span, Transcript
 from deepspeech_app.errors import UserError
 from deepspeech_app.inference.segments import cut_at_pauses
-from deepspeech_app.inference.subtitles import subtitles
 from deepspeech_app.serving.languages import is_same_language
 from deepspeech_app.serving.uploads import UploadedAudio
 from deepspeech_app.text.alphabet import Alphabet

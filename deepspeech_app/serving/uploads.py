@@ -15,6 +15,7 @@ from starlette.types import Message
 
 from deepspeech_app.audio.decode import is_longer_than, sound_delay, stream_audio
 from deepspeech_app.audio.samples import Samples
+from deepspeech_app.clip import Clip
 from deepspeech_app.errors import AudioError
 from deepspeech_app.serving.patience import Patience
 
@@ -84,7 +85,7 @@ class UploadedAudio:
             shutil.copyfileobj(self.file, copy)
             copy.flush()
             try:
-                for block in stream_audio(copy.name, self.rate, self._warn):
+                for block in stream_audio(Clip(copy.name), self.rate, self._warn):
                     before = self.seconds
                     self.seconds += len(block) / self.rate
                     # The samples are counted too, because a header can be wrong.

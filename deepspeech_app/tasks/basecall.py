@@ -5,24 +5,28 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from deepspeech_app.audio.samples import Samples
+from deepspeech_app.clip import Clip
 from deepspeech_app.config.commands import TranscriptFormat
 from deepspeech_app.config.data import DataConfig
 from deepspeech_app.config.train import Monitor
 from deepspeech_app.ctc.metrics import basecall_accuracy, score_calls
-from deepspeech_app.data.chunks import BASES, Chunks, as_signal, load_array, open_chunks
+from deepspeech_app.data.chunks import BASES, Chunks, as_signal, load_array, open_chunks, row_clip
 from deepspeech_app.data.dataset import TrainingData
 from deepspeech_app.data.fingerprints import DATA_CHANGED_ADVICE
-from deepspeech_app.data.nanopore_reads import reads_in
+from deepspeech_app.data.nanopore_reads import read_signal, reads_in
 from deepspeech_app.data.spans import Indices, Spans
-from deepspeech_app.data.splitting import Side, split, split_by_position
+from deepspeech_app.data.splitting import Side, split
 from deepspeech_app.errors import AudioError, UserError, warn_first_few
 from deepspeech_app.models.base import OutputFrames
 from deepspeech_app.storage.folders import walk_files
-from deepspeech_app.tasks.task import Inherited, Recording, Screen, Task, dataset_recordings
+from deepspeech_app.tasks.task import Inherited, Screen, Task
 from deepspeech_app.text.alphabet import Alphabet
 
 log = logging.getLogger(__name__)
@@ -46,35 +50,56 @@ class Basecalling(Task):
         paths = [path for path in walk_files(folder) if path.suffix.lower() in (".npy", ".pod5")]
         return [path for path in paths if path.name not in labels]
 
-    def recordings_in(self, path: str, rate: int) -> Iterator[Recording]:
-        if path.lower().endswith(".pod5"):
-            for name, samples, read_rate, signal in reads_in(path):
+    def clips_in(self, path: str, rate: int) -> Iterator[Clip]:
+        if _is_pod5(path):
+            for clip, read_rate in reads_in(path):
                 if read_rate != rate:
                     template = "%s was sampled at %d Hz, and the model at %d. Expect poor calls."
                     warn_first_few(log, template, path, read_rate, rate)
-                yield Recording(name, samples / rate, signal)
+                # Nothing is resampled, so this is how long it seems to the model.
+                yield clip._replace(duration=clip.seconds * read_rate / rate)
             return
-        try:
-            array = load_array(Path(path), 1, 2)
-        except UserError as error:
-            raise AudioError(str(error).rstrip(".")) from error
-        for number, row in enumerate(np.atleast_2d(array)):
-            name = path if array.ndim == 1 else f"{path}[{number}]"
-            yield Recording(name, len(row) / rate, partial(map, as_signal, [row], [name]))
+        signals = _load_signals(path)
+        seconds = signals.shape[-1] / rate
+        if signals.ndim == 1:
+            yield Clip(path, duration=seconds)
+        else:
+            yield from (row_clip(path, row, seconds) for row in range(len(signals)))
 
-    def test_recordings(self, manifest: str, rate: int, alphabet: Alphabet) -> Iterator[Recording]:
-        return dataset_recordings(open_chunks(Path(manifest), rate), alphabet)
+    def test_clips(self, manifest: str, rate: int, alphabet: Alphabet) -> list[Clip]:
+        chunks = open_chunks(Path(manifest), rate)
+        return [chunks.clip(index) for index in range(len(chunks.rows))]
+
+    def read(self, clip: Clip, rate: int) -> Iterable[Samples]:
+        if clip.part and _is_pod5(clip.path):
+            return read_signal(clip.path, clip.part)
+        return [as_signal(_array_of(clip), clip.name)]
+
+    def read_test_clip(self, clip: Clip, rate: int) -> Samples:
+        return as_signal(_array_of(clip), "its signal")
+
+
+def _is_pod5(path: str) -> bool:
+    return path.lower().endswith(".pod5")
+
+
+def _load_signals(path: str) -> NDArray[Any]:
+    try:
+        return load_array(Path(path), 1, 2)
+    except UserError as error:
+        raise AudioError(str(error).rstrip(".")) from error
+
+
+def _array_of(clip: Clip) -> NDArray[Any]:
+    signals = _load_signals(clip.path)
+    return signals[clip.part.place] if clip.part else signals
 
 
 def _load_chunks(
-    config: DataConfig,
-    seed: int,
-    old: Inherited,
-    output_frames: OutputFrames,
-    use_indices: bool = True,
+    config: DataConfig, seed: int, old: Inherited, output_frames: OutputFrames
 ) -> TrainingData:
     def first_rows(path: Path) -> Chunks:
-        chunks = open_chunks(path, config.spect.sample_rate, use_indices)
+        chunks = open_chunks(path, config.spect.sample_rate)
         return replace(chunks, rows=chunks.rows[: config.max_clips])
 
     folder = Path(config.train_manifests[0])
@@ -95,11 +120,10 @@ def _load_chunks(
     sources = {"train": train} | {f"val {name}": chunks for name, chunks in validation.items()}
     fingerprints |= {name: chunks.fingerprint() for name, chunks in sources.items()}
     if old.fingerprints and not _are_stored(sources, old.fingerprints):
-        if any(chunks.is_indexed for chunks in sources.values()):  # format version 1 ignored them
-            return _load_chunks(config, seed, old, output_frames, use_indices=False)
-        raise UserError(
-            f"The arrays in {folder} changed since the checkpoint. {DATA_CHANGED_ADVICE}"
-        )
+        message = f"The arrays in {folder} changed since the checkpoint."
+        if any(chunks.is_indexed for chunks in sources.values()):
+            message += " If this run began without indices.npy, move that file away to resume."
+        raise UserError(f"{message} {DATA_CHANGED_ADVICE}")
     train, skipped = _screen(train, config, output_frames)
     example = str(next(iter(validation.values())).folder / "chunks.npy")
     return TrainingData(
@@ -108,16 +132,14 @@ def _load_chunks(
 
 
 def _sides(chunks: Chunks, share: float, seed: int, old: Inherited) -> Indices:
-    """A chunk is known by its number, so more of them at the end move few others."""
+    """A stored run's split, or a new one. Chunks go by number, so more of them move few others."""
     count = len(chunks.rows)
-    if old.fingerprints is None:
-        zeros = np.zeros(count, np.int64)
-        spans = Spans(chunks.rows, zeros, np.zeros(count), chunks.durations, [""] * count)
-        undecided = np.full(count, Side.UNDECIDED, np.int64)
-        return split(spans, {Side.VAL: share}, seed, undecided, np.zeros(count, bool))
-    if len(stored := old.fingerprints.get("sides", torch.zeros(0))) == count:
-        return stored.long().numpy()
-    return split_by_position(count, share, seed)
+    if old.fingerprints and len(old.fingerprints.get("sides", ())) == count:
+        return old.fingerprints["sides"].long().numpy()
+    zeros = np.zeros(count, np.int64)
+    spans = Spans(chunks.rows, zeros, np.zeros(count), chunks.durations, [""] * count)
+    undecided = np.full(count, Side.UNDECIDED, np.int64)
+    return split(spans, {Side.VAL: share}, seed, undecided, np.zeros(count, bool))
 
 
 def _are_stored(sources: dict[str, Chunks], stored: dict[str, torch.Tensor]) -> bool:
@@ -132,7 +154,8 @@ def _screen(
     [frames], needed = output_frames(np.array([samples])), chunks.frames_needed()[chunks.rows]
     is_usable = (needed > 0) & (needed <= frames)
     skipped = [
-        f"{chunks.where(index)}: its reference needs {needed[index]} frames, not 1 to {frames}."
+        f"{chunks.clip(index).where}: its reference needs {needed[index]} frames, "
+        f"not 1 to {frames}."
         for index in (~is_usable).nonzero()[0].tolist()
     ]
     if len(skipped) > config.max_bad_share * len(needed) or not is_usable.any():

@@ -2,24 +2,25 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from deepspeech_app.audio.decode import audio_seconds, stream_audio
+from deepspeech_app.audio.samples import Samples
 from deepspeech_app.audio.source import audio_digest, find_audio
+from deepspeech_app.clip import Clip
 from deepspeech_app.config.commands import TranscriptFormat
 from deepspeech_app.config.data import DataConfig
 from deepspeech_app.config.train import Monitor
 from deepspeech_app.ctc.metrics import score_text
 from deepspeech_app.data import screening
-from deepspeech_app.data.speech import SpeechDataset
-from deepspeech_app.data.utterances import AudioCheck, load_utterances
+from deepspeech_app.data.clips import AudioCheck, load_clips
+from deepspeech_app.data.speech import read_in_full
 from deepspeech_app.errors import UserError
 from deepspeech_app.tasks.speech_data import choose_alphabet, read_tables, training_data
-from deepspeech_app.tasks.task import Inherited, Recording, Screen, Task, dataset_recordings
+from deepspeech_app.tasks.task import Inherited, Screen, Task
 from deepspeech_app.text.alphabet import Alphabet
 
 log = logging.getLogger(__name__)
@@ -44,29 +45,22 @@ class SpeechRecognition(Task):
     def find_files(self, folder: Path) -> list[Path]:
         return find_audio(folder)
 
-    def recordings_in(self, path: str, rate: int) -> Iterator[Recording]:
-        read = partial(stream_audio, path, rate)
-        yield Recording(path, audio_seconds(path), read, checksum=audio_digest(path))
+    def clips_in(self, path: str, rate: int) -> Iterator[Clip]:
+        yield Clip(path, duration=audio_seconds(path), digest=audio_digest(path))
 
-    def test_recordings(self, manifest: str, rate: int, alphabet: Alphabet) -> Iterator[Recording]:
-        table = load_utterances([manifest], AudioCheck.HEADERS, keeps_columns=True)
+    def test_clips(self, manifest: str, rate: int, alphabet: Alphabet) -> list[Clip]:
+        table = load_clips([manifest], AudioCheck.HEADERS, keeps_columns=True)
         if table.problems:
             problems = screening.first_few(screening.describe_problems(table))
             raise UserError(f"{problems}\nFix these rows: a score without them would mislead.")
-        rows = np.arange(len(table))
-        screening.warn_of_unknown_labels(table, rows, alphabet)
+        screening.warn_of_unknown_labels(table, np.arange(len(table)), alphabet)
         if table.warnings:
             log.warning("%s", screening.first_few(table.warnings))
-        dataset = SpeechDataset(table, rows, rate, may_cache=False)
-        digests = table.spans().audio.tolist()
-        for row, recording in enumerate(dataset_recordings(dataset, alphabet)):
-            origin = float(table.origins[row])
-            yield replace(
-                recording,
-                line=int(table.lines[row]),
-                offset=origin if origin >= 0 else None,
-                channel=table.channels.get(row),
-                speaker=table.speakers[row] or None,
-                checksum=digests[row],
-                own_columns=table.own_columns[row],
-            )
+        table.audio_checksums = table.spans().audio  # for an old pack's rows, which have no digest
+        return [table.clip(row) for row in range(len(table))]
+
+    def read(self, clip: Clip, rate: int) -> Iterable[Samples]:
+        return stream_audio(clip, rate)
+
+    def read_test_clip(self, clip: Clip, rate: int) -> Samples:
+        return read_in_full(clip, rate)

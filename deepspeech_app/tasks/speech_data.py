@@ -9,7 +9,8 @@ from deepspeech_app.audio.noises import NoiseFile, find_noises
 from deepspeech_app.audio.source import is_unchanged
 from deepspeech_app.config.data import DataConfig
 from deepspeech_app.config.train import Monitor
-from deepspeech_app.data import DEMO, screening, utterances
+from deepspeech_app.data import DEMO, screening
+from deepspeech_app.data.clips import AudioCheck, check_no_outage, check_shards, load_clips
 from deepspeech_app.data.dataset import Fingerprint, TrainingData
 from deepspeech_app.data.fingerprints import (
     DATA_CHANGED_ADVICE,
@@ -22,15 +23,14 @@ from deepspeech_app.data.sides import choose_sides, describe_unused
 from deepspeech_app.data.spans import Indices
 from deepspeech_app.data.speech import SpeechDataset
 from deepspeech_app.data.splitting import Side
-from deepspeech_app.data.table import UtteranceTable
-from deepspeech_app.data.utterances import AudioCheck, load_utterances
+from deepspeech_app.data.table import ClipTable
 from deepspeech_app.errors import AudioError, DataOutageError, SettingError, UserError
 from deepspeech_app.models.base import OutputFrames
 from deepspeech_app.tasks.task import Inherited
 from deepspeech_app.text.alphabet import Alphabet, is_unspaced
 from deepspeech_app.text.vocabulary import adapt_alphabet, build_alphabet, read_labels, read_lexicon
 
-Tables = dict[str, UtteranceTable]  # "train", and "val NAME" for each validation manifest
+Tables = dict[str, ClipTable]  # "train", and "val NAME" for each validation manifest
 
 _FINETUNE = " The labels are the checkpoint's; training.finetune=true adapts them to new text."
 
@@ -44,10 +44,10 @@ def read_tables(config: DataConfig, old: Inherited) -> Tables:
     tables = {}
     for name, paths in manifests.items():
         stored = (old.fingerprints or {}).get(name)
-        tables[name] = load_utterances(paths, check, config.max_clips, stored)
+        tables[name] = load_clips(paths, check, config.max_clips, stored)
         if old.fingerprints is None:
-            utterances.check_no_outage(tables[name])
-            utterances.check_shards(tables[name])
+            check_no_outage(tables[name])
+            check_shards(tables[name])
     return tables
 
 
@@ -105,7 +105,7 @@ def training_data(
         alphabet=alphabet,
         fingerprints=fingerprints | {"sides": torch.tensor(sides, dtype=torch.int8)},
         monitor=Monitor.cer if is_cer else Monitor.wer,
-        example_path=next(iter(validation.values())).name(0),
+        example_path=next(iter(validation.values())).clip(0).path,
         skipped=[line for each in tables.values() for line in screening.describe_problems(each)],
         notices=describe_unused(sides) + _notices(config, train, validation),
         warnings=[line for each in tables.values() for line in each.warnings],
@@ -116,7 +116,7 @@ def training_data(
     )
 
 
-def _sides(config: DataConfig, seed: int, old: Inherited, table: UtteranceTable) -> Indices:
+def _sides(config: DataConfig, seed: int, old: Inherited, table: ClipTable) -> Indices:
     """A stored run keeps its own. If its rows have changed, `restore_rows` says how."""
     if old.fingerprints and len(old.fingerprints["sides"]) == len(table):
         return old.fingerprints["sides"].long().numpy()
@@ -179,20 +179,20 @@ def _validation_sets(
     config: DataConfig, tables: Tables, sides: Indices, train: SpeechDataset
 ) -> dict[str, SpeechDataset]:
     if config.validate_on_train:
-        return {"val": _dataset(train.utterances, train.rows, train.rate, "validation")}
+        return {"val": _dataset(train.table, train.rows, train.rate, "validation")}
     if _holds_out(config):
         rows = np.flatnonzero(sides == Side.VAL)
-        return {"val": _dataset(train.utterances, rows, train.rate, "validation")}
+        return {"val": _dataset(train.table, rows, train.rate, "validation")}
     sets = {}
     for name, table in tables.items():
-        if table is not train.utterances:
-            screening.warn_of_overlap(table, train.utterances, train.rows)
+        if table is not train.table:
+            screening.warn_of_overlap(table, train.table, train.rows)
             rows = np.arange(len(table))
             sets[name.removeprefix("val ")] = _dataset(table, rows, train.rate, "validation")
     return sets
 
 
-def _dataset(table: UtteranceTable, rows: Indices, rate: int, purpose: str) -> SpeechDataset:
+def _dataset(table: ClipTable, rows: Indices, rate: int, purpose: str) -> SpeechDataset:
     usable = rows[~np.isin(rows, list(table.problems))]
     if not len(usable):
         raise UserError(
@@ -202,7 +202,7 @@ def _dataset(table: UtteranceTable, rows: Indices, rate: int, purpose: str) -> S
     return SpeechDataset(table, usable, rate)
 
 
-def _heard(table: UtteranceTable, sides: Indices, earlier: Heard | None) -> Heard:
+def _heard(table: ClipTable, sides: Indices, earlier: Heard | None) -> Heard:
     rows = table.usable()
     rows = rows[np.isin(sides[rows], (Side.TRAIN, Side.VAL))]
     heard = Heard(table.spans().take(rows), table.text_checksums[rows], sides[rows])
@@ -218,7 +218,7 @@ def _notices(
         return []
     lines = []
     trained = train.spans()
-    if _holds_out(config) and Side.VAL not in train.utterances.stated_sides:
+    if _holds_out(config) and Side.VAL not in train.table.stated_sides():
         lines.append("No data.val_manifest was given, so part of the training set is held out.")
         if not trained.voices():
             lines.append("With a speaker column, it could be scored on voices that it never heard.")
@@ -226,5 +226,5 @@ def _notices(
         what = "validation" if len(validation) == 1 else f'"{name}" validation'
         held = dataset.spans()
         lines += describe_overlap(held, trained, what) + describe_voices(held, what)
-        lines += describe_drafts(dataset.utterances.is_draft[dataset.rows], what)
+        lines += describe_drafts(dataset.table.is_draft[dataset.rows], what)
     return lines

@@ -2,19 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from deepspeech_app.audio.samples import Samples
+from deepspeech_app.clip import Clip
 from deepspeech_app.config.commands import TranscriptFormat
 from deepspeech_app.config.data import DataConfig
 from deepspeech_app.config.train import Monitor
-from deepspeech_app.data.dataset import Dataset, Fingerprint, TrainingData
+from deepspeech_app.data.dataset import Fingerprint, TrainingData
 from deepspeech_app.data.heard import Heard
-from deepspeech_app.data.manifests.own_columns import Cells
-from deepspeech_app.errors import AudioError, UserError
 from deepspeech_app.models.base import OutputFrames
 from deepspeech_app.text.alphabet import Alphabet
 
@@ -28,23 +25,6 @@ class Inherited(NamedTuple):
     fingerprints: dict[str, Fingerprint] | None = None  # only when a run is resumed
     finetune: bool = False  # new labels may be added to the alphabet
     heard: Heard | None = None
-
-
-@dataclass(frozen=True)
-class Recording:
-    """One input to transcribe."""
-
-    name: str
-    seconds: float
-    read: Callable[[], Iterable[Samples]]  # in blocks, at the model's rate
-    reference: str = ""  # by the model's text rules
-    text: str = ""  # as the user wrote it
-    line: int | None = None  # in its manifest
-    offset: float | None = None  # in its file, if it is a segment
-    channel: int | None = None
-    speaker: str | None = None
-    checksum: int | None = None  # of its audio, to tell whether earlier work on it still holds
-    own_columns: Cells = field(default_factory=dict)
 
 
 class Task(ABC):
@@ -62,25 +42,21 @@ class Task(ABC):
         """Named scores over (reference, hypothesis) pairs."""
 
     @abstractmethod
-    def find_files(self, folder: Path) -> list[Path]: ...
+    def find_files(self, folder: Path) -> list[Path]:
+        """The files in a folder that can be transcribed."""
 
     @abstractmethod
-    def recordings_in(self, path: str, rate: int) -> Iterator[Recording]: ...
+    def clips_in(self, path: str, rate: int) -> Iterator[Clip]:
+        """What one file holds, with durations. Raises AudioError."""
 
     @abstractmethod
-    def test_recordings(self, manifest: str, rate: int, alphabet: Alphabet) -> Iterator[Recording]:
-        """The rows of a test set, with their references."""
+    def test_clips(self, manifest: str, rate: int, alphabet: Alphabet) -> list[Clip]:
+        """Every row of a test set. One that cannot be used is an error."""
 
+    @abstractmethod
+    def read(self, clip: Clip, rate: int) -> Iterable[Samples]:
+        """A clip's samples, in blocks of bounded size. Raises AudioError."""
 
-def dataset_recordings(dataset: Dataset, alphabet: Alphabet) -> Iterator[Recording]:
-    """An unreadable row is an error, because a score without it would mislead."""
-
-    def read(index: int) -> list[Samples]:
-        try:
-            return [dataset.signal(index)]
-        except AudioError as error:
-            raise UserError(f"{dataset.where(index)}: {error}.") from error
-
-    for index, seconds in enumerate(dataset.durations.tolist()):
-        name, text = dataset.name(index), dataset.text(index)
-        yield Recording(name, seconds, partial(read, index), alphabet.normalise(text), text)
+    @abstractmethod
+    def read_test_clip(self, clip: Clip, rate: int) -> Samples:
+        """A clip's samples, exactly as validation would read them. Raises AudioError."""

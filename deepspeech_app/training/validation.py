@@ -99,7 +99,7 @@ def _score_set(run: Run, model: AcousticModel, name: str) -> _Scored:
                 local.append(_score_batch(run, model, name, batch))
     parts = [part for parts in run.ranks.gather(local) for part in parts]
     if not parts:
-        raise UserError(f"No validation audio can be read, from {dataset.where(0)} on.")
+        raise UserError(f"No validation audio can be read, from {dataset.clip(0).where} on.")
     samples = sorted(sample for part in parts for sample in part.samples)
     return _Scored(math.fsum(part.loss for part in parts), samples)  # fsum ignores the order
 

@@ -12,7 +12,7 @@ from deepspeech_app.audio.augment import (
 from deepspeech_app.audio.decode import read_audio
 from deepspeech_app.audio.noises import find_noises
 from deepspeech_app.audio.samples import as_samples
-from deepspeech_app.audio.source import AudioSource
+from deepspeech_app.clip import Clip
 from deepspeech_app.config.data import AugmentationConfig
 from deepspeech_app.errors import AudioError
 
@@ -25,22 +25,20 @@ def tone(hertz, rate=16_000, seconds=1):
 def test_any_rate_and_channel_count_gives_the_same_samples(rate, gains):
     soundfile.write("a.wav", np.outer(tone(440, rate), gains), rate)
     np.testing.assert_allclose(
-        read_audio(AudioSource("a.wav"), 16_000)[300:-300], tone(440)[300:-300], atol=1e-3
+        read_audio(Clip("a.wav"), 16_000)[300:-300], tone(440)[300:-300], atol=1e-3
     )
 
 
 def test_a_segment_is_read_from_its_offset():
     ramp = np.linspace(0, 1, 16_000, dtype=np.float32)
     soundfile.write("a.wav", ramp, 16_000, subtype="FLOAT")
-    np.testing.assert_array_equal(
-        read_audio(AudioSource("a.wav", 0.25, 0.5), 16_000), ramp[4000:12_000]
-    )
+    np.testing.assert_array_equal(read_audio(Clip("a.wav", 0.25, 0.5), 16_000), ramp[4000:12_000])
 
 
 def test_samples_that_are_not_numbers_are_refused_by_name():
     soundfile.write("a.wav", np.array([0, np.nan, 0]), 16_000, subtype="FLOAT")
     with pytest.raises(AudioError, match=r"a\.wav holds samples that are not finite"):
-        read_audio(AudioSource("a.wav"), 16_000)
+        read_audio(Clip("a.wav"), 16_000)
 
 
 def test_a_faster_clip_is_shorter_and_higher():

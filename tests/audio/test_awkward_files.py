@@ -9,10 +9,11 @@ import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from deepspeech_app.audio import ffmpeg
+from deepspeech_app.audio import decode, ffmpeg
 from deepspeech_app.audio.decode import audio_seconds, decode_blocks, read_audio, stream_audio
 from deepspeech_app.audio.inspection import inspect_audio
-from deepspeech_app.audio.source import AudioSource, find_audio
+from deepspeech_app.audio.source import find_audio
+from deepspeech_app.clip import Clip
 from deepspeech_app.errors import AudioError
 from tests.support.media import encode, speech_like
 
@@ -76,7 +77,7 @@ def folder(tmp_path_factory):
 
 
 def whole(path):
-    blocks = list(decode_blocks(AudioSource(str(path))))
+    blocks = list(decode_blocks(Clip(str(path))))
     return np.concatenate([block for block, _ in blocks]), blocks[0][1]
 
 
@@ -90,13 +91,13 @@ def test_any_segment_equals_that_slice_of_the_whole(folder, name):
     @settings(max_examples=12)
     @given(st.integers(0, 31_000), st.integers(1, 2000))
     def check(start_ms, milliseconds):
-        found = read_audio(AudioSource(path, start_ms / 1000, milliseconds / 1000), rate)
+        found = read_audio(Clip(path, start_ms / 1000, milliseconds / 1000), rate)
         expected = samples[start_ms * rate // 1000 :][: milliseconds * rate // 1000]
         # A shift of one sample would give 0.02 or more.
         np.testing.assert_allclose(found, expected, rtol=0, atol=0 if is_exact else 0.01)
 
     check()
-    last = read_audio(AudioSource(path, 31.75, 0.2), rate)
+    last = read_audio(Clip(path, 31.75, 0.2), rate)
     np.testing.assert_allclose(last, samples[round(31.75 * rate) :][: rate // 5], atol=0.01)
 
 
@@ -131,7 +132,7 @@ def test_joined_files_that_cannot_be_read_whole_are_refused(suffix):
     assert not inspect_audio(path.name).problem
     path.write_bytes(path.read_bytes() * 2)
     assert "files end to end" in inspect_audio(path.name).problem
-    for source in (AudioSource(path.name), AudioSource(path.name, 0.5, 0.5)):
+    for source in (Clip(path.name), Clip(path.name, 0.5, 0.5)):
         with pytest.raises(AudioError, match="files end to end"):
             next(stream_audio(source, RATE))
 
@@ -144,26 +145,26 @@ def test_a_tag_between_two_wav_files_does_not_hide_the_second(folder):
 @pytest.mark.parametrize("name", ["a.m4a", "a.mp3", "a.webm", "gsm.wav"])
 def test_a_late_segment_decodes_no_more_than_an_early_one(folder, name, monkeypatch):
     path, fed, feed = str(folder / name), [], ffmpeg._Decoder.feed
-    read_audio(AudioSource(path, 5, 1), RATE)  # makes the index
+    read_audio(Clip(path, 5, 1), RATE)  # makes the index
     monkeypatch.setattr(ffmpeg._Decoder, "feed", lambda *given: fed.append(feed(*given)))
     counts = []
     for offset in (5, 30):
         fed.clear()
-        read_audio(AudioSource(path, offset, 1), RATE)
+        read_audio(Clip(path, offset, 1), RATE)
         counts.append(len(fed))
     assert 0 < counts[1] < 1.6 * counts[0]
 
 
 def test_a_file_that_vanishes_as_it_is_opened_keeps_its_decoder(folder, monkeypatch):
     shutil.copy(folder / "a.opus", "a.opus")
-    expected, open_file = whole("a.opus")[0], AudioSource.open
-    monkeypatch.setattr(AudioSource, "open", lambda s: (open_file(s), Path("a.opus").unlink())[0])
+    expected, open_file = whole("a.opus")[0], decode.open_encoded
+    monkeypatch.setattr(decode, "open_encoded", lambda c: (open_file(c), Path(c.path).unlink())[0])
     np.testing.assert_array_equal(whole("a.opus")[0], expected)
 
 
 def test_channels_that_cancel_are_heard_with_a_warning(caplog):
     soundfile.write("a.wav", np.stack([SOUND, -0.9 * SOUND], 1), RATE, "FLOAT")
-    np.testing.assert_array_equal(np.concatenate(list(stream_audio("a.wav", RATE))), SOUND)
+    np.testing.assert_array_equal(np.concatenate(list(stream_audio(Clip("a.wav"), RATE))), SOUND)
     assert "a.wav has two channels that cancel" in caplog.text
     assert inspect_audio("a.wav").problem is None
     other = speech_like(SECONDS, RATE, 1)

@@ -1,3 +1,4 @@
+import zlib
 from pathlib import Path
 
 import av
@@ -8,7 +9,7 @@ import soundfile
 from deepspeech_app.audio import inspection
 from deepspeech_app.audio.decode import audio_seconds, decode_blocks, read_audio, stream_audio
 from deepspeech_app.audio.inspection import inspect_audio
-from deepspeech_app.audio.source import AudioSource
+from deepspeech_app.clip import Clip, Member
 from deepspeech_app.errors import AudioError
 from deepspeech_app.storage.store import open_store, put_bytes
 from tests.support.media import encode, speech_like
@@ -41,11 +42,11 @@ def test_each_format_is_read_whole_in_part_and_in_pieces(name):
     write(name)
     assert audio_seconds(name) == pytest.approx(4, abs=0.05)
     assert inspect_audio(name).problem is None
-    part = read_audio(AudioSource(name, 1.0, 1.0), 16_000)
+    part = read_audio(Clip(name, 1.0, 1.0), 16_000)
     assert len(part) == 16_000
     assert np.abs(np.fft.rfft(part)).argmax() == 440
-    streamed = np.concatenate(list(stream_audio(name, 16_000)))
-    np.testing.assert_allclose(streamed, read_audio(AudioSource(name), 16_000), atol=1e-5)
+    streamed = np.concatenate(list(stream_audio(Clip(name), 16_000)))
+    np.testing.assert_allclose(streamed, read_audio(Clip(name), 16_000), atol=1e-5)
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -60,7 +61,7 @@ def complaints(name):
     """What a whole decode says of a file, in warnings or in its error."""
     said = []
     try:
-        list(decode_blocks(AudioSource(name), said.append))
+        list(decode_blocks(Clip(name), said.append))
     except AudioError as error:
         said.append(str(error))
     return " ".join(said)
@@ -133,25 +134,34 @@ def test_a_file_is_examined_again_only_once_it_changes(monkeypatch):
 
 @pytest.mark.parametrize("name", ["PCM_16.wav", "a.flac", "a.opus", "a.m4a"])
 @pytest.mark.parametrize("is_remote", [False, True])
-def test_a_segment_inside_a_shard_equals_that_of_the_loose_file(name, is_remote, request):
+def test_a_stored_segment_or_a_shards_member_equals_that_of_the_loose_file(
+    name, is_remote, request
+):
     write(name)
     data = Path(name).read_bytes()
     folder = f"gs://{BUCKET}/{request.getfixturevalue('cloud').folder}" if is_remote else "."
     put_bytes(open_store(folder), "shard", b"before" + data + b"after")
     put_bytes(open_store(folder), "whole", data)
-    expected = read_audio(AudioSource(name, 1.0, 0.5), 16_000)
-    for file, byte_range in (("shard", (6, len(data))), ("whole", None)):
-        source = AudioSource(f"{folder}/{file}", 1.0, 0.5, byte_range=byte_range)
-        np.testing.assert_array_equal(read_audio(source, 16_000), expected)
-    with pytest.raises(AudioError, match="shard ends before byte"):
-        read_audio(AudioSource(f"{folder}/shard", byte_range=(20, len(data))), 16_000)
+    expected = read_audio(Clip(name, 1.0, 0.5), 16_000)
+    np.testing.assert_array_equal(read_audio(Clip(f"{folder}/whole", 1.0, 0.5), 16_000), expected)
+    member = Member(f"{folder}/shard", 6, len(data), zlib.crc32(data))
+    packed = Clip("gone.wav", 1.0, 0.5, channel=3, member=member)  # a member is cut already
+    np.testing.assert_array_equal(read_audio(packed, 16_000), read_audio(Clip(name), 16_000))
+    message = "shard is damaged in bytes" if is_remote else "shard ends before byte"
+    with pytest.raises(AudioError, match=message):
+        read_audio(packed._replace(member=member._replace(start=20)), 16_000)
+
+
+def test_a_duration_without_an_offset_limits_nothing():
+    soundfile.write("a.wav", TONE, 48_000, "FLOAT")
+    np.testing.assert_array_equal(read_audio(Clip("a.wav", duration=0.1), 48_000), TONE)
 
 
 def test_a_source_picks_one_channel():
     soundfile.write("a.wav", np.stack([TONE, TONE / 2], axis=1), 48_000, "FLOAT")
-    np.testing.assert_array_equal(read_audio(AudioSource("a.wav", channel=1), 48_000), TONE / 2)
+    np.testing.assert_array_equal(read_audio(Clip("a.wav", channel=1), 48_000), TONE / 2)
     with pytest.raises(AudioError, match=r"a\.wav has no channel 2"):
-        read_audio(AudioSource("a.wav", channel=2), 48_000)
+        read_audio(Clip("a.wav", channel=2), 48_000)
 
 
 def test_a_tag_that_is_not_utf_8_does_not_matter():
@@ -164,5 +174,5 @@ def test_a_tag_that_is_not_utf_8_does_not_matter():
                 packet.stream = stream
                 target.mux(packet)
     Path("tagged.mka").write_bytes(Path("tagged.mka").read_bytes().replace(b"caf#", b"caf\xe9"))
-    tagged, plain = (read_audio(AudioSource(name), 16_000) for name in ("tagged.mka", "plain.wav"))
+    tagged, plain = (read_audio(Clip(name), 16_000) for name in ("tagged.mka", "plain.wav"))
     np.testing.assert_array_equal(tagged, plain)

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pympi import Elan
 
+from deepspeech_app.corpora.annotation_writers import eaf_text
 from deepspeech_app.corpora.annotations import read_elan, read_textgrid
 from deepspeech_app.corpora.textgrid import interval_tiers
 from deepspeech_app.errors import UserError
-from deepspeech_app.inference.annotation_files import eaf_text
 
 
 def record(name="a.wav"):
@@ -195,5 +195,5 @@ def test_a_media_address_is_followed_in_each_spelling(address, name):
     eaf.add_linked_file(address.replace("HERE", str(Path.cwd())), mimetype="audio/x-wav")
     Path("in").mkdir()
     eaf.to_file("in/a.eaf")
-    found = {row.path.resolve() for row in read_elan(Path("in"), ["words"])}
+    found = {Path(row.path).resolve() for row in read_elan(Path("in"), ["words"])}
     assert found == {Path("far", name).resolve()}

@@ -10,7 +10,7 @@ from pympi import Elan
 
 from deepspeech_app.audio.decode import read_audio
 from deepspeech_app.audio.inspection import inspect_audio
-from deepspeech_app.audio.source import AudioSource
+from deepspeech_app.clip import Clip
 from deepspeech_app.config.commands import Corpus, PrepareConfig
 from deepspeech_app.corpora.archives import unpack
 from deepspeech_app.corpora.prepare import prepare
@@ -192,7 +192,7 @@ def test_subtitles_follow_a_videos_clock_when_its_sound_starts_late(suffix):
     cues = "00:00:00,000 --> 00:00:01,000\nearly\n\n00:00:03,500 --> 00:00:04,500\ntone\n"
     Path("in/a.srt").write_text(cues)
     [(_, offset, duration, text, _)] = prepared("subtitles")
-    heard = read_audio(AudioSource(f"in/a.{suffix}", offset, duration), 16_000)
+    heard = read_audio(Clip(f"in/a.{suffix}", offset, duration), 16_000)
     assert text == "tone"
     assert np.abs(heard.reshape(10, -1)).mean(axis=1).min() > 0.25
     assert "after its picture" in inspect_audio(f"in/a.{suffix}").warnings[0]

@@ -9,9 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from deepspeech_app.clip import Clip, Member
 from deepspeech_app.data.manifests.files import read_manifest
-from deepspeech_app.data.manifests.row import locate
+from deepspeech_app.data.manifests.locating import locate
 from deepspeech_app.data.strings import Strings
+from deepspeech_app.data.table import ClipTable
 from deepspeech_app.errors import UserError
 
 ROWS = [("my clips/a, é.wav", 'she said "déjà vu"; twice, too', 1.5), ("b.wav", "007", 12.25)]
@@ -90,7 +92,7 @@ def test_backslashes_and_either_form_of_an_accent_find_the_file():
     Path("lists/clips").mkdir(parents=True)
     Path("lists/clips/é.wav").touch()
     typed = unicodedata.normalize("NFD", "clips\\é.wav")
-    assert Path(locate(typed, "lists/m.csv")[0]).samefile("lists/clips/é.wav")
+    assert Path(locate(typed, "lists/m.csv")).samefile("lists/clips/é.wav")
 
 
 @pytest.mark.parametrize(
@@ -212,3 +214,15 @@ def test_a_column_of_strings_acts_as_their_list(texts, data):
         column.append(text)
     assert (list(column), column[part]) == (texts, texts[part])
     assert [column[row] for row in range(-len(texts), len(texts))] == texts * 2
+
+
+def test_a_table_gives_each_clip_back_whole():
+    listed = Clip("a.wav", manifest="m", line=1)
+    clips = [
+        listed._replace(offset=0.0, duration=1.5, channel=0, text="é", speaker="Ana", split="dev"),
+        listed._replace(digest=7, member=Member("shard", 512, 9, 3), is_draft=True),
+        listed._replace(own_columns={"village": "Bokouélé"}),
+        listed._replace(problem="it names no audio file"),
+    ]
+    stored = ClipTable(clips)
+    assert [stored.clip(row) for row in range(len(stored))] == clips

@@ -16,11 +16,11 @@ from odf import opendocument, table, text
 from pyarrow import parquet
 
 from deepspeech_app.audio.decode import read_audio
-from deepspeech_app.data.fingerprints import restore_rows, take_fingerprint
+from deepspeech_app.data.clips import load_clips
+from deepspeech_app.data.fingerprints import restore_rows, take_fingerprint, upgraded
 from deepspeech_app.data.manifests.files import read_manifest
 from deepspeech_app.data.manifests.row import Reading
 from deepspeech_app.data.screening import warn_of_duplicates
-from deepspeech_app.data.utterances import load_utterances
 from deepspeech_app.errors import UserError
 from tests.support.media import speech_like
 
@@ -152,9 +152,9 @@ def test_a_time_that_is_not_understood_is_named():
 def test_a_channel_is_checked_and_heard_alone():
     soundfile.write("a.wav", np.stack([SOUND, SOUND[::-1], 0 * SOUND], 1), 16_000, "FLOAT")
     Path("m").write_text("file,text,channel\n" + "".join(f"a.wav,x,{c}\n" for c in "0B23?"))
-    found = load_utterances(["m"])
+    found = load_clips(["m"])
     warn_of_duplicates(found, found.usable())
-    np.testing.assert_array_equal(read_audio(found.source(1), 16_000), SOUND[::-1])
+    np.testing.assert_array_equal(read_audio(found.clip(1), 16_000), SOUND[::-1])
     assert not found.warnings
     assert found.problems[2] == "a.wav is silent on channel 2"
     assert "has no channel 3" in found.problems[3]
@@ -176,14 +176,25 @@ def test_every_line_is_a_row_or_is_named():
     assert "lines 4 to 5 one row" in warnings
 
 
-def test_a_run_that_began_without_a_mistyped_first_row_resumes_without_it():
+def test_a_run_that_began_without_a_mistyped_first_row_is_told_to_delete_it():
     soundfile.write("1.wav", SOUND, 16_000)
     Path("m").write_text("1.wav,no\n")
-    stored = take_fingerprint(load_utterances(["m"]))
+    stored = take_fingerprint(load_clips(["m"]))
     Path("m").write_text("0.wva,yes\n1.wav,no\n")
-    assert load_utterances(["m"]).problems == {0: "0.wva does not exist"}
-    restore_rows(resumed := load_utterances(["m"], stored=stored), stored)
-    assert list(resumed.texts) == ["no"]
+    assert load_clips(["m"]).problems == {0: "0.wva does not exist"}
+    with pytest.raises(UserError, match=r"delete the rows that are new\. The first is m:1\."):
+        restore_rows(load_clips(["m"], stored=stored), stored)
+
+
+def test_an_old_run_that_read_an_escaping_apostrophe_as_text_resumes():
+    soundfile.write("a.wav", SOUND, 16_000)
+    Path("m").write_text("audio,text\na.wav,'-go\n")
+    stored = take_fingerprint(load_clips(["m"]))
+    stored[0, 1] = Path("a.wav").stat().st_size  # a checksum of format version 2
+    Path("m").write_text("audio,text,wer\na.wav,'-go,0\n")
+    resumed = load_clips(["m"], stored=stored)
+    restore_rows(resumed, upgraded(stored, resumed))
+    assert list(resumed.texts) == ["-go"]
 
 
 @pytest.mark.parametrize("header", ["", "audio,text\n"])
@@ -209,7 +220,10 @@ def test_fairseqs_manifest_is_read_with_the_text_beside_it(suffix, texts):
         read("root\na.wav\t100\nb.wav\t200\n", "train.tsv")
     Path(f"train.{suffix}").write_text(texts)
     rows, _ = read(name="train.tsv")
-    assert [row[:3] for row in rows] == [(2, "root/a.wav", "HI YOU"), (3, "root/b.wav", "NO")]
+    assert [(row.line, row.path, row.text) for row in rows] == [
+        (2, "root/a.wav", "HI YOU"),
+        (3, "root/b.wav", "NO"),
+    ]
     with pytest.raises(UserError, match=r"lists 1 recordings, but train.... has 2 lines"):
         read("root\na.wav\t100\n", "train.tsv")
 
@@ -250,10 +264,8 @@ def test_parquet_with_the_audio_inside():
     soundfile.write(data := io.BytesIO(), SOUND, 16_000, "FLOAT", format="WAV")
     clips = [{"bytes": data.getvalue(), "path": "../../a.wav"}, {"bytes": None, "path": "gone.wav"}]
     header = ("file", "audio", "text", "begin_time", "end_time", "speaker_id")
-    found = load_utterances(
-        [save_parquet([header, *(("x", c, "hi", 70.0, 71.0, 7) for c in clips)])]
-    )
-    np.testing.assert_array_equal(read_audio(found.source(0), 16_000), SOUND)
+    found = load_clips([save_parquet([header, *(("x", c, "hi", 70.0, 71.0, 7) for c in clips)])])
+    np.testing.assert_array_equal(read_audio(found.clip(0), 16_000), SOUND)
     assert found.problems == {1: "gone.wav does not exist"}
     assert found.unused_columns == ["file", "begin_time", "end_time"]
     Path("cut").write_bytes(Path("m.parquet").read_bytes()[:-9])
@@ -263,5 +275,5 @@ def test_parquet_with_the_audio_inside():
 
 def test_parquet_with_an_array_of_samples():
     audio = {"array": SOUND.tolist(), "sampling_rate": 16_000}
-    found = load_utterances([save_parquet([("audio", "sentence"), (audio, "hi")])])
-    np.testing.assert_allclose(read_audio(found.source(0), 16_000), SOUND, atol=1e-6)
+    found = load_clips([save_parquet([("audio", "sentence"), (audio, "hi")])])
+    np.testing.assert_allclose(read_audio(found.clip(0), 16_000), SOUND, atol=1e-6)

@@ -137,7 +137,7 @@ def test_joined_clips_keep_every_sample_and_word_in_order(corpus):
     for step in islice(steps, 4):
         [batch] = step.batches.values()
         assert len(batch.texts) < len(batch.indices) == step.utterances
-        assert " ".join(batch.texts) == " ".join(map(data.train.text, batch.indices))
+        assert " ".join(batch.texts) == " ".join(data.train.clip(n).text for n in batch.indices)
         rows = [row[:length] for row, length in zip(batch.signals, batch.lengths, strict=True)]
         expected = np.concatenate([data.train.signal(index) for index in batch.indices])
         np.testing.assert_array_equal(np.concatenate(rows), expected)

@@ -11,8 +11,10 @@ import pod5
 import pytest
 from rapidfuzz.distance import Levenshtein
 
+from deepspeech_app.checkpoint.format import write_checkpoint
 from deepspeech_app.data.chunks import open_chunks
-from deepspeech_app.data.nanopore_reads import reads_in
+from deepspeech_app.data.nanopore_reads import read_signal, reads_in
+from deepspeech_app.data.seeding import RandomStream, generator
 from deepspeech_app.errors import UserError
 from tests.support import faults, runs
 from tests.support.processes import run
@@ -56,9 +58,9 @@ def save_pod5(path, signal):
 def test_a_read_is_normalised_by_its_median_piece_by_piece():
     raw = np.random.default_rng(0).normal(500, 80, 250_000).astype(np.int16)
     save_pod5("a.pod5", raw)
-    [(_, samples, rate, signal)] = reads_in("a.pod5")
-    pieces, centred = list(signal()), raw - np.median(raw)
-    assert (samples, rate, len(pieces) > 1) == (250_000, 4000, True)
+    [(clip, rate)] = reads_in("a.pod5")
+    pieces, centred = list(read_signal(clip.path, clip.part)), raw - np.median(raw)
+    assert (clip.duration * rate, rate, len(pieces) > 1) == (250_000, 4000, True)
     expected = centred / (1.4826 * np.median(np.abs(centred)))
     np.testing.assert_allclose(np.concatenate(pieces), expected, atol=1e-5)
     Path("cut.pod5").write_bytes(Path("a.pod5").read_bytes()[:9000])
@@ -66,14 +68,29 @@ def test_a_read_is_normalised_by_its_median_piece_by_piece():
         list(reads_in("cut.pod5"))
 
 
-def test_indices_choose_the_chunks_but_not_for_a_run_that_began_without_them():
+def test_indices_choose_the_chunks_and_a_run_that_began_without_them_says_so():
     bases = simulate("chunks")
     command = [*TRAIN, "checkpointing.save_folder=old"]
     run(*command, "training.max_steps=1")
     np.save("chunks/indices.npy", np.arange(199, 99, -1))
-    assert open_chunks(Path("chunks"), 4000).text(0) == "".join(" ACGT"[b] for b in bases[199])
+    assert open_chunks(Path("chunks"), 4000).clip(0).text == "".join(" ACGT"[b] for b in bases[199])
     assert re.search(r"97 clips.*, 3 clips", run(*TRAIN, "training.max_steps=1").err)
+    assert "without indices.npy, move that file away" in run(*command, code=1).err
+    Path("chunks/indices.npy").unlink()
     assert "194 clips" in run(*command, "training.max_steps=2").err
+
+
+def test_a_basecaller_of_format_version_2_keeps_the_split_that_it_drew():
+    simulate("chunks")
+    command = [*TRAIN, "checkpointing.save_folder=run"]
+    run(*command, "training.max_steps=1")
+    contents = runs.newest("run")
+    del contents["data"]["sides"]
+    with runs.checkpoints("run")[-1].open("w+b") as file:
+        write_checkpoint(contents | {"format_version": 2}, file)
+    run(*command, "training.max_steps=2")
+    drawn = generator(0, RandomStream.HOLD_OUT).permutation(200)[:6]
+    assert np.flatnonzero(runs.newest("run")["data"]["sides"]).tolist() == sorted(drawn)
 
 
 def test_a_basecaller_learns_survives_a_kill_and_writes_fasta():
@@ -122,7 +139,7 @@ def test_three_percent_are_held_out_and_changed_arrays_are_noticed():
 def test_any_number_types_are_read(types):
     bases = simulate("chunks", 3, *types)
     chunks = open_chunks(Path("chunks"), 4000)
-    assert chunks.text(1) == "".join(" ACGT"[base] for base in bases[1])
+    assert chunks.clip(1).text == "".join(" ACGT"[base] for base in bases[1])
     assert chunks.signal(1).dtype == np.float32
 
 

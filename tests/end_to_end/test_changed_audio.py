@@ -12,9 +12,9 @@ import soundfile
 
 from deepspeech_app.audio.decode import read_audio
 from deepspeech_app.corpora import DEMO
-from deepspeech_app.data import utterances
+from deepspeech_app.data import clips
+from deepspeech_app.data.clips import load_clips
 from deepspeech_app.data.fingerprints import restore_rows, take_fingerprint
-from deepspeech_app.data.utterances import load_utterances
 from deepspeech_app.errors import UserError
 from tests.release.observe import FIXTURES
 from tests.support import faults, processes, runs, tones
@@ -86,7 +86,7 @@ def test_pack_replaces_changed_audio_and_clears_up_after_a_kill():
     run(*command)
     silence_start("a.wav", 10_000)
     run(*command)
-    packed = load_utterances(["packed/manifest.jsonl"]).source(0)
+    packed = load_clips(["packed/manifest.jsonl"]).clip(0)
     np.testing.assert_array_equal(read_audio(packed, 16_000), soundfile.read("a.wav")[0])
     assert [path.suffix for path in Path("packed").glob("*shard*")].count(".tar") == 1
     assert not list(Path("packed").glob(".*.partial"))
@@ -100,12 +100,12 @@ def test_a_resumed_run_names_the_row_whose_audio_changed(tiny, own_corpus):
 
 
 def test_so_does_one_on_a_manifest_too_large_to_decode(own_corpus, monkeypatch):
-    monkeypatch.setattr(utterances, "MAX_CHECKED_ROWS", 5)
+    monkeypatch.setattr(clips, "MAX_CHECKED_ROWS", 5)
     manifests = [f"{own_corpus[0]}/train.jsonl"]
-    stored = take_fingerprint(load_utterances(manifests))
+    stored = take_fingerprint(load_clips(manifests))
     silence_start(own_corpus[0] / "train7.wav")
     with pytest.raises(UserError, match=r"train.jsonl:8: its audio changed"):
-        restore_rows(load_utterances(manifests, stored=stored), stored)
+        restore_rows(load_clips(manifests, stored=stored), stored)
 
 
 def test_a_run_with_sampled_checksums_resumes_and_then_has_digests():

@@ -182,6 +182,6 @@ def test_a_corrected_row_replaces_the_models_own(rows):
     expected = sorted(["in a copy", "anew", *(row["text"] for row in drafts[2:])])
     manifests = ["rest.jsonl", "corrected.jsonl"]
     train = load(".", train_manifest=manifests, val_manifest="list.jsonl").train
-    assert sorted(map(train.text, range(len(train.rows)))) == expected
+    assert sorted(train.clip(n).text for n in range(len(train.rows))) == expected
     prepared(manifests, val_share=0, test_share=0)
     assert sorted(column("out/train.jsonl", "text")) == expected

@@ -106,6 +106,21 @@ def test_rows_for_a_spreadsheet_read_back_with_every_column():
         assert [row["=gloss"], row["village"], row["original_confidence"]] == [*own.values()]
 
 
+@pytest.mark.usefixtures("archive")
+def test_a_pack_keeps_the_users_columns_and_hands_them_on():
+    own = {"village": "Bokouélé", "bytes": "many", "Split": "Test"}
+    write_lines("list.jsonl", [{"file": "in/a.wav", "text": "a", "start": 1, "end": 2, **own}])
+    run("pack manifest=list.jsonl target=out")
+    run(f"evaluate {MODEL} test_manifest=out/manifest.jsonl rows=rows.jsonl")
+    run("prepare corpus=manifest source=out/manifest.jsonl target=again val_share=0 test_share=0")
+    [scored] = read_lines("rows.jsonl")
+    assert scored["split"] == "test"
+    assert "shard" not in scored
+    for row in (scored, *read_lines("again/train.jsonl")):
+        assert (row["village"], row["original_bytes"]) == ("Bokouélé", "many")
+        assert (row["offset"], row["duration"]) == (1, 1)
+
+
 @pytest.mark.parametrize("name", ["run/skipped.txt", "run/val.jsonl", "copy.pth"])
 def test_training_refuses_to_replace_a_file_of_the_users(tiny, cloud, name):
     Path("run").mkdir()

@@ -13,8 +13,8 @@ import soundfile
 
 from deepspeech_app.audio.decode import read_audio
 from deepspeech_app.corpora import DEMO
+from deepspeech_app.data.clips import load_clips
 from deepspeech_app.data.fingerprints import take_fingerprint
-from deepspeech_app.data.utterances import load_utterances
 from deepspeech_app.storage.store import get_bytes, open_store, put_bytes
 from tests.support import faults, runs
 from tests.support.loopback import wait_until
@@ -89,12 +89,12 @@ def test_every_kind_of_row_keeps_its_samples_and_its_fingerprint():
             rows.append({"audio_filepath": path, "text": 'é "a"', **part})
     said = run("pack", f"manifest={runs.write_lines('a.jsonl', rows)}", "target=out").err
     assert "a.jsonl:1: missing.wav does not exist" in said
-    loose, packed = (load_utterances([path]) for path in ("a.jsonl", "out/manifest.jsonl"))
+    loose, packed = (load_clips([path]) for path in ("a.jsonl", "out/manifest.jsonl"))
     assert packed.problems == loose.problems
     runs.assert_identical(take_fingerprint(packed), take_fingerprint(loose))
     for row in range(1, len(rows)):
-        expected = read_audio(loose.source(row), 16_000)
-        np.testing.assert_array_equal(read_audio(packed.source(row), 16_000), expected)
+        expected = read_audio(loose.clip(row), 16_000)
+        np.testing.assert_array_equal(read_audio(packed.clip(row), 16_000), expected)
 
 
 @in_every_cloud

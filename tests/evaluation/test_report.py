@@ -8,12 +8,12 @@ import soundfile
 from playwright.sync_api import expect
 
 from deepspeech_app.cli import evaluate
+from deepspeech_app.clip import Clip
 from deepspeech_app.config.commands import EvaluateConfig, LoadConfig
 from deepspeech_app.ctc.metrics import count_errors
 from deepspeech_app.evaluation import clips, report
 from deepspeech_app.evaluation.analysis import Analysis
-from deepspeech_app.evaluation.rows import ScoredRow
-from deepspeech_app.tasks.task import Recording
+from deepspeech_app.evaluation.rows import ScoredClip
 from tests.support.browser import browser_page, needs_browser
 
 pytestmark = needs_browser
@@ -28,8 +28,12 @@ def tone(seconds, hertz=440, level=0.5):
 
 def row(reference, hypothesis, confidence=0.5, seconds=1.0, name="a.wav", audio=(), **details):
     details = {"text": reference, "line": 1, **details}
-    recording = Recording(name, seconds, lambda: [np.float32(audio)], reference, **details)
-    return ScoredRow(recording, hypothesis, count_errors(reference, hypothesis), confidence)
+    clip = Clip(name, duration=seconds, own_columns={"samples": np.float32(audio)}, **details)
+    return ScoredClip(clip, reference, hypothesis, count_errors(reference, hypothesis), confidence)
+
+
+def samples_of(clip):
+    return clip.own_columns["samples"]
 
 
 # Word errors: 1 of 1, 3 of 8, 0 of 2 and 2 of 3. Character errors: 1 of 6, 3 of 15, 0 and 6 of 11.
@@ -69,9 +73,9 @@ def page(_browser):
 def show(page, rows, title="model on test.jsonl"):
     analysis, path = Analysis(), Path("report.html").resolve()
     for each in rows:
-        analysis.add(each.recording.reference, each.hypothesis)
+        analysis.add(each.reference, each.hypothesis)
     with path.open("wb") as file:
-        report.write_report(file, title, analysis.scores(), rows, RATE)
+        report.write_report(file, title, analysis.scores(), rows, samples_of, RATE)
     page.goto("about:blank")  # the same address again would be a reload, which keeps the filters
     page.goto(path.as_uri())
 
@@ -415,7 +419,7 @@ def test_users_text_stays_text(page):
     assert texts(page, "article del, article ins") == [text, f"{text}!"]
     assert texts(page, "#speakers td button") == [text]
     name = page.locator("h3 bdi").first.evaluate("name => JSON.stringify(name.textContent)")
-    assert json.loads(name) == hostile.recording.name
+    assert json.loads(name) == hostile.clip.name
     Path("report.html").read_text(encoding="utf-8")  # the file is valid UTF-8
 
 

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from deepspeech_app.config.decoding import DecoderType, LmConfig
 from deepspeech_app.config.model import BidirectionalConfig
+from deepspeech_app.corpora.subtitle_writers import subtitles
 from deepspeech_app.ctc.greedy import greedy_decode
 from deepspeech_app.decoding.decoder import IncrementalDecoder, build_decoder
 from deepspeech_app.inference.long_audio import windowed
-from deepspeech_app.inference.subtitles import subtitles
 from deepspeech_app.text.alphabet import Alphabet
 from tests.support import tones
 from tests.support.media import speech_like

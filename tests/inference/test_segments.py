@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 from praatio import textgrid
 from pympi import Elan
 
+from deepspeech_app.clip import Clip
+from deepspeech_app.corpora.annotation_writers import eaf_text, textgrid_text
 from deepspeech_app.corpora.annotations import read_elan, read_textgrid
+from deepspeech_app.corpora.timed_clip import timed_clip
 from deepspeech_app.decoding.transcript import Span
-from deepspeech_app.inference.annotation_files import eaf_text, textgrid_text
-from deepspeech_app.inference.segments import Segment, cut_at_pauses
-from deepspeech_app.tasks.task import Recording
+from deepspeech_app.inference.segments import cut_at_pauses
 from tests.support import tones
 
 
@@ -56,8 +57,8 @@ def test_what_is_written_reads_back_with_the_same_rows(suffix, rows, caplog):
     timed = []
     for start, length, text, speaker, channel in rows:
         times = start / 1000, (start + length) / 1000
-        recording = Recording("a b.wav", 6, list, speaker=speaker, channel=channel)
-        timed.append((recording, Segment(*times, text, 0.5, (Span(text, *times, 1),))))
+        source = Clip("a b.wav", speaker=speaker, channel=channel)
+        timed.append(timed_clip(source, Span(text, *times, 0.5), [Span(text, *times, 1)]))
     is_elan, path = suffix == "eaf", Path(f"a b.{suffix}")
     path.write_text(eaf_text(timed, "a b.wav", Path()) if is_elan else textgrid_text(timed, 6))
     with caplog.at_level(logging.WARNING):
@@ -66,12 +67,12 @@ def test_what_is_written_reads_back_with_the_same_rows(suffix, rows, caplog):
         (round(u.offset * 1000), round(u.duration * 1000), u.text, u.speaker, u.channel)
         for u in found
     } == set(rows)
-    assert {u.path.name for u in found} == {"a b.wav"}
+    assert {Path(u.path).name for u in found} == {"a b.wav"}
 
 
 def test_other_libraries_find_the_tiers_and_the_link():
     words = Span("Hi", 1.1, 1.4, 1), Span("there.", 1.5, 1.9, 1)
-    rows = [(Recording("sound/a.wav", 3, list), Segment(1, 2, "Hi there.", 0.876, words))]
+    rows = [timed_clip(Clip("sound/a.wav"), Span("Hi there.", 1, 2, 0.876), words)]
     Path("a.eaf").write_text(eaf_text(rows, "sound/a.wav", Path("out")))
     eaf = Elan.Eaf("a.eaf")
     assert eaf.get_annotation_data_for_tier("words") == [(1100, 1400, "Hi"), (1500, 1900, "there.")]

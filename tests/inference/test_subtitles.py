@@ -7,9 +7,10 @@ import regex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from deepspeech_app.clip import Clip
+from deepspeech_app.corpora.subtitle_writers import aligned_subtitles, subtitles
+from deepspeech_app.corpora.timed_clip import timed_clip
 from deepspeech_app.decoding.transcript import Span, Transcript
-from deepspeech_app.inference.segments import Segment
-from deepspeech_app.inference.subtitles import aligned_subtitles, subtitles
 from deepspeech_app.text.spelling import word_ranges
 
 
@@ -29,7 +30,7 @@ def row(text, untimed=(), seconds_each=0.4):
         Span(word, 1 + n * seconds_each, 1 + (n + 0.75) * seconds_each, 1)
         for n, word in enumerate(found)
     ]
-    return Segment(0.9, words[-1].end + 0.1, text, 1.0, tuple(words))
+    return timed_clip(Clip("a.wav"), Span(text, 0.9, words[-1].end + 0.1, 1.0), words)
 
 
 @pytest.mark.parametrize("vtt", [False, True])

@@ -10,7 +10,7 @@ from torch import nn
 from deepspeech_app.config.model import BidirectionalConfig, SpectConfig
 from deepspeech_app.decoding.decoder import build_decoder
 from deepspeech_app.inference import recogniser
-from deepspeech_app.models.base import AcousticModel
+from deepspeech_app.models.base import AcousticModel, ModelOutput
 from deepspeech_app.tasks import TASKS
 from deepspeech_app.text.alphabet import Alphabet
 
@@ -36,7 +36,7 @@ class ToneModel(AcousticModel):
         waveforms = nn.functional.pad(waveforms, (0, FRAME))
         strengths = torch.fft.rfft(waveforms.unfold(1, FRAME, FRAME)).abs()[..., BINS] / 4
         blank = torch.full_like(strengths[..., :1], 6)
-        return torch.cat([blank, strengths], dim=2), self.output_frames(lengths)
+        return ModelOutput(torch.cat([blank, strengths], dim=2), self.output_frames(lengths))
 
 
 def tone_recogniser(address="", device=None, lm=None, half=False, language=None):

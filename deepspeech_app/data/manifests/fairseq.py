@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Iterator
 
-from deepspeech_app.data.manifests.row import Reading, Row
+from deepspeech_app.clip import Clip
+from deepspeech_app.data.manifests.row import Reading
 from deepspeech_app.errors import UnreadableFileError, UserError
 from deepspeech_app.text.encoding import open_text
 
@@ -30,7 +31,7 @@ def find_transcripts(manifest: str) -> tuple[str, list[str]] | None:
     return None
 
 
-def read_fairseq(lines: list[str], path: str, texts: list[str], reading: Reading) -> Iterator[Row]:
+def read_fairseq(lines: list[str], path: str, texts: list[str], reading: Reading) -> Iterator[Clip]:
     entries = [(number, line) for number, line in enumerate(lines[1:], 2) if line.strip()]
     if len(texts) < len(entries) or any(texts[len(entries) :]):
         raise UserError(
@@ -39,6 +40,7 @@ def read_fairseq(lines: list[str], path: str, texts: list[str], reading: Reading
         )
     for (number, line), text in zip(entries, texts, strict=False):
         if entry := _ENTRY.fullmatch(line):
-            yield Row(number, os.path.join(lines[0].strip(), entry[1]), text)
+            audio = os.path.join(lines[0].strip(), entry[1])
+            yield Clip(audio, text=text, manifest=reading.manifest, line=number)
         else:
-            yield Row(number, problem="expected a path, a tab and a number of samples")
+            yield reading.bad_row(number, "expected a path, a tab and a number of samples")

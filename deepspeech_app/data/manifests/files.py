@@ -1,36 +1,37 @@
-"""Reading a manifest in any format, and writing one as JSON Lines with NeMo's keys."""
+"""Reading a manifest in any format."""
 
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import count
 from pathlib import Path
 from typing import IO, Any, TextIO
 
+from deepspeech_app.clip import Clip
 from deepspeech_app.data.manifests import fairseq, parquet, workbook
 from deepspeech_app.data.manifests.columns import RowError, recognise_columns
 from deepspeech_app.data.manifests.row import (
     MAX_CHARACTERS,
     Reading,
-    Row,
-    make_packed_row,
-    make_row,
+    is_packed,
+    make_clip,
+    make_packed_clip,
 )
 from deepspeech_app.data.manifests.table import read_table
 from deepspeech_app.errors import UserError
-from deepspeech_app.storage.local import write_text
-from deepspeech_app.storage.store import is_remote
 from deepspeech_app.text.encoding import as_text, open_bytes
 
 MAX_DOCUMENT_CHARACTERS = 1 << 30
+MAX_NESTING = 100
 
 _OPENS_DOCUMENT = re.compile(r'\s*(\[\s*[\[{\]]|\{\s*"(root_path|samples)"|\{[ \t]*\n)')
 _OPENS_ROW = re.compile(r'^[ \t]*\{\s*"\w+"\s*:', re.MULTILINE)
+_STRING_OR_BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[\[\]{}]')
 
 
-def read_manifest(path: str, reading: Reading | None = None) -> Iterator[Row]:
-    """Every row. A row that cannot be parsed has its `problem` set."""
+def read_manifest(path: str, reading: Reading | None = None) -> Iterator[Clip]:
+    """A clip for every row, with its path as written. One that cannot be parsed has a `problem`."""
     if Path(path).is_dir():
         raise UserError(
             f"{path} is a folder. Name the manifest or table in it, "
@@ -51,7 +52,7 @@ def read_manifest(path: str, reading: Reading | None = None) -> Iterator[Row]:
             yield from _read_text(raw, reading)
 
 
-def _read_text(raw: IO[bytes], reading: Reading) -> Iterator[Row]:
+def _read_text(raw: IO[bytes], reading: Reading) -> Iterator[Clip]:
     path = reading.manifest
     with as_text(raw, path, own_prefix=b'{"shard": "shard-') as file:
         start, head = file.tell(), file.read(1 << 16)
@@ -86,42 +87,19 @@ def _numbered_lines(file: TextIO, path: str) -> Iterator[tuple[int, str]]:
         yield number, line.removeprefix("\ufeff")  # concatenated files keep their BOMs
 
 
-def manifest_line(entry: Mapping[str, Any]) -> str:
-    """Cells without a value are left out. Parquet's dates and decimals become text."""
-    filled = {name: value for name, value in entry.items() if value is not None}
-    return json.dumps(filled, ensure_ascii=False, default=str) + "\n"
-
-
-def write_manifest(path: Path, entries: Iterable[Mapping[str, Any]]) -> None:
-    write_text(path, "".join(map(manifest_line, entries)))
-
-
-def path_in_manifest(address: str, folder: Path | None) -> str:
-    """Relative where the audio lies inside the manifest's folder, so that it can be moved whole."""
-    if is_remote(address) or not (path := Path(address).resolve()).exists():
-        return address
-    is_inside = folder and path.is_relative_to(folder.resolve())
-    return str(path.relative_to(folder.resolve()) if folder and is_inside else path)
-
-
-MAX_NESTING = 100
-
-_STRING_OR_BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[\[\]{}]')
-
-
-def read_json_lines(lines: Iterable[tuple[int, str]], reading: Reading) -> Iterator[Row]:
+def read_json_lines(lines: Iterable[tuple[int, str]], reading: Reading) -> Iterator[Clip]:
     for number, line in lines:
         if not line.strip():
             continue
         try:
             yield _row(number, _parse(line), reading)
         except json.JSONDecodeError as error:
-            yield Row(number, problem=f"this is not valid JSON (column {error.colno})")
+            yield reading.bad_row(number, f"this is not valid JSON (column {error.colno})")
         except ValueError as error:
-            yield Row(number, problem=str(error))
+            yield reading.bad_row(number, str(error))
 
 
-def read_json_document(text: str, reading: Reading) -> Iterator[Row]:
+def read_json_document(text: str, reading: Reading) -> Iterator[Clip]:
     manifest = reading.manifest
     try:
         document = _parse(text)
@@ -146,7 +124,7 @@ def read_json_document(text: str, reading: Reading) -> Iterator[Row]:
         try:
             yield _row(number, entry, reading, root)
         except RowError as error:
-            yield Row(number, problem=str(error))
+            yield reading.bad_row(number, str(error))
 
 
 def _parse(text: str) -> Any:
@@ -175,14 +153,14 @@ def _object_line_numbers(text: str, wanted_depth: int) -> list[int]:
     return lines
 
 
-def _row(number: int, entry: Any, reading: Reading, root: str = "") -> Row:
+def _row(number: int, entry: Any, reading: Reading, root: str = "") -> Clip:
     if not isinstance(entry, dict):
         raise RowError("this is not a JSON object")
-    if "shard" in entry and "byte_offset" in entry and "crc32" in entry:
-        return make_packed_row(number, entry)
+    if is_packed(entry):
+        return make_packed_clip(number, entry, reading)
     columns = recognise_columns(names := tuple(entry), reading.needs_text)
     if not columns:
         keys = 'keys "audio_filepath" and "text"' if reading.needs_text else 'key "audio_filepath"'
         raise RowError(f"it needs the {keys}")
     reading.account_for(names, columns, number)
-    return make_row(number, entry, columns, reading, root)
+    return make_clip(number, entry, columns, reading, root)

@@ -33,7 +33,7 @@ def with_own_columns(ours: Cells, own: Cells) -> dict[str, Any]:
     return entry
 
 
-def without_results(own: Cells) -> Cells:
+def without_results(own: dict[str, Any]) -> dict[str, Any]:
     """For rows that are cut anew, to which an earlier command's results no longer apply."""
     if not _has_results(own):
         return own

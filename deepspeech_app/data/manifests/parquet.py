@@ -15,9 +15,10 @@ import soundfile
 
 from deepspeech_app.audio.decode import RATES
 from deepspeech_app.audio.source import SUFFIXES
+from deepspeech_app.clip import Clip
 from deepspeech_app.data.manifests.columns import TIMES, Columns, RowError, recognise_columns
 from deepspeech_app.data.manifests.columns import column_meaning as meaning_of
-from deepspeech_app.data.manifests.row import Reading, Row, make_row
+from deepspeech_app.data.manifests.row import Reading, make_clip
 from deepspeech_app.errors import UserError, require
 from deepspeech_app.storage.local import atomic_write, cache_folder
 
@@ -26,7 +27,7 @@ MAX_ROWS, MAX_GROUP_BYTES = 10_000_000, 2_000_000_000
 _BATCH_ROWS = 32
 
 
-def read_parquet(file: IO[bytes], reading: Reading) -> Iterator[Row]:
+def read_parquet(file: IO[bytes], reading: Reading) -> Iterator[Clip]:
     """A row's line is its number, from 1."""
     arrow, path = require("pyarrow", "parquet", "A Parquet file"), reading.manifest
     try:
@@ -41,9 +42,9 @@ def read_parquet(file: IO[bytes], reading: Reading) -> Iterator[Row]:
         for number, entry in enumerate(entries, 1):
             try:
                 entry[columns["audio"][0]] = _audio_path(entry[columns["audio"][0]], reading)
-                yield make_row(number, entry, columns, reading)
+                yield make_clip(number, entry, columns, reading)
             except RowError as error:
-                yield Row(number, problem=str(error))
+                yield reading.bad_row(number, str(error))
     except (arrow.ArrowException, OSError, ValueError, OverflowError) as error:
         raise UserError(f"{path} is a damaged Parquet file: {str(error).strip()[:200]}") from error
 

@@ -1,69 +1,39 @@
-"""One row of a manifest, from its cells."""
+"""Making a clip from the cells of one row of a manifest."""
 
 import logging
 import os
 import re
-import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path, PureWindowsPath
-from typing import Any, NamedTuple
+from typing import Any
 
+from deepspeech_app.clip import Clip, Member
 from deepspeech_app.data.manifests.columns import (
-    TIMES,
     Columns,
     RowError,
     unknown_times,
     unused_columns,
 )
+from deepspeech_app.data.manifests.locating import locate
 from deepspeech_app.data.manifests.own_columns import Cells, is_draft, own_columns
 from deepspeech_app.errors import StoreError, UserError, warn_first_few
-from deepspeech_app.storage.files import join_address
 from deepspeech_app.storage.store import is_remote
 from deepspeech_app.text.encoding import open_text
 
 log = logging.getLogger(__name__)
 
 MAX_CHARACTERS = 1_000_000  # in a line, or in a transcript's file
+PLACE_KEYS = ("shard", "byte_offset", "bytes", "crc32")  # of a packed row's audio
 
 _SECONDS = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 # Only where a decimal mark follows, or it is a space: 1,000 alone is one second.
 _THOUSANDS = re.compile(r"(?<=\d)(?:,(?=\d{3}\.\d)|\.(?=\d{3},\d)|\s(?=\d{3}\b))")
 _CHANNELS = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
+# What a packed row has besides the user's own columns.
+_PACKED_KEYS = {*PLACE_KEYS, "fingerprint", "cut_from", "cut_channel"}
+_PACKED_KEYS |= {"audio_filepath", "text", "duration", "speaker"}
 _INVALID_CHARACTERS = re.compile("[\x00\ud800-\udfff]")
-
-
-class Member(NamedTuple):
-    """Where `pack` put a row's audio."""
-
-    shard: str  # relative to the manifest
-    start: int
-    size: int
-    crc32: int
-    fingerprint: int  # of the file that it came from
-    cut_from: tuple[float, float] | None  # the offset and duration that the row had there
-
-
-class Row(NamedTuple):
-    line: int
-    path: str = ""  # as written
-    text: str = ""
-    duration: float | None = None
-    offset: float | None = None  # with one, the row is a segment of its file
-    speaker: str | None = None
-    problem: str | None = None
-    member: Member | None = None
-    channel: int | None = None
-    was_title: bool = False  # format version 1 passed over this line, and its runs lack the row
-    split: str = ""  # as its own column names it, in lower case
-    is_draft: bool = False  # a model wrote its text
-    own_columns: Cells | None = None  # if the reading keeps them
-
-    @property
-    def segment(self) -> tuple[float | None, float | None]:
-        """The offset and duration in the file that `path` names, even if the row is packed."""
-        return (self.member and self.member.cut_from) or (self.offset, self.duration)
 
 
 def _log_warning(message: str) -> None:
@@ -83,6 +53,10 @@ class Reading:
     has_plain_text: bool = False  # in its text column, and not the names of files
     _headers: set[tuple[str, ...]] = field(default_factory=set)
 
+    def bad_row(self, line: int, problem: str) -> Clip:
+        """What stands for a row that cannot be parsed."""
+        return Clip("", manifest=self.manifest, line=line, problem=problem)
+
     def account_for(
         self, names: tuple[str, ...], columns: Columns, line: int, has_times: bool = True
     ) -> None:
@@ -98,50 +72,54 @@ class Reading:
             )
 
 
-def make_row(
-    line: int, entry: Mapping[str, Any], columns: Columns, reading: Reading, root: str = ""
-) -> Row:
-    """`root` is prepended to relative paths."""
-    path = os.path.join(root, _string(entry, columns["audio"][0]).strip())
+def make_clip(line: int, entry: Cells, columns: Columns, reading: Reading, root: str = "") -> Clip:
+    """The clip that a row's cells describe. `root` is prepended to relative paths."""
+    path = _string(entry, columns["audio"][0]).strip()
+    if root:
+        path = os.path.join(root, path)
     if not path:
         raise RowError("it names no audio file")
     text = _text(entry, columns, path, root, reading) if reading.needs_text else ""
-    duration, offset, end = (
-        _seconds(entry, *columns[name]) if name in columns else None for name in TIMES
-    )
-    if offset is not None and end is None and duration is None and "end" in columns:
+    offset, duration = _times(entry, columns)
+    if offset is not None and duration is None and "end" in columns:
         reading.warn(f"{reading.manifest}:{line}: it has no end, so it runs to the end of {path}.")
-    if end is not None:
-        if offset is None and "offset" in columns:
-            raise RowError(f'it has an end, and its "{columns["offset"][0]}" is empty')
-        offset = offset or 0.0
-        if end <= offset:
-            raise RowError(f"it ends at {end:g} s, before it starts at {offset:g} s")
-        duration = end - offset
     speaker = entry.get(columns["speaker"][0]) if "speaker" in columns else None
-    channel = _channel(entry, columns["channel"][0]) if "channel" in columns else None
     split = entry.get(columns["split"][0]) if "split" in columns else None
-    return Row(
-        line,
+    return Clip(
         path,
-        text,
-        duration,
         offset,
-        _name(speaker) or None,
-        channel=channel,
-        split=_name(split).lower(),
+        duration,
+        channel=_channel(entry, columns["channel"][0]) if "channel" in columns else None,
+        text=text,
+        speaker=_name(speaker) or None,
         is_draft=is_draft(entry, text),
+        manifest=reading.manifest,
+        line=line,
+        split=_name(split).lower(),
         own_columns=own_columns(entry, columns) if reading.keeps_columns else None,
     )
+
+
+def _times(entry: Cells, columns: Columns) -> tuple[float | None, float | None]:
+    """A row's offset and duration. An end counts for more than a duration."""
+    duration = _seconds(entry, *columns["duration"]) if "duration" in columns else None
+    offset = _seconds(entry, *columns["offset"]) if "offset" in columns else None
+    end = _seconds(entry, *columns["end"]) if "end" in columns else None
+    if end is None:
+        return offset, duration
+    if offset is None and "offset" in columns:
+        raise RowError(f'it has an end, and its "{columns["offset"][0]}" is empty')
+    offset = offset or 0.0
+    if end <= offset:
+        raise RowError(f"it ends at {end:g} s, before it starts at {offset:g} s")
+    return offset, end - offset
 
 
 def _name(cell: object) -> str:
     return "" if cell is None else str(cell).strip()
 
 
-def _text(
-    entry: Mapping[str, Any], columns: Columns, audio: str, root: str, reading: Reading
-) -> str:
+def _text(entry: Cells, columns: Columns, audio: str, root: str, reading: Reading) -> str:
     text = _string(entry, columns["text" if "text" in columns else "text_file"][0])
     if "text" in columns and not _names_a_file(text, audio, root, reading):
         return text
@@ -157,12 +135,12 @@ def _names_a_file(text: str, audio: str, root: str, reading: Reading) -> bool:
         return False
     name = PureWindowsPath(text)  # it splits at both kinds of slash
     found = locate(os.path.join(root, text.strip()), reading.manifest)
-    if name.stem == PureWindowsPath(audio).stem or (found and not is_remote(found[0])):
+    if name.stem == PureWindowsPath(audio).stem or (found and not is_remote(found)):
         return True
     return not reading.has_plain_text and (" " not in text or len(name.parts) > 1)
 
 
-def _channel(entry: Mapping[str, Any], name: str) -> int | None:
+def _channel(entry: Cells, name: str) -> int | None:
     if (value := entry.get(name)) in (None, ""):
         return None
     if (word := str(value).strip().casefold()) in _CHANNELS:
@@ -174,42 +152,54 @@ def _channel(entry: Mapping[str, Any], name: str) -> int | None:
     return int(number[1])
 
 
-def make_packed_row(line: int, entry: Mapping[str, Any]) -> Row:
-    path, text = _string(entry, "audio_filepath"), _string(entry, "text")
+def is_packed(entry: Cells) -> bool:
+    """Whether a row is in the form that `pack` writes."""
+    return "shard" in entry and "byte_offset" in entry and "crc32" in entry
+
+
+def make_packed_clip(line: int, entry: Cells, reading: Reading) -> Clip:
+    """The clip of a packed row. Its path, offset and channel say where it was cut from."""
+    path = _string(entry, "audio_filepath")
+    text = _string(entry, "text")
     if entry["shard"] is None:
-        return Row(line, path, text, problem=str(entry.get("problem")))
-    numbers: Any = (
-        entry["byte_offset"],
-        entry.get("bytes"),
-        entry["crc32"],
-        entry.get("fingerprint"),
-    )
-    duration, cut = _seconds(entry, "duration", 1), entry.get("cut_from")
-    is_cut_valid = cut is None or (
-        type(cut) is list and [type(x) in (int, float) for x in cut] == [True] * 2
-    )
-    start, size, crc32, fingerprint = numbers
+        return reading.bad_row(line, str(entry.get("problem")))._replace(path=path, text=text)
+    start = entry["byte_offset"]
+    size: Any = entry.get("bytes")
+    crc32 = entry["crc32"]
+    digest: Any = entry.get("fingerprint")
+    duration = _seconds(entry, "duration", 1)
+    cut = entry.get("cut_from")
     # Written out, since a loop here costs seconds on a million rows.
-    are_whole = type(start) is type(size) is type(crc32) is type(fingerprint) is int
-    is_in_range = are_whole and 0 <= start | size | crc32 | fingerprint < 2**62
-    if not (duration and is_cut_valid and is_in_range):
+    are_whole = type(start) is type(size) is type(crc32) is type(digest) is int
+    is_in_range = are_whole and 0 <= start | size | crc32 | digest < 2**62
+    if not (duration and is_in_range and (cut is None or _is_pair_of_numbers(cut))):
         raise RowError("it is not as `pack` wrote it")
-    member = Member(_string(entry, "shard"), start, size, crc32, fingerprint, cut and tuple(cut))
-    channel = _channel(entry, "cut_channel")
-    return Row(
-        line,
+    offset, stated_duration = cut or (None, None)
+    own = None
+    if reading.keeps_columns:
+        own = {name: cell for name, cell in entry.items() if name not in _PACKED_KEYS}
+    return Clip(
         path,
-        text,
+        offset,
         duration,
+        channel=_channel(entry, "cut_channel"),
+        digest=digest,
+        member=Member(_string(entry, "shard"), start, size, crc32, stated_duration),
+        text=text,
         speaker=_name(entry.get("speaker")) or None,
-        member=member,
-        channel=channel,
-        split=_name(entry.get("split")),
         is_draft=is_draft(entry, text),
+        manifest=reading.manifest,
+        line=line,
+        split=_name(entry.get("split")),
+        own_columns=own,
     )
 
 
-def _string(entry: Mapping[str, Any], name: str) -> str:
+def _is_pair_of_numbers(cell: object) -> bool:
+    return type(cell) is list and len(cell) == 2 and {*map(type, cell)} <= {int, float}
+
+
+def _string(entry: Cells, name: str) -> str:
     value = entry.get(name)
     if not isinstance(value, str):
         raise RowError(f'"{name}" is missing, or is not text')
@@ -220,7 +210,7 @@ def _string(entry: Mapping[str, Any], name: str) -> str:
     return value
 
 
-def _seconds(entry: Mapping[str, Any], name: str, unit: float) -> float | None:
+def _seconds(entry: Cells, name: str, unit: float) -> float | None:
     value = seconds = entry.get(name)
     if isinstance(value, str) and (match := _SECONDS.fullmatch(_THOUSANDS.sub("", value.strip()))):
         hours, minutes, number, exponent = match.groups()
@@ -238,7 +228,7 @@ def _read_transcript(path: str, manifest: str) -> str:
     if found is None:
         raise RowError(f"the transcript {path} does not exist")
     try:
-        with open_text(found[0], "transcript") as file:
+        with open_text(found, "transcript") as file:
             text = file.read(MAX_CHARACTERS + 1)
     except StoreError:
         raise  # it says nothing about this row
@@ -247,31 +237,3 @@ def _read_transcript(path: str, manifest: str) -> str:
     if len(text) > MAX_CHARACTERS:
         raise RowError(f"{path} is longer than {MAX_CHARACTERS:,} characters")
     return " ".join(text.split())
-
-
-def locate(path: str, manifest: str) -> tuple[str, int] | None:
-    """A file and its size. The manifest's folder is tried first, then the working directory.
-
-    A file in a bucket is not looked for, and its size is given as 0.
-    """
-    if is_remote(path):
-        return path, 0
-    if is_remote(manifest) and not os.path.isabs(path):
-        return join_address(_folder(manifest), path.replace("\\", "/")), 0
-    for spelling in _spellings(path):
-        for candidate in (os.path.join(_folder(manifest), spelling), spelling):
-            try:
-                return candidate, os.stat(candidate).st_size
-            except (OSError, ValueError):
-                continue
-    return None
-
-
-def _spellings(path: str) -> Iterable[str]:
-    yield path
-    # Allow for Windows' backslashes, and for macOS, which stores file names in NFD.
-    path = os.path.expanduser(path.replace("\\", "/"))
-    yield from (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path))
-
-
-_folder = lru_cache(maxsize=64)(os.path.dirname)

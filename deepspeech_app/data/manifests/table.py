@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from itertools import islice
 
 from deepspeech_app.audio.source import SUFFIXES
+from deepspeech_app.clip import Clip
 from deepspeech_app.data.manifests.columns import (
     Columns,
     RowError,
     column_meaning,
     recognise_columns,
 )
-from deepspeech_app.data.manifests.row import MAX_CHARACTERS, Reading, Row, locate, make_row
+from deepspeech_app.data.manifests.locating import locate
+from deepspeech_app.data.manifests.row import MAX_CHARACTERS, Reading, make_clip
 from deepspeech_app.errors import UserError
 from deepspeech_app.storage.store import is_remote
 from deepspeech_app.text.spreadsheet import unescape_cell
@@ -48,7 +50,7 @@ class _Layout:
 Cells = Sequence[str | None]  # None is a date in a workbook
 
 
-def read_table(lines: list[str], reading: Reading) -> Iterator[Row]:
+def read_table(lines: list[str], reading: Reading) -> Iterator[Clip]:
     layout = _find_layout(lines, reading)
     above = [
         _cells(x, layout.delimiter) or _plain_cells(x, layout.delimiter)
@@ -58,7 +60,7 @@ def read_table(lines: list[str], reading: Reading) -> Iterator[Row]:
     yield from _with_times_checked(_read_lines(lines, layout, reading), layout)
 
 
-def _read_lines(lines: list[str], layout: _Layout, reading: Reading) -> Iterator[Row]:
+def _read_lines(lines: list[str], layout: _Layout, reading: Reading) -> Iterator[Clip]:
     index = layout.first_row
     while index < len(lines):
         number = index + 1
@@ -66,7 +68,7 @@ def _read_lines(lines: list[str], layout: _Layout, reading: Reading) -> Iterator
             cells, used = _take_cells(lines, index, layout)
         except RowError as error:
             index += 1
-            yield Row(number, problem=str(error))
+            yield reading.bad_row(number, str(error))
             continue
         index += used
         if used > 1:
@@ -76,7 +78,7 @@ def _read_lines(lines: list[str], layout: _Layout, reading: Reading) -> Iterator
         yield from _rows(number, cells, layout, reading)
 
 
-def read_grid(rows: list[Cells], reading: Reading) -> Iterator[Row]:
+def read_grid(rows: list[Cells], reading: Reading) -> Iterator[Clip]:
     """A sheet of a workbook."""
     if not (layout := find_grid_layout(rows, reading)):
         raise _no_layout(reading, 1)
@@ -86,7 +88,7 @@ def read_grid(rows: list[Cells], reading: Reading) -> Iterator[Row]:
     yield from _with_times_checked(found, layout)
 
 
-def _with_times_checked(rows: Iterable[Row], layout: _Layout) -> Iterator[Row]:
+def _with_times_checked(rows: Iterable[Clip], layout: _Layout) -> Iterator[Clip]:
     """An empty time stands for an edge of the file, unless other rows show that it was missed."""
     if "offset" not in layout.columns:
         yield from rows
@@ -119,7 +121,7 @@ def find_grid_layout(rows: list[Cells], reading: Reading) -> _Layout | None:
     return _search_for_layout(lines, reading, "\t")
 
 
-def _read_top(above: Sequence[Cells], layout: _Layout, reading: Reading) -> Iterator[Row]:
+def _read_top(above: Sequence[Cells], layout: _Layout, reading: Reading) -> Iterator[Clip]:
     """Account for the header, and for the lines above the first row that was recognised."""
     manifest = reading.manifest
     for number, cells in enumerate(above[: len(above) - layout.has_header], 1):
@@ -129,9 +131,7 @@ def _read_top(above: Sequence[Cells], layout: _Layout, reading: Reading) -> Iter
             path and not is_remote(manifest) and locate(path, manifest)
         )
         if not layout.has_header and len(list(filter(None, cells))) > 1 and is_path:
-            yield from (
-                row._replace(was_title=True) for row in _rows(number, cells, layout, reading)
-            )
+            yield from _rows(number, cells, layout, reading)
         elif text and not text.startswith("sep="):  # that line is Excel's
             reading.warn(
                 f"{manifest}:{number}: {text[:80]!r} is taken for a title, and is not used."
@@ -139,7 +139,7 @@ def _read_top(above: Sequence[Cells], layout: _Layout, reading: Reading) -> Iter
     reading.account_for(tuple(layout.names), layout.columns, layout.first_row)
 
 
-def _rows(number: int, cells: Cells, layout: _Layout, reading: Reading) -> Iterator[Row]:
+def _rows(number: int, cells: Cells, layout: _Layout, reading: Reading) -> Iterator[Clip]:
     """No row for an empty line, or for a repeated header in concatenated tables."""
     if all(cell == "" for cell in cells) or list(cells[: len(layout.names)]) == layout.names:
         return
@@ -147,9 +147,9 @@ def _rows(number: int, cells: Cells, layout: _Layout, reading: Reading) -> Itera
         if cell and not name:
             reading.unused[f"column {place}"] = None
     try:
-        yield make_row(number, _cells_by_name(cells, layout), layout.columns, reading)
+        yield make_clip(number, _cells_by_name(cells, layout), layout.columns, reading)
     except RowError as error:
-        yield Row(number, problem=str(error))
+        yield reading.bad_row(number, str(error))
 
 
 def _find_layout(lines: list[str], reading: Reading) -> _Layout:

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from deepspeech_app.data.manifests.row import Reading, Row
+from deepspeech_app.clip import Clip
+from deepspeech_app.data.manifests.row import Reading
 from deepspeech_app.data.manifests.table import Cells, find_grid_layout, read_grid
 from deepspeech_app.errors import UserError
 
@@ -16,7 +17,7 @@ SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 MAX_BYTES, MAX_MEMORY, MAX_SECONDS = 50_000_000, 1_000_000_000, 60
 
 
-def read_workbook(file: IO[bytes], sheet: str, reading: Reading) -> Iterator[Row]:
+def read_workbook(file: IO[bytes], sheet: str, reading: Reading) -> Iterator[Clip]:
     """`sheet` may be empty if only one of them has an audio and a text column."""
     sheets, path = _load(file, reading.manifest), reading.manifest
     if sheet and sheet not in sheets:

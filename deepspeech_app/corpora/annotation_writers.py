@@ -19,15 +19,12 @@ from praatio.utilities import textgrid_io
 
 from deepspeech_app.corpora.annotations import WRITTEN
 from deepspeech_app.corpora.tiers import CONFIDENCE, OWN_ROLES, UTTERANCES, WORDS, own_tier_name
+from deepspeech_app.corpora.timed_clip import TimedClip
 from deepspeech_app.decoding.transcript import Span
-from deepspeech_app.inference.segments import Segment
 from deepspeech_app.storage.store import is_remote
-from deepspeech_app.tasks.task import Recording
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _SCHEMA = "http://www.mpi.nl/tools/elan/EAFv3.0.xsd"
-
-TimedRow = tuple[Recording, Segment]
 
 
 @dataclass
@@ -37,20 +34,20 @@ class _Track:
     speaker: str | None
     channel: int | None
     layer: int
-    segments: list[Segment] = field(default_factory=list)
+    rows: list[TimedClip] = field(default_factory=list)
 
     def name(self, role: str) -> str:
         return own_tier_name(role, self.speaker, self.channel, self.layer)
 
 
-def _tracks(rows: Iterable[TimedRow]) -> list[_Track]:
+def _tracks(rows: Iterable[TimedClip]) -> list[_Track]:
     tracks: dict[tuple[str | None, int | None, int], _Track] = {}
-    for recording, segment in sorted(rows, key=lambda row: row[1].start):
-        speaker = _one_line(recording.speaker or segment.speaker or "") or None
-        for key in ((speaker, recording.channel, layer) for layer in count()):
-            taken = tracks.setdefault(key, _Track(*key)).segments
-            if not taken or taken[-1].end <= segment.start:
-                taken.append(segment)
+    for row in sorted(rows, key=lambda row: row.span.start):
+        speaker = _one_line(row.clip.speaker or "") or None
+        for key in ((speaker, row.clip.channel, layer) for layer in count()):
+            taken = tracks.setdefault(key, _Track(*key)).rows
+            if not taken or taken[-1].span.end <= row.span.start:
+                taken.append(row)
                 break
     return list(tracks.values()) or [_Track(None, None, 0)]
 
@@ -59,23 +56,25 @@ def _one_line(text: str) -> str:
     return " ".join(_NOT_IN_XML.sub(" ", text).split())
 
 
-def _words(segment: Segment) -> Iterator[Span]:
+def _words(row: TimedClip) -> Iterator[Span]:
     """Neither program allows an interval of no length."""
-    return (word for word in segment.words if word.end > word.start)
+    return (word for word in row.words if word.end > word.start)
 
 
-def textgrid_text(rows: Iterable[TimedRow], seconds: float) -> str:
+def textgrid_text(rows: Iterable[TimedClip], seconds: float) -> str:
+    """The contents of a TextGrid file, for a recording that lasts `seconds`."""
+
+    def interval(span: Span, text: str) -> tuple[float, float, str]:
+        return span.start, span.end, _one_line(text)
+
     tiers: dict[str, list[tuple[float, float, str]]] = {}
     for track in _tracks(rows):
-        words = [word for segment in track.segments for word in _words(segment)]
-        tiers[track.name(UTTERANCES)] = [
-            (s.start, s.end, _one_line(s.text)) for s in track.segments
-        ]
-        tiers[track.name(WORDS)] = [(w.start, w.end, _one_line(w.text)) for w in words]
-        tiers[track.name(CONFIDENCE)] = [
-            (s.start, s.end, f"{s.confidence:.2f}") for s in track.segments
-        ]
-        if written := [(s.start, s.end, _one_line(s.written)) for s in track.segments if s.written]:
+        words = [word for row in track.rows for word in _words(row)]
+        spans = [row.span for row in track.rows]
+        tiers[track.name(UTTERANCES)] = [interval(span, span.text) for span in spans]
+        tiers[track.name(WORDS)] = [interval(word, word.text) for word in words]
+        tiers[track.name(CONFIDENCE)] = [interval(span, f"{span.confidence:.2f}") for span in spans]
+        if written := [interval(row.span, row.written) for row in track.rows if row.written]:
             tiers[track.name(WRITTEN)] = written
     ends = (end for entries in tiers.values() for _, end, _ in entries)
     limits: dict[str, Any] = {"xmin": 0, "xmax": max(seconds, 0.001, *ends)}
@@ -83,7 +82,7 @@ def textgrid_text(rows: Iterable[TimedRow], seconds: float) -> str:
     return str(textgrid_io.getTextgridAsStr({"tiers": grid, **limits}, "long_textgrid", True))
 
 
-def eaf_text(rows: Iterable[TimedRow], recording: str, folder: Path | None) -> str:
+def eaf_text(rows: Iterable[TimedClip], recording: str, folder: Path | None) -> str:
     """`folder` is where the file will be, for a link that survives a move of both."""
     date = datetime.now().astimezone().isoformat(timespec="seconds")
     root = Element("ANNOTATION_DOCUMENT", AUTHOR="", DATE=date, FORMAT="3.0", VERSION="3.0")
@@ -98,7 +97,7 @@ def eaf_text(rows: Iterable[TimedRow], recording: str, folder: Path | None) -> s
         SubElement(annotation, "ANNOTATION_VALUE").text = _one_line(text)
         return attributes["ANNOTATION_ID"]
 
-    def timed(tier: Element, span: Segment | Span) -> str:
+    def timed(tier: Element, span: Span) -> str:
         slots = {f"TIME_SLOT_REF{n}": f"ts{len(times) + n}" for n in (1, 2)}
         for slot, time in zip(slots.values(), (span.start, span.end), strict=True):
             SubElement(times, "TIME_SLOT", TIME_SLOT_ID=slot, TIME_VALUE=str(round(1000 * time)))
@@ -107,15 +106,13 @@ def eaf_text(rows: Iterable[TimedRow], recording: str, folder: Path | None) -> s
     for track in _tracks(rows):
         utterances, words, confidences = (_tier(root, track, role) for role in OWN_ROLES)
         written = {}
-        for segment in track.segments:
-            parent = timed(utterances, segment)
-            annotate(
-                confidences, "REF_ANNOTATION", f"{segment.confidence:.2f}", ANNOTATION_REF=parent
-            )
-            for word in _words(segment):
+        for row in track.rows:
+            parent = timed(utterances, row.span)
+            annotate(confidences, "REF_ANNOTATION", f"{row.confidence:.2f}", ANNOTATION_REF=parent)
+            for word in _words(row):
                 timed(words, word)
-            if segment.written:
-                written[parent] = segment.written
+            if row.written:
+                written[parent] = row.written
         if written:
             tier = _tier(root, track, WRITTEN)
             for parent, text in written.items():

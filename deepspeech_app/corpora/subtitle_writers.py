@@ -7,8 +7,8 @@ from dataclasses import replace
 from html import escape
 from itertools import pairwise
 
+from deepspeech_app.corpora.timed_clip import TimedClip
 from deepspeech_app.decoding.transcript import Span, Transcript, joined
-from deepspeech_app.inference.segments import Segment
 from deepspeech_app.text.scripts import can_cut
 from deepspeech_app.text.spelling import ends_sentence, word_ranges
 from deepspeech_app.text.unspoken import BLANK, blank_comments
@@ -31,21 +31,21 @@ def subtitles(parts: Iterable[tuple[float, Transcript]], vtt: bool) -> str:
     return _cue_file(_lingering(cues), vtt)
 
 
-def aligned_subtitles(rows: Iterable[Segment], vtt: bool) -> str:
+def aligned_subtitles(rows: Iterable[TimedClip], vtt: bool) -> str:
     """The subtitle file of rows that have timed words. No cue holds parts of two rows."""
     cues = []
     for row in rows:
         own = _lingering(_cues(_timed_characters(row)))
-        own[0] = replace(own[0], start=row.start)
-        own[-1] = replace(own[-1], end=row.end)
+        own[0] = replace(own[0], start=row.span.start)
+        own[-1] = replace(own[-1], end=row.span.end)
         cues += own
     cues.sort(key=lambda cue: cue.start)
     return _cue_file(cues, vtt)
 
 
-def _timed_characters(row: Segment) -> list[Span]:
+def _timed_characters(row: TimedClip) -> list[Span]:
     """Spread each word's time over its characters, and over the untimed text after it."""
-    text = " ".join((row.written or row.text).split())
+    text = " ".join((row.written or row.clip.text).split())
     starts: list[int] = []
     for start, end in word_ranges(text):
         if len(starts) < len(row.words) and text[start:end] == row.words[len(starts)].text:

@@ -1,25 +1,9 @@
-"""One row of a corpus, and the split that it belongs to."""
+"""Telling a split from the name of a file, a folder or a column's cell."""
 
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from deepspeech_app.data.manifests.own_columns import Cells
 from deepspeech_app.data.splitting import SIDE_NAMES
-
-
-@dataclass(frozen=True)
-class Utterance:
-    path: Path
-    text: str
-    speaker: str | None = None
-    split: str = "train"  # or val or test, where the corpus says so
-    offset: float | None = None
-    duration: float | None = None
-    channel: int | None = None
-    digest: int = 0  # of its file, once that has been read
-    is_draft: bool = False
-    own_columns: Cells = field(default_factory=dict, compare=False)
 
 
 def split_from_name(name: str) -> str:
