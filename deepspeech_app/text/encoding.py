@@ -19,7 +19,11 @@ logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # our own message names
 
 _ADVICE = "Save it as UTF-8, or name its code page with the encoding key, as in encoding=cp1254"
 _ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
-_CONTROL_BYTE = re.compile(rb"[\x01-\x08\x0e-\x19]")
+_UNMARKED = (
+    "%s is not plain text: it has zero or control bytes, like UTF-16 without a byte-order mark. "
+    "Save it as UTF-8, or add encoding=utf-16-le (or utf-16-be)."
+)
+_CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x19]")
 
 _code_pages: list[str] = []  # the command's `encoding` key, if it has one
 
@@ -74,23 +78,23 @@ def as_text(raw: IO[bytes], path: object, own_prefix: bytes | None = None) -> It
 def _encoding(data: bytes, path: object) -> str:
     if data.startswith(_ARCHIVES):
         raise UserError(f"{path} is a workbook or an archive. Save it as UTF-8 text or CSV.")
-    # Such bytes are valid UTF-8, but no text has them. Only an encoding that is named may fit.
-    has_controls = b"\0" in data or _CONTROL_BYTE.search(data[:2])
-    tried = encodings()
-    if has_controls:
-        tried = [name for name in _code_pages if name.startswith(("utf-16", "utf-32"))]
+    # Such bytes are valid UTF-8, so UTF-16 that the user has named must be tried first.
+    starts_badly = _CONTROL_BYTE.search(data[:2])
+    has_controls = starts_badly or b"\0" in data
+    named = encodings()[-1]
+    tried = [named] if has_controls and named.startswith(("utf-16", "utf-32")) else encodings()
     # The library looks for a byte-order mark only in four bytes or more.
     decoded = UnicodeDammit(data.ljust(4), user_encodings=tried)
     text = decoded.unicode_markup or ""
     encoding = decoded.original_encoding or ""
     marked = decoded.detector.sniffed_encoding
-    if text and (decoded.contains_replacement_characters or encoding not in (marked, *tried)):
-        if has_controls and not marked:
-            raise UserError(
-                f"{path} is not plain text: it has zero or control bytes, like UTF-16 without a "
-                "byte-order mark. Save it as UTF-8, or add encoding=utf-16-le (or utf-16-be)."
-            )
-        raise UserError(f"{path} is not UTF-8, UTF-16 or {encodings()[-1]} text. {_ADVICE}.")
+    has_failed = decoded.contains_replacement_characters or encoding not in (marked, *tried)
+    if has_controls and not marked and "utf-8" in tried:
+        if starts_badly or has_failed:
+            raise UserError(_UNMARKED % (path,))
+        warn_first_few(log, _UNMARKED, path)  # it may be only a stray byte in one row
+    if text and has_failed:
+        raise UserError(f"{path} is not UTF-8, UTF-16 or {named} text. {_ADVICE}.")
     if encoding == "windows-1252":
         lines = enumerate(text.splitlines(), 1)
         number, line = next(((n, x) for n, x in lines if not x.isascii()), (1, ""))
