@@ -13,13 +13,12 @@ from statistics import median
 import torch
 
 from benchmarks.measure import compose, timed
-from deepspeech_app.checkpoint.run_folder import open_run_folder
+from deepspeech_app.checkpoint.finding import open_run_folder
 from deepspeech_app.config.identity import RunNames
-from deepspeech_app.launch.command_line import CommandLine
-from deepspeech_app.launch.train import checkpoint_info
 from deepspeech_app.models.processor import tune_cpu
 from deepspeech_app.training.build import build_run
 from deepspeech_app.training.ranks import Ranks
+from deepspeech_app.training.run_files import RunFiles
 from deepspeech_app.training.saving import Checkpoints
 from deepspeech_app.training.step import train_step
 
@@ -31,8 +30,8 @@ def main(folder: str) -> None:
         "+experiment=classic", "data.batch_size=1", f"checkpointing.save_folder={folder}"
     )
     tune_cpu(None)
-    run, config = build_run(config, None, Ranks(torch.device("cpu")), {})
-    state, info = run.state, checkpoint_info(run, config, [], CommandLine())
+    run = build_run(config, None, Ranks(torch.device("cpu")), {})
+    state = run.state
 
     def plain_save() -> None:
         with Path(folder, "plain.pth").open("wb") as file:
@@ -42,10 +41,8 @@ def main(folder: str) -> None:
 
     ours, plain = [], []
     with (
-        open_run_folder(config.checkpointing, RunNames("", "", ""), False, 0) as run_folder,
-        closing(
-            Checkpoints(run, config.checkpointing, run_folder, info, is_saved=False)
-        ) as checkpoints,
+        open_run_folder(config.checkpointing, RunNames("", ""), False, 0) as run_folder,
+        closing(Checkpoints(run, RunFiles(run, run_folder, {}, is_saved=False))) as checkpoints,
         closing(run.loader.steps(state.position)) as steps,
     ):
         for _ in range(REPEATS):

@@ -29,7 +29,7 @@ def waiting_and_padding(manifest: str, noise: str) -> str:
     tune_cpu(None)
     data = f"data.train_manifest={manifest}", f"data.augmentation.noise_dir={noise}"
     config = compose(*data, "data.num_workers=1")  # auto may wait for data on purpose
-    run, _ = build_run(config, None, join_ranks(config.training), {})
+    run = build_run(config, None, join_ranks(config.training), {})
     waited = working = real = padded = audio = 0.0
     with closing(run.loader.steps(run.state.position)) as steps:
         while run.state.position.epoch < 1:

@@ -36,7 +36,7 @@ def measure(contender: str, overrides: list[str]) -> tuple[float, float]:
         tune_cpu(config.training.threads)
     elif config.training.threads:
         torch.set_num_threads(config.training.threads)
-    run, _ = build_run(config, None, join_ranks(config.training), {})
+    run = build_run(config, None, join_ranks(config.training), {})
     device, scaler = run.ranks.device, run.state.scaler
     if contender != "ours":
         labels, packed = len(run.data.alphabet), contender == "baseline"
@@ -49,7 +49,7 @@ def measure(contender: str, overrides: list[str]) -> tuple[float, float]:
             train_step(run, step)
             return
         batch = step.batches[0]
-        with autocast(device, run.training.precision):
+        with autocast(device, run.config.training.precision):
             logits, lengths = model(batch.signals.to(device), batch.lengths)
         loss = ctc_loss(log_probabilities(logits), lengths, batch.targets, batch.target_lengths, 0)
         optimizer.zero_grad()

@@ -7,7 +7,6 @@ import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,8 @@ Address = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Run:
+    """What `train` gives."""
+
     status: str  # finished, preempted or diverged
     folder: Path | str  # a string is an address in a bucket
     metrics: dict[str, float]  # the best model's validation scores; empty before the first
@@ -30,6 +31,8 @@ class Run:
 
 @dataclass(frozen=True)
 class Scores:
+    """What `evaluate` gives."""
+
     wer: float | None  # in percent; None for a basecaller
     cer: float | None
     metrics: dict[str, Any] = field(repr=False)  # as from `evaluate format=json`
@@ -78,8 +81,9 @@ def _as_a_command(encoding: str | None) -> Iterator[None]:
     from deepspeech_app.text.encoding import use_code_page
 
     logger = logging.getLogger("deepspeech_app")
-    handlers, propagates, level = logger.handlers, logger.propagate, logger.level
-    if not handlers:
+    level = logger.level
+    routing = logger.handlers, logger.propagate
+    if not logger.handlers:
         configure_logging()
     logger.setLevel(level or main_rank_level())
     use_code_page(encoding)
@@ -88,7 +92,7 @@ def _as_a_command(encoding: str | None) -> Iterator[None]:
     finally:
         count_hidden_warnings()
         use_code_page(None)
-        logger.handlers, logger.propagate = handlers, propagates
+        logger.handlers, logger.propagate = routing
         logger.setLevel(level)
 
 
@@ -98,20 +102,14 @@ def _as_a_new_process() -> Iterator[None]:
     import numpy as np
     import torch
 
-    from deepspeech_app.models.openmp import run_side_by_side
-    from deepspeech_app.models.processor import stop_keeping_memory
+    from deepspeech_app.models.processor import flush_denormals, stop_keeping_memory
     from deepspeech_app.storage import files
 
-    def flush_denormals(is_on: bool) -> None:
-        """Threads that exist already do not inherit it."""
-        run_side_by_side([partial(torch.set_flush_denormal, is_on)] * torch.get_num_threads())
-
-    threads, numpy_state, own_state = (
-        torch.get_num_threads(),
-        np.random.get_state(),
-        random.getstate(),
-    )
-    cudnn, is_deterministic = torch.backends.cudnn, torch.are_deterministic_algorithms_enabled()
+    threads = torch.get_num_threads()
+    numpy_state = np.random.get_state()
+    own_state = random.getstate()
+    is_deterministic = torch.are_deterministic_algorithms_enabled()
+    cudnn = torch.backends.cudnn
     cudnn_flags = cudnn.deterministic, cudnn.benchmark
     flush_denormals(True)
     try:

@@ -56,7 +56,7 @@ def augment(
         gain = 10 ** (rng.uniform(-config.gain_db, config.gain_db) / 20)
         samples = resample(samples, rate * speed, rate, quality="MQ") * np.float32(gain)
     if noises and rng.random() < config.noise_prob:
-        noise = noises[rng.integers(len(noises))]
+        noise = noises[int(rng.integers(len(noises)))]
         level = rng.uniform(config.noise_min, config.noise_max)
         seconds = len(samples) / rate
         offset = rng.uniform(0, max(0.0, noise.seconds - seconds))
@@ -72,29 +72,29 @@ def augment(
 
 
 def draw_paddings(clips: int, probability: float, rng: Generator) -> NDArray[np.float64]:
-    """[clips, 2]: the seconds to add before and after each clip."""
+    """Draw the seconds to add before and after each clip, as [clips, 2]."""
     return rng.uniform(0, _MAX_PAD_SECONDS, (clips, 2)) * (rng.random((clips, 1)) < probability)
 
 
 def pad_with_silence(samples: Samples, before: int, after: int, rng: Generator) -> Samples:
     """Add digital silence, or room noise: either around the clip, or under all of it."""
-    padded, kind = np.pad(samples, (before, after)), rng.integers(3)
-    if kind == 0:
+    padded = np.pad(samples, (before, after))
+    kind = ("silence", "around", "under")[rng.integers(3)]
+    if kind == "silence":
         return padded
     spectrum = np.fft.rfft(rng.standard_normal(1 << len(padded).bit_length(), np.float32))
     spectrum *= np.linspace(0.01, 1, len(spectrum)) ** -rng.uniform(0, 1)  # white to brown
     noise = np.fft.irfft(spectrum)[: len(padded)].astype(np.float32)
     noise *= _rms(samples) * 10 ** (rng.uniform(*_HISS_DB) / 20) / _rms(noise)
-    if kind == 1:
+    if kind == "around":
         noise[before : before + len(samples)] = 0
     return padded + noise
 
 
 def through_telephone(samples: Samples, rate: int) -> Samples:
     """Remove everything above 4 kHz."""
-    return resample(
-        resample(samples, rate, min(rate, _TELEPHONE_RATE)), min(rate, _TELEPHONE_RATE), rate
-    )
+    narrow = min(rate, _TELEPHONE_RATE)
+    return resample(resample(samples, rate, narrow), narrow, rate)
 
 
 @cache

@@ -19,6 +19,8 @@ _LAST_BEAT_SECONDS = 2
 
 
 class Activity(NamedTuple):
+    """What `runs` shows of the work on a run."""
+
     seconds: float | None = None  # of all launches, with the steps that a kill undid
     is_running: bool = False
 
@@ -45,7 +47,7 @@ def _stored_beat(store: Store) -> Activity:
 
 
 class Heartbeat:
-    """Writes from a thread of its own, so that a slow bucket holds nothing up."""
+    """Records that a launch is at work. It has a thread, so a slow bucket holds nothing up."""
 
     def __init__(self, folder: RunFolder, started: float) -> None:
         """`started` is the launch's start, by the monotonic clock."""

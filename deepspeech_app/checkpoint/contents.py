@@ -2,14 +2,8 @@
 
 from typing import Any
 
-from torch.overrides import TorchFunctionMode
-
-from deepspeech_app.config.fields import from_flat, to_plain
-from deepspeech_app.config.model import ModelConfig, SpectConfig
-from deepspeech_app.config.text import TextConfig
-from deepspeech_app.data.heard import Heard
+from deepspeech_app.config.fields import to_plain
 from deepspeech_app.models.base import AcousticModel
-from deepspeech_app.models.registry import build_model
 from deepspeech_app.text.alphabet import Alphabet
 
 Contents = dict[str, Any]  # of a checkpoint
@@ -18,7 +12,10 @@ Contents = dict[str, Any]  # of a checkpoint
 def describe_model(
     model: AcousticModel, alphabet: Alphabet, task: str, clip_seconds: float
 ) -> Contents:
-    """All but the `state_dict`. `clip_seconds` is the length of the longer training clips."""
+    """All that a recogniser needs but the weights.
+
+    `clip_seconds` is the length of the longer training clips.
+    """
     return {
         "task": str(task),
         "model": to_plain(model.config),
@@ -30,39 +27,3 @@ def describe_model(
         "bpe_model": alphabet.bpe_model,
         "lexicon": "\n".join(map("\t".join, alphabet.lexicon.items())),  # one string loads quickly
     }
-
-
-def stored_alphabet(contents: Contents) -> Alphabet:
-    lexicon = dict(line.split("\t") for line in contents["lexicon"].split("\n") if line)
-    config = from_flat(TextConfig, contents["text"])
-    return Alphabet(tuple(contents["labels"]), config, contents["bpe_model"], lexicon)
-
-
-def stored_heard(contents: Contents) -> Heard | None:
-    """A model file that is away from its run's folder has none."""
-    return Heard.from_plain(contents["heard"]) if contents.get("heard") else None
-
-
-def restore_model(contents: Contents) -> AcousticModel:
-    """The model shares its tensors with `contents`."""
-    config, spect = (
-        from_flat(ModelConfig, contents["model"]),
-        from_flat(SpectConfig, contents["spect"]),
-    )
-    architecture = contents.get("architecture", {})
-    with _WithoutRandomWeights():
-        model = build_model(config, spect, len(contents["labels"]), **architecture)
-    types, weights = {n: x.dtype for n, x in model.state_dict().items()}, contents["state_dict"]
-    for name, stored in weights.items():  # in place, so that a float16 copy is freed at once
-        weights[name] = stored.to(types.get(name, stored.dtype)).contiguous()
-    model.load_state_dict(weights, assign=True)
-    return model
-
-
-class _WithoutRandomWeights(TorchFunctionMode):
-    """Memory that is never written is never taken, so the weights are held only once."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") in ("kaiming_uniform_", "uniform_", "normal_"):
-            return args[0] if args else kwargs["tensor"]
-        return func(*args, **(kwargs or {}))

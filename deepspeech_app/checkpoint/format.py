@@ -12,10 +12,7 @@ from typing import IO
 
 import torch
 
-from deepspeech_app.checkpoint import legacy
 from deepspeech_app.checkpoint.contents import Contents
-from deepspeech_app.checkpoint.safe_pickle import OLD_TORCH_MAGIC, load_safely
-from deepspeech_app.checkpoint.upgrades import upgrade
 from deepspeech_app.errors import DamagedFileError, UserError
 
 FORMAT_VERSION = 3
@@ -27,7 +24,7 @@ _BLOCK = 1 << 20
 
 
 def write_checkpoint(contents: Contents, file: IO[bytes]) -> None:
-    """`file` must be empty, and open for reading too."""
+    """Write the current format to a file that is empty, and open for reading too."""
     try:
         torch.save({"format_version": FORMAT_VERSION, **contents}, file)
     except RuntimeError as error:
@@ -42,6 +39,11 @@ def write_checkpoint(contents: Contents, file: IO[bytes]) -> None:
 
 def read_checkpoint(file: IO[bytes], name: str) -> Contents:
     """Read any of our format versions or a deepspeech.pytorch file, as the current version."""
+    # Imported here because they bring every model with them, which writing does not need.
+    from deepspeech_app.checkpoint import legacy
+    from deepspeech_app.checkpoint.safe_pickle import OLD_TORCH_MAGIC, load_safely
+    from deepspeech_app.checkpoint.upgrades import upgrade
+
     file.seek(0)
     if file.read(len(OLD_TORCH_MAGIC)) == OLD_TORCH_MAGIC:
         return legacy.convert(load_safely(file, name), name)

@@ -7,7 +7,8 @@ from pathlib import Path
 import yaml
 
 from deepspeech_app.checkpoint.contents import Contents, describe_model
-from deepspeech_app.checkpoint.run_folder import CONFIG, PRIVATE, CheckpointSeries, read_from
+from deepspeech_app.checkpoint.run_folder import CONFIG, PRIVATE
+from deepspeech_app.checkpoint.series import CheckpointSeries, read_from
 from deepspeech_app.checkpoint.sharing import with_private_part
 from deepspeech_app.config.checkpointing import BEST_MODEL_NAME
 from deepspeech_app.config.model import PretrainedConfig, SpectConfig

@@ -10,7 +10,8 @@ from pathlib import PurePath
 from typing import Any
 
 from deepspeech_app.checkpoint.contents import Contents
-from deepspeech_app.checkpoint.run_folder import PRIVATE, read_from
+from deepspeech_app.checkpoint.run_folder import PRIVATE
+from deepspeech_app.checkpoint.series import read_from
 from deepspeech_app.errors import DamagedFileError
 from deepspeech_app.storage.store import Store
 
@@ -33,7 +34,7 @@ def public_name(encoder: str) -> str:
 
 
 def private_part(contents: Contents, heard: Any, language_model: Any) -> Contents:
-    """`contents` still has its paths."""
+    """What only the owner of a model should have. `contents` still has its paths."""
     return {
         "belongs_to": _identity(contents),
         "model": contents["model"],

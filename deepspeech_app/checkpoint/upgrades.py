@@ -13,8 +13,11 @@ from deepspeech_app.data.splitting import Side
 
 
 def upgrade(contents: Contents, version: int) -> Contents:
-    for convert in (_from_version_1, _from_version_2)[version - 1 :]:
-        contents = convert(contents)
+    """The contents of a file of this format version, as the current one would hold them."""
+    if version < 2:
+        contents = _from_version_1(contents)
+    if version < 3:
+        contents = _from_version_2(_with_text_edition(contents))
     return contents
 
 
@@ -22,10 +25,19 @@ def _from_version_1(contents: Contents) -> Contents:
     """It keyed the optimizer's state by position, and stored neither the task nor the recipes."""
     is_basecaller = contents["spect"]["features"] == "raw" and contents["labels"] == ["", *"ACGT"]
     task = contents.get("settings", {}).get("data.task", "basecall" if is_basecaller else "speech")
-    upgraded = contents | {"task": task, "recipes": None}
+    upgraded: Contents = contents | {"task": task, "recipes": []}
     if "optimizer" in contents:
         names = [name for name in contents["state_dict"] if ".running_" not in name]
         upgraded["optimizer"] = {names[n]: state for n, state in contents["optimizer"].items()}
+    return upgraded
+
+
+def _with_text_edition(contents: Contents) -> Contents:
+    """Version 2 had a key for the one rule in which its models differed from version 1's."""
+    edition = 1 if contents["text"].get("plain_i") else 0
+    upgraded = contents | {"text": contents["text"] | {"edition": edition}}
+    if "settings" in contents:
+        upgraded["settings"] = contents["settings"] | {"data.text.edition": edition}
     return upgraded
 
 

@@ -49,13 +49,16 @@ def _empty_like(live: Tensor) -> Tensor:
 
 
 def is_finite(tree: Any) -> bool:
+    """Whether no tensor in a snapshot holds a NaN or an infinity."""
     if isinstance(tree, Tensor):
         # Through numpy: a torch operation would start a second thread pool beside training's.
         values = tree.float().numpy() if tree.dtype is torch.bfloat16 else tree.numpy()
         return not values.size or (math.isfinite(values.min()) and math.isfinite(values.max()))
     if isinstance(tree, dict):
         return all(map(is_finite, tree.values()))
-    return all(map(is_finite, tree)) if isinstance(tree, list | tuple) else True
+    if isinstance(tree, list | tuple):
+        return all(map(is_finite, tree))
+    return True
 
 
 Job = TypeVar("Job")
@@ -68,7 +71,7 @@ class _AbandonedError(Exception):
 
 
 class BackgroundWriter(Generic[Job]):
-    """Holds at most two jobs: the one being written, and the newest one waiting.
+    """Writes jobs in a thread. It holds at most two: the one being written, and one waiting.
 
     A newer job replaces a waiting one. So training continues during an outage, and a single write
     catches up after it.

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from deepspeech_app.cli.parsing.hydra_app import Job, training_request
+from deepspeech_app.cli.parsing.hydra_app import Job
+from deepspeech_app.cli.parsing.requests import training_request
 from deepspeech_app.config.train import Precision, TrainConfig
 from deepspeech_app.diagnosis import checks
 from deepspeech_app.diagnosis.trials import StartError
@@ -16,9 +17,10 @@ from deepspeech_app.training import signals
 
 
 def run(config: TrainConfig, job: Job) -> None:
+    """Print a line for each check. It fails if one that training depends on does."""
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise SettingError("doctor tries one device. Run it without torchrun.")
-    request = training_request(config, job.overrides, job.config_name)
+    resolved = training_request(config, job.overrides, job.config_name).config
     _show("System", checks.describe_system())
     _show("Versions", checks.describe_versions())
     _show("CPU", checks.describe_processor())
@@ -26,7 +28,7 @@ def run(config: TrainConfig, job: Job) -> None:
     device, description = checks.find_device(config.training.wanted_device)
     _show("Device", description)
     with signals.deferred(), tempfile.TemporaryDirectory() as scratch:
-        trials = checks.Trials(request, device, Path(scratch))
+        trials = checks.Trials(resolved, device, Path(scratch))
         try:
             passed = _try_training(trials)
         except StartError as error:

@@ -14,14 +14,15 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
 from deepspeech_app.callback import Callback
-from deepspeech_app.cli.parsing.hydra_app import Job, training_request
-from deepspeech_app.config.resolve import Request
+from deepspeech_app.cli.parsing.hydra_app import Job
+from deepspeech_app.cli.parsing.requests import training_request
+from deepspeech_app.config.request import Request
 from deepspeech_app.config.train import Monitor, TrainConfig
 from deepspeech_app.errors import DivergedError, SettingError
 from deepspeech_app.training.signals import Preempted
 
 if TYPE_CHECKING:
-    from deepspeech_app.launch.train import Outcome
+    from deepspeech_app.launch.context import Outcome
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ FAILED_SCORE = 1e6  # worse than any real score, but finite, because sweepers re
 
 
 def run(config: TrainConfig, job: Job) -> float:
-    """Returns the best validation score, for sweepers."""
+    """Train, and give the best validation score, for sweepers."""
     request = training_request(config, job.overrides, job.config_name)
     sources = HydraConfig.get().runtime.config_sources
     flags = [f"--config-dir={each.path}" for each in sources if each.provider == "command-line"]
@@ -42,21 +43,22 @@ def run(config: TrainConfig, job: Job) -> float:
         if not job.in_sweep:
             raise DivergedError(result["reason"])
         log.warning("%s", result["reason"])
-    has_failed = result["status"] == "diverged" or score is None
-    return Monitor(result["monitor"]).sign * FAILED_SCORE if has_failed else float(score)
+    if result["status"] == "diverged" or score is None:
+        return Monitor(result["monitor"]).sign * FAILED_SCORE
+    return float(score)
 
 
 def launch(
     request: Request, overrides: list[str], flags: Sequence[str] = (), in_sweep: bool = False
 ) -> "Outcome":
-    """`overrides` and `flags` are for the commands that a finished run suggests."""
+    """Train or resume. `overrides` and `flags` are for the commands that the run suggests."""
     callbacks = _instantiate_callbacks(request.config.callbacks)
 
     # Imported late, so that a bad setting is refused without waiting for torch.
     from deepspeech_app.launch.command_line import CommandLine
     from deepspeech_app.launch.train import train
 
-    return train(request, callbacks, in_sweep, CommandLine(_program(), overrides, [*flags]))
+    return train(request, CommandLine(_program(), overrides, [*flags]), callbacks, in_sweep)
 
 
 def _instantiate_callbacks(entries: dict[str, Any]) -> dict[str, Callback]:

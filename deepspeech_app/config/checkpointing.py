@@ -22,6 +22,8 @@ class Bucket(NamedTuple):
 
 @dataclass
 class CheckpointingConfig(Section):
+    """When a run is saved. A subclass, which is an option of `checkpointing=`, says where."""
+
     prefix: ClassVar[str] = "checkpointing"
     role: ClassVar[Role] = Role.FREE
 
@@ -54,17 +56,20 @@ class CheckpointingConfig(Section):
 
 @dataclass
 class FileCheckpointingConfig(CheckpointingConfig):
+    """A folder on this machine."""
+
     kind: ClassVar[str] = "file"
 
 
-_BUCKET, _FOLDER = "The bucket's name.", "Run folder. Default: runs/NAME-HASH."
+_BUCKET = "The bucket's name."
+_FOLDER = "Run folder. Default: runs/NAME-HASH."
 _TIMEOUT = "Retry a request after this much silence."
 _DEADLINE = "Retry this long, then report an outage."
 
 
 @dataclass
 class BucketCheckpointingConfig(CheckpointingConfig):
-    """A subclass's own keys start with its kind, as in `gcs_bucket`."""
+    """A folder in a bucket. A subclass's own keys start with its kind, as in `gcs_bucket`."""
 
     scheme: ClassVar[str]
 
@@ -80,9 +85,14 @@ class BucketCheckpointingConfig(CheckpointingConfig):
         options = {name: self._own(f"{name}_seconds") for name in ("timeout", "deadline")}
         if endpoint := self._own("endpoint"):
             options["endpoint"] = endpoint
-        where = f"{self.scheme}://{self._own('bucket')}", self._own("save_folder")
-        key = f"{self.kind}_save_folder"
-        return Bucket(*where, key, options, self.local_save_file, self.stop_seconds)
+        return Bucket(
+            address=f"{self.scheme}://{self._own('bucket')}",
+            folder=self._own("save_folder"),
+            folder_key=f"{self.kind}_save_folder",
+            options=options,
+            local_copy=self.local_save_file,
+            stop_seconds=self.stop_seconds,
+        )
 
     def check(self) -> None:
         super().check()
@@ -94,6 +104,8 @@ class BucketCheckpointingConfig(CheckpointingConfig):
 
 @dataclass
 class GcsCheckpointingConfig(BucketCheckpointingConfig):
+    """A folder in Google Cloud Storage."""
+
     kind: ClassVar[str] = "gcs"
     scheme: ClassVar[str] = "gs"
 
@@ -105,6 +117,8 @@ class GcsCheckpointingConfig(BucketCheckpointingConfig):
 
 @dataclass
 class S3CheckpointingConfig(BucketCheckpointingConfig):
+    """A folder in Amazon S3, or in a service that speaks its protocol."""
+
     kind: ClassVar[str] = "s3"
     scheme: ClassVar[str] = "s3"
 
@@ -117,6 +131,8 @@ class S3CheckpointingConfig(BucketCheckpointingConfig):
 
 @dataclass
 class OssCheckpointingConfig(BucketCheckpointingConfig):
+    """A folder in Alibaba Cloud's OSS."""
+
     kind: ClassVar[str] = "oss"
     scheme: ClassVar[str] = "oss"
 

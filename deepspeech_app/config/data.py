@@ -14,6 +14,8 @@ TaskName = StrEnum("TaskName", "speech basecall")
 
 @dataclass
 class AugmentationConfig(Section):
+    """The random changes that each training clip gets."""
+
     prefix: ClassVar[str] = "data.augmentation"
 
     speed_volume_perturb: bool = setting(True, "Change each clip's speed and gain at random.")
@@ -25,13 +27,17 @@ class AugmentationConfig(Section):
     time_masks_per_second: float = setting(1.0, "Time masks for each second of audio.", at_least=0)
     time_mask_seconds: float = setting(0.1, "Longest time mask.", at_least=0)
     pad_prob: float = setting(
-        0.2, "Share of clips that get silence or hiss around them.", at_least=0, at_most=1
+        0.2,
+        "Share of clips that get silence or hiss around them.",
+        older=0.0,
+        at_least=0,
+        at_most=1,
     )
     join_prob: float = setting(
-        0.25, "Share of batches whose clips are joined in groups.", at_least=0, at_most=1
+        0.25, "Share of batches whose clips are joined in groups.", older=0.0, at_least=0, at_most=1
     )
     telephone_prob: float = setting(
-        0.25, "Share of clips cut to telephone bandwidth.", at_least=0, at_most=1
+        0.25, "Share of clips cut to telephone bandwidth.", older=0.0, at_least=0, at_most=1
     )
     noise_dir: str | None = setting(None, "Folder of recordings to mix in.", Role.LOCATION)
     noise_prob: float = setting(0.4, "Share of clips that get noise.", at_least=0, at_most=1)
@@ -49,6 +55,8 @@ class AugmentationConfig(Section):
 
 @dataclass
 class DataConfig(Section):
+    """Which clips a run uses, and how they become batches."""
+
     prefix: ClassVar[str] = "data"
 
     task: TaskName = setting(TaskName.speech, "What to learn. +experiment=basecall sets it.")
@@ -72,9 +80,6 @@ class DataConfig(Section):
         None, "Clips per micro-batch, in place of seconds.", at_least=1
     )
     sortagrad: bool = setting(True, "Run the first epoch from short clips to long ones.")
-    largest_first: bool = setting(
-        True, "With batch_size and no sortagrad, begin with a full step of the longest clips."
-    )
     max_clips: int | None = setting(None, "Use only each manifest's first rows.", at_least=1)
     validate_on_train: bool = setting(False, "Validate on the training data, to debug.")
     max_bad_share: float = setting(
@@ -84,7 +89,10 @@ class DataConfig(Section):
         600.0, "How long to wait for data that was readable before.", Role.FREE, at_least=0
     )
     skip_unreadable: bool = setting(
-        False, "Skip unreadable files without waiting. This changes the model.", Role.KEPT
+        False,
+        "Skip unreadable files without waiting. This changes the model.",
+        Role.KEPT,
+        older=False,
     )
     cache_dir: str | None = setting(
         None, "For data in buckets. Default: ~/.cache/deepspeech_app/data.", Role.FREE, local=True
@@ -114,11 +122,16 @@ class DataConfig(Section):
         if self.train_manifest is not None and not _are_paths(self.train_manifests):
             self.refuse("train_manifest", "it must be a path, or a list of paths")
         given = self.val_manifest
-        paths = [*given, *given.values()] if isinstance(given, dict) else given
-        if given is not None and not _are_paths(paths if isinstance(paths, list) else [paths]):
+        if given is not None and not _are_paths(_texts_in(given)):
             self.refuse("val_manifest", "it must be a path, a list of paths, or {name:path}")
         if isinstance(given, list) and len(self.val_manifests) < len(given):
             self.refuse("val_manifest", "two have the same name, so name them: {a:path,b:path}")
+
+
+def _texts_in(given: Any) -> list[Any]:
+    if isinstance(given, dict):
+        return [*given, *given.values()]
+    return given if isinstance(given, list) else [given]
 
 
 def _are_paths(values: list[Any]) -> bool:

@@ -17,11 +17,8 @@ REQUIRED: Any = "???"  # OmegaConf's mark for a value that the user must give
 
 GROUPS: dict[str, dict[str, type["Section"]]] = {}  # the options of `optim`, `model` and so on
 
-_MAPPINGS = (
-    "callbacks",
-    "data.val_manifest",
-    "data.text.replace",
-)  # settings whose values are dictionaries
+# The settings whose values are dictionaries.
+_MAPPINGS = ("callbacks", "data.val_manifest", "data.text.replace")
 _BOUNDS = {"at_least": ge, "above": gt, "at_most": le, "below": lt}
 
 
@@ -36,10 +33,20 @@ class Role(Enum):
 
 
 def setting(
-    default: Any, help: str, role: Role | None = None, local: bool = False, **bounds: float
+    default: Any,
+    help: str,
+    role: Role | None = None,
+    local: bool = False,
+    older: Any = dataclasses.MISSING,
+    **bounds: float,
 ) -> Any:
-    """A dataclass field. `local` refuses a bucket; `bounds` are at_least, above, at_most, below."""
-    metadata = {"help": help, "role": role, "local": local, "bounds": bounds}
+    """Declare a setting, as a field of a `Section`.
+
+    A setting that is added to a released section gives `older`: the value that describes the runs
+    and models from before it. `local` refuses a bucket's address. `bounds` are any of at_least,
+    above, at_most and below.
+    """
+    metadata = {"help": help, "role": role, "local": local, "older": older, "bounds": bounds}
     if isinstance(default, list | dict):
         return dataclasses.field(default_factory=lambda: copy.deepcopy(default), metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
@@ -47,7 +54,7 @@ def setting(
 
 @dataclass
 class Section:
-    """A group of settings that checks itself when it is built."""
+    """A group of settings that checks itself when it is built, and never changes after that."""
 
     prefix: ClassVar[str] = ""  # its key in the config
     role: ClassVar[Role] = Role.WEIGHTS  # of its settings, unless they give their own
@@ -57,33 +64,46 @@ class Section:
         if kind := vars(cls).get("kind"):
             GROUPS.setdefault(cls.prefix, {})[kind] = cls
 
+    def __setattr__(self, name: str, value: object) -> None:
+        # With `frozen=True`, Hydra would refuse to override any setting.
+        if name in vars(self):
+            raise dataclasses.FrozenInstanceError(f"Use dataclasses.replace to change {name}.")
+        super().__setattr__(name, value)
+
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            if {int, str} <= set(get_args(field.type)):
-                self._convert_number(field.name, get_args(field.type)[0])
+            types = get_args(field.type)
+            if int in types and str in types:
+                self._convert_number(field.name, types[0])
             if field.metadata.get("local") and "://" in str(getattr(self, field.name)):
                 self.refuse(field.name, "it must be a plain folder or file; see checkpointing=gcs")
-            for number in _numbers(getattr(self, field.name)):
-                bounds = field.metadata.get("bounds", {})
-                if not math.isfinite(number) and number != bounds.get("at_most"):
-                    self.refuse(field.name, "it must be a finite number")
-                for name, bound in bounds.items():
-                    if not _BOUNDS[name](number, bound):
-                        self.refuse(field.name, f"it must be {name.replace('_', ' ')} {bound:g}")
+            self._check_bounds(field.name, field.metadata.get("bounds", {}))
         self.check()
 
     def _convert_number(self, name: str, kind: type) -> None:
         """OmegaConf converts nothing for a setting that may also be `auto`."""
+        value = getattr(self, name)
+        if value == "auto":
+            return
         try:
-            if (value := getattr(self, name)) != "auto":
-                setattr(self, name, kind(value))
+            vars(self)[name] = kind(value)
         except ValueError:
-            self.refuse(name, f"it must be a {'whole ' * (kind is int)}number, or auto")
+            wanted = "a whole number" if kind is int else "a number"
+            self.refuse(name, f"it must be {wanted}, or auto")
+
+    def _check_bounds(self, name: str, bounds: dict[str, float]) -> None:
+        for number in _numbers(getattr(self, name)):
+            if not math.isfinite(number) and number != bounds.get("at_most"):
+                self.refuse(name, "it must be a finite number")
+            for relation, bound in bounds.items():
+                if not _BOUNDS[relation](number, bound):
+                    self.refuse(name, f"it must be {relation.replace('_', ' ')} {bound:g}")
 
     def check(self) -> None:
         """Check what the bounds cannot express."""
 
     def refuse(self, name: str, reason: str) -> NoReturn:
+        """Raise the error for a setting whose value is not possible."""
         key = f"{self.prefix}.{name}" if self.prefix else name
         raise SettingError(f"{key}={getattr(self, name)} is not possible: {reason}.")
 
@@ -117,6 +137,7 @@ def _plain(value: Any) -> Any:
 
 
 def flatten(section: Section) -> Settings:
+    """Plain values by dotted key, as a checkpoint stores them."""
     return {key: value for key, value, _ in iter_settings(section)}
 
 
@@ -125,8 +146,10 @@ def flatten_plain(tree: dict[str, Any], prefix: str = "") -> Settings:
     flat: Settings = {}
     for name, value in tree.items():
         key = f"{prefix}{name}"
-        is_section = isinstance(value, dict) and key not in _MAPPINGS
-        flat |= flatten_plain(value, f"{key}.") if is_section else {key: value}
+        if isinstance(value, dict) and key not in _MAPPINGS:
+            flat |= flatten_plain(value, f"{key}.")
+        else:
+            flat[key] = value
     return flat
 
 
@@ -143,23 +166,25 @@ def to_plain(section: Section) -> dict[str, Any]:
 
 
 def from_flat(cls: type[Section], values: Settings, prefix: str = "") -> Any:
-    """The inverse of `flatten`. A switch or number that is newer than `values` is turned off."""
+    """The inverse of `flatten`. A setting that `values` lacks takes its `older` value."""
     if kind := values.get(f"{prefix}kind"):
         cls = GROUPS[cls.prefix][kind]
     arguments = {}
     for field in dataclasses.fields(cls):
-        key, types = prefix + field.name, get_args(field.type) or (field.type,)
-        if not field.metadata:
-            arguments[field.name] = from_flat(types[0], values, f"{key}.")
+        key = prefix + field.name
+        main_type: Any = (get_args(field.type) or (field.type,))[0]
+        if not field.metadata:  # a section inside this one
+            arguments[field.name] = from_flat(main_type, values, f"{key}.")
         elif key in values:
-            arguments[field.name] = _typed(types[0], values[key])
-        elif isinstance(field.default, int | float):
-            arguments[field.name] = type(field.default)(0)
+            arguments[field.name] = _typed(main_type, values[key])
+        elif field.metadata["older"] is not dataclasses.MISSING:
+            arguments[field.name] = field.metadata["older"]
     return cls(**arguments)
 
 
 def _typed(kind: Any, value: Any) -> Any:
     if isinstance(kind, EnumType) and value is not None:
         return kind(value)
-    is_section = isinstance(kind, type) and issubclass(kind, Section)
-    return [from_flat(kind, item) for item in value] if is_section else value
+    if isinstance(kind, type) and issubclass(kind, Section):  # a list of them
+        return [from_flat(kind, item) for item in value]
+    return value

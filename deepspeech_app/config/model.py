@@ -15,6 +15,8 @@ RnnType = StrEnum("RnnType", "lstm gru rnn")
 
 @dataclass
 class SpectConfig(Section):
+    """How a waveform becomes frames of features."""
+
     prefix: ClassVar[str] = "data.spect"
 
     sample_rate: int = setting(16_000, "Audio is resampled to this rate, in Hz.", at_least=1000)
@@ -33,7 +35,9 @@ class SpectConfig(Section):
         return self._samples(self.window_stride)
 
     def _samples(self, seconds: float) -> int:
-        return 1 if self.features is Features.raw else int(self.sample_rate * seconds + 1e-6)
+        if self.features is Features.raw:
+            return 1
+        return int(self.sample_rate * seconds + 1e-6)  # the product may fall just short
 
     @property
     def bands(self) -> int:
@@ -60,7 +64,7 @@ class SpectConfig(Section):
 
 @dataclass
 class ModelConfig(Section):
-    """A subclass with a `kind` is an option of `model=`."""
+    """A network's settings. A subclass with a `kind` is an option of `model=`."""
 
     prefix: ClassVar[str] = "model"
 
@@ -72,6 +76,8 @@ class ModelConfig(Section):
 
 @dataclass
 class DeepSpeechConfig(ModelConfig):
+    """Convolutions, and then recurrent layers."""
+
     rnn_type: RnnType = setting(RnnType.lstm, "The recurrent cell.")
     hidden_size: int = setting(128, "Width of each recurrent layer.", at_least=1)
     hidden_layers: int = setting(3, "Number of recurrent layers.", at_least=1)
@@ -109,11 +115,15 @@ class DeepSpeechConfig(ModelConfig):
 
 @dataclass
 class BidirectionalConfig(DeepSpeechConfig):
+    """DeepSpeech2 that hears the whole clip."""
+
     kind: ClassVar[str] = "bidirectional"
 
 
 @dataclass
 class UnidirectionalConfig(DeepSpeechConfig):
+    """DeepSpeech2 that hears only a little ahead, and so can stream."""
+
     kind: ClassVar[str] = "unidirectional"
 
     normalization: Normalization = setting(
@@ -124,6 +134,8 @@ class UnidirectionalConfig(DeepSpeechConfig):
 
 @dataclass
 class PretrainedConfig(ModelConfig):
+    """A published encoder, under a small recurrent head or its own output layer."""
+
     kind: ClassVar[str] = "pretrained"
 
     encoder: str = setting("openai/whisper-small", "A model on the Hugging Face hub, or a folder.")
@@ -149,7 +161,9 @@ class PretrainedConfig(ModelConfig):
     )
     cache_gb: float = setting(20.0, "Size limit of that cache; 0 for none.", Role.FREE, at_least=0)
     language: str | None = setting(
-        None, "The language of an encoder that has several, as in tur. Default: its own."
+        None,
+        "The language of an encoder that has several, as in tur. Default: its own.",
+        older=None,
     )
 
     @property

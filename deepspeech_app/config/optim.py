@@ -9,6 +9,8 @@ from deepspeech_app.config.fields import Section, setting
 
 @dataclass
 class OptimConfig(Section):
+    """What all optimizers share. A subclass with a `kind` is an option of `optim=`."""
+
     prefix: ClassVar[str] = "optim"
 
     learning_rate: float = setting(3e-3, "The peak learning rate.", above=0)
@@ -33,6 +35,8 @@ class OptimConfig(Section):
 
 @dataclass
 class AdamConfig(OptimConfig):
+    """Adam with decoupled weight decay: AdamW."""
+
     kind: ClassVar[str] = "adam"
 
     eps: float = setting(1e-8, "Added to AdamW's denominator.", above=0)
@@ -55,6 +59,8 @@ class MuonConfig(AdamConfig):
 
 @dataclass
 class SgdConfig(OptimConfig):
+    """Gradient descent with Nesterov momentum."""
+
     kind: ClassVar[str] = "sgd"
 
     learning_rate: float = setting(1e-2, "The peak learning rate.", above=0)
@@ -64,6 +70,8 @@ class SgdConfig(OptimConfig):
 
 @dataclass
 class ScheduleConfig(Section):
+    """The warm-up. A subclass, which is an option of `schedule=`, says what follows it."""
+
     prefix: ClassVar[str] = "schedule"
 
     warmup: float = setting(0.0, "Share of the run spent warming up.", at_least=0, below=1)
@@ -72,6 +80,8 @@ class ScheduleConfig(Section):
 
 @dataclass
 class CosineConfig(ScheduleConfig):
+    """Falls along half a cosine, to the end of the run."""
+
     kind: ClassVar[str] = "cosine"
 
     warmup: float = setting(0.05, "Share of the run spent warming up.", at_least=0, below=1)
@@ -87,11 +97,15 @@ class AnnealConfig(ScheduleConfig):
 
 @dataclass
 class ConstantConfig(ScheduleConfig):
+    """Stays at its peak."""
+
     kind: ClassVar[str] = "constant"
 
 
 @dataclass
 class LinearConfig(ScheduleConfig):
+    """Falls in a straight line, to the end of the run."""
+
     kind: ClassVar[str] = "linear"
 
     final_ratio: float = setting(0.0, "Final rate, as a share of the peak.", at_least=0, at_most=1)
@@ -99,6 +113,8 @@ class LinearConfig(ScheduleConfig):
 
 @dataclass
 class PiecewiseConfig(ScheduleConfig):
+    """Changes at given epochs or steps."""
+
     kind: ClassVar[str] = "piecewise"
 
     milestones: list[float] = setting([10.0, 20.0], "Epochs at which the rate changes.", above=0)
@@ -126,6 +142,8 @@ class NoamConfig(ScheduleConfig):
 
 @dataclass
 class PlateauConfig(ScheduleConfig):
+    """Falls whenever the monitored score stops improving."""
+
     kind: ClassVar[str] = "plateau"
 
     factor: float = setting(0.5, "Multiply the rate by this on a plateau.", above=0, below=1)

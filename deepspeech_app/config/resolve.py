@@ -1,13 +1,14 @@
 """Resolving a command's settings: aliases are applied, and contradictions are refused."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from deepspeech_app.config.data import DataConfig, TaskName
-from deepspeech_app.config.fields import Section, flatten, iter_settings
+from deepspeech_app.config.fields import flatten
 from deepspeech_app.config.model import Features, PretrainedConfig, SpectConfig
 from deepspeech_app.config.optim import DEFAULT_ANNEAL, AnnealConfig
+from deepspeech_app.config.request import Request, changed_keys
 from deepspeech_app.config.text import Punctuation, TextConfig, Tokens
 from deepspeech_app.config.train import Monitor, OptLevel, Precision, Sharding, TrainConfig
 from deepspeech_app.errors import SettingError
@@ -45,24 +46,10 @@ _IMPLIED = {
 _TASK_SCORES = {TaskName.speech: [Monitor.wer, Monitor.cer], TaskName.basecall: [Monitor.accuracy]}
 
 
-@dataclass(frozen=True)
-class Request:
-    """What a command asks for: the checked settings, and where their values came from."""
-
-    config: TrainConfig
-    typed: frozenset[str] = frozenset()  # the keys on the command line
-    recipes: dict[str, frozenset[str]] = field(default_factory=dict)  # the keys that each one sets
-    own_keys: frozenset[str] = frozenset()  # those set by the user's recipes, and not by ours
-
-    @property
-    def chosen(self) -> frozenset[str]:
-        """The keys that were typed, or that a recipe set."""
-        return self.typed.union(changed_keys(self.config), *self.recipes.values())
-
-
 def resolve(
     config: TrainConfig, typed: frozenset[str], recipes: Mapping[str, Collection[str]]
 ) -> Request:
+    """Check a command's settings against each other. `recipes` has the keys that each one sets."""
     if "data.batch_seconds" in typed and "data.batch_size" not in typed:
         config = replace(config, data=replace(config.data, batch_size=None))  # overrides a recipe
     if "schedule.warmup" in typed and "schedule.warmup_steps" not in typed:
@@ -70,22 +57,14 @@ def resolve(
     _refuse_unused_keys(config, typed)
     _refuse_contradictions(config, typed)
     config = _resolve_speech_only(config, typed)
-    config = _resolve_precision(_resolve_anneal(config, typed))
-    return Request(config, _with_implied(typed), {n: _with_implied(k) for n, k in recipes.items()})
+    config = _resolve_anneal(config, typed)
+    config = _resolve_precision(config)
+    recipe_keys = {name: _with_implied(keys) for name, keys in recipes.items()}
+    return Request(config, _with_implied(typed), recipe_keys)
 
 
 def _with_implied(keys: Collection[str]) -> frozenset[str]:
     return frozenset(keys).union(_IMPLIED[key] for key in keys if key in _IMPLIED)
-
-
-def changed_keys(config: TrainConfig) -> set[str]:
-    """The keys that are not at their defaults."""
-    defaults: dict[str, object] = {"model.kind": TrainConfig().model.kind}
-    for name, section in vars(config).items():
-        if isinstance(section, Section):
-            for key, value, _ in iter_settings(type(section)(), f"{name}."):
-                defaults.setdefault(key, value)
-    return {key for key, value in flatten(config).items() if value != defaults.get(key)}
 
 
 def _refuse_unused_keys(config: TrainConfig, typed: frozenset[str]) -> None:
@@ -102,7 +81,8 @@ def _refuse_unused_keys(config: TrainConfig, typed: frozenset[str]) -> None:
 
 
 def _refuse_contradictions(config: TrainConfig, typed: frozenset[str]) -> None:
-    training, origin = config.training, config.checkpointing.continue_from
+    training = config.training
+    origin = config.checkpointing.continue_from
     if training.finetune and not origin:
         raise SettingError("training.finetune=true needs checkpointing.continue_from.")
     if training.load_parts and origin and not training.finetune:
@@ -112,27 +92,30 @@ def _refuse_contradictions(config: TrainConfig, typed: frozenset[str]) -> None:
         raise SettingError(
             f"training.monitor_set={training.monitor_set} is not in data.val_manifest ({known})."
         )
-    if training.monitor not in (None, Monitor.loss, *_TASK_SCORES[task := config.data.task]):
+    task = config.data.task
+    if training.monitor not in (None, Monitor.loss, *_TASK_SCORES[task]):
         raise SettingError(
             f"training.monitor={training.monitor} is not a score of data.task={task}."
         )
-    if config.data.task is TaskName.basecall:
+    if task is TaskName.basecall:
         _check_basecalling(config.data)
     if isinstance(config.model, PretrainedConfig):
         _check_pretrained(config.model, config, typed)
-    text = config.data.text
-    if not origin and text.lexicon_path and text.tokens is not Tokens.phoneme:
-        raise SettingError("data.text.lexicon_path needs data.text.tokens=phoneme.")
-    if not origin and text.g2p and text.tokens is not Tokens.phoneme:
-        raise SettingError("data.text.g2p needs data.text.tokens=phoneme.")
-    if not origin and text.letters and text.punctuation is Punctuation.keep:
-        raise SettingError("data.text.letters needs data.text.punctuation=remove.")
-    if not origin and text.vocabulary_size != TextConfig.vocabulary_size and text.tokens != "bpe":
-        raise SettingError("data.text.vocabulary_size needs data.text.tokens=bpe.")
+    if not origin:  # which would supply the other rules
+        _check_text(config.data.text)
     if training.sharding is Sharding.fsdp and config.visualization.log_params:
         raise SettingError("visualization.log_params needs whole weights: drop training.sharding.")
     if training.min_delta and not training.patience and config.schedule.kind != "plateau":
         raise SettingError("training.min_delta needs training.patience or schedule=plateau.")
+
+
+def _check_text(text: TextConfig) -> None:
+    if text.lexicon_path and text.tokens is not Tokens.phoneme:
+        raise SettingError("data.text.lexicon_path needs data.text.tokens=phoneme.")
+    if text.letters and text.punctuation is Punctuation.keep:
+        raise SettingError("data.text.letters needs data.text.punctuation=remove.")
+    if text.vocabulary_size != TextConfig.vocabulary_size and text.tokens is not Tokens.bpe:
+        raise SettingError("data.text.vocabulary_size needs data.text.tokens=bpe.")
 
 
 def _check_pretrained(model: PretrainedConfig, config: TrainConfig, typed: frozenset[str]) -> None:
@@ -144,19 +127,21 @@ def _check_pretrained(model: PretrainedConfig, config: TrainConfig, typed: froze
         config.data.labels_path or config.data.text.tokens != "character"
     ):
         raise SettingError("model.keep_output_layer=true uses the published character labels.")
-    unused = {
-        "freeze_encoder": ["encoder_rate_scale"]
-        if model.freeze_encoder
-        else ["variants", "cache_dir", "cache_gb"],
-        "keep_output_layer": ["hidden_size", "hidden_layers", "dropout", "pitch", "time_stretch"]
-        * model.keep_output_layer,
-    }
-    for switch, names in unused.items():
+
+    def refuse_typed(switch: str, *names: str) -> None:
         for name in names:
-            # A sweep over freeze_encoder has to pass the other keys to both of its values.
-            is_swept = switch == "freeze_encoder" and f"model.{switch}" in typed
-            if f"model.{name}" in typed and not is_swept:
+            if f"model.{name}" in typed:
                 model.refuse(name, f"it has no effect with model.{switch}={getattr(model, switch)}")
+
+    # A sweep over freeze_encoder has to pass the other keys to both of its values.
+    if "model.freeze_encoder" not in typed:
+        if model.freeze_encoder:
+            refuse_typed("freeze_encoder", "encoder_rate_scale")
+        else:
+            refuse_typed("freeze_encoder", "variants", "cache_dir", "cache_gb")
+    if model.keep_output_layer:
+        of_the_head = ("hidden_size", "hidden_layers", "dropout", "pitch", "time_stretch")
+        refuse_typed("keep_output_layer", *of_the_head)
 
 
 def _resolve_speech_only(config: TrainConfig, typed: frozenset[str]) -> TrainConfig:
@@ -181,7 +166,9 @@ def _check_basecalling(data: DataConfig) -> None:
 
 
 def _resolve_anneal(config: TrainConfig, typed: frozenset[str]) -> TrainConfig:
-    optim, schedule = config.optim, config.schedule
+    """`optim.learning_anneal` and `schedule=anneal` each bring the other."""
+    optim = config.optim
+    schedule = config.schedule
     if isinstance(schedule, AnnealConfig):
         divisor = optim.learning_anneal or DEFAULT_ANNEAL
         return replace(config, optim=replace(optim, learning_anneal=divisor))
@@ -199,7 +186,9 @@ def _resolve_anneal(config: TrainConfig, typed: frozenset[str]) -> TrainConfig:
 
 
 def _resolve_precision(config: TrainConfig) -> TrainConfig:
-    precision, level = config.training.precision, config.apex.opt_level
+    """`apex.opt_level` stands for a precision."""
+    precision = config.training.precision
+    level = config.apex.opt_level
     if level is not None:
         wanted = Precision.fp32 if level is OptLevel.O0 else Precision.fp16
         if precision not in (Precision.auto, wanted):

@@ -13,6 +13,8 @@ Punctuation = StrEnum("Punctuation", "keep remove")
 
 
 class UnicodeForm(StrEnum):
+    """The forms of `unicodedata.normalize`. `StrEnum(...)` would lower their case."""
+
     NFC = "NFC"
     NFKC = "NFKC"
     NFD = "NFD"
@@ -24,7 +26,10 @@ class ReadsText(Section):
     """A command that reads the user's text files."""
 
     encoding: str | None = setting(
-        None, "The code page of files that are not Unicode, as in cp1254.", Role.LOCATION
+        None,
+        "The code page of files that are not Unicode, as in cp1254.",
+        Role.LOCATION,
+        older=None,
     )
 
     def __post_init__(self) -> None:
@@ -37,6 +42,8 @@ class ReadsText(Section):
 
 @dataclass
 class TextConfig(Section):
+    """The rules that make labels of a transcript."""
+
     prefix: ClassVar[str] = "data.text"
 
     tokens: Tokens = setting(Tokens.character, "What one label stands for.")
@@ -51,19 +58,21 @@ class TextConfig(Section):
         Punctuation.keep, "remove turns punctuation into spaces, except apostrophes in words."
     )
     unicode: UnicodeForm = setting(UnicodeForm.NFC, "Unicode normalisation form.")
-    language: str | None = setting(None, "A code such as tr, for case rules, numerals and g2p.")
-    letters: str = setting("", "Marks that count as letters, and that punctuation=remove keeps.")
-    numbers: bool = setting(False, "Spell out numerals in data.text.language.")
-    replace: Any = setting(None, "Text to replace first, as in {&:and,Dr.:doctor}.")
-    g2p: str | None = setting(
-        None, "espeak, or one of its voices: pronounce the words that the lexicon lacks."
+    language: str | None = setting(
+        None, "A code such as tr, for case rules, numerals and g2p.", older=None
     )
-    plain_i: bool = setting(True, "Lower a dotted capital I to i, without a second dot.")
+    letters: str = setting(
+        "", "Marks that count as letters, and that punctuation=remove keeps.", older=""
+    )
+    numbers: bool = setting(False, "Spell out numerals in data.text.language.", older=False)
+    replace: Any = setting(None, "Text to replace first, as in {&:and,Dr.:doctor}.", older=None)
+    g2p: str | None = setting(
+        None,
+        "espeak, or one of its voices: pronounce the words that the lexicon lacks.",
+        older=None,
+    )
     edition: int = setting(
-        1,
-        "Of the rules for apostrophes and numerals. A model keeps its own.",
-        at_least=0,
-        at_most=1,
+        2, "Of the finer rules for text. A model keeps its own.", older=0, at_least=0, at_most=2
     )
 
     def check(self) -> None:
@@ -75,17 +84,17 @@ class TextConfig(Section):
         if self.g2p and self.tokens is not Tokens.phoneme:
             self.refuse("g2p", "it needs data.text.tokens=phoneme")
         if self.replace is not None:
-            self.replace = self._replacements() or None
+            vars(self)["replace"] = self._replacements() or None
 
     def _replacements(self) -> dict[str, str]:
         """Hydra's grammar cannot give every key of a mapping, so pairs are accepted too."""
         pairs = list(self.replace.items()) if isinstance(self.replace, dict) else self.replace
-        is_valid = isinstance(pairs, list) and all(
-            isinstance(pair, list | tuple)
-            and [type(part) in (str, int) for part in pair] == [True, True]
-            and pair[0] != ""
-            for pair in pairs
-        )
-        if not is_valid:
+        if not (isinstance(pairs, list) and all(map(_is_replacement, pairs))):
             self.refuse("replace", "it must map text to text, as in {&:and}")
         return {str(old): str(new) for old, new in pairs}
+
+
+def _is_replacement(pair: Any) -> bool:
+    if not isinstance(pair, list | tuple) or len(pair) != 2:
+        return False
+    return all(type(part) in (str, int) for part in pair) and pair[0] != ""

@@ -21,6 +21,8 @@ Init = StrEnum("Init", "torch xavier_uniform xavier_normal kaiming_uniform kaimi
 
 
 class Monitor(StrEnum):
+    """The scores that can choose the best model."""
+
     wer = auto()
     cer = auto()
     loss = auto()
@@ -33,8 +35,13 @@ class Monitor(StrEnum):
 
 
 # With these values, the first launch decides from its data and device, and the run stores that.
-AUTO: dict[str, str | None] = {"training.micro_batches": None, "training.monitor": None}
-AUTO |= dict.fromkeys(("training.precision", "training.epochs", "data.batch_seconds"), "auto")
+AUTO: dict[str, str | None] = {
+    "data.batch_seconds": "auto",
+    "training.epochs": "auto",
+    "training.micro_batches": None,
+    "training.monitor": None,
+    "training.precision": "auto",
+}
 
 
 @dataclass
@@ -50,6 +57,8 @@ class PartConfig(Section):
 
 
 class OptLevel(StrEnum):
+    """Apex's levels of mixed precision."""
+
     O0 = "O0"
     O1 = "O1"
     O2 = "O2"
@@ -58,6 +67,8 @@ class OptLevel(StrEnum):
 
 @dataclass
 class TrainingConfig(Section):
+    """How long a run is, what it starts from and minimises, and where it runs."""
+
     prefix: ClassVar[str] = "training"
 
     epochs: int | str = setting("auto", "Passes over the data, or auto.", Role.LENGTH, at_least=1)
@@ -91,12 +102,14 @@ class TrainingConfig(Section):
     )
     keep_best: int = setting(1, "Keep this many best models, and their average.", at_least=1)
 
-    build_lm: bool = setting(False, "End by adding a tuned language model.", Role.KEPT)
+    build_lm: bool = setting(False, "End by adding a tuned language model.", Role.KEPT, older=False)
 
     max_skipped_steps: int = setting(
         25, "Give up after N non-finite steps in a row.", Role.KEPT, at_least=1
     )
-    device: Device = setting(Device.auto, "auto is CUDA if it works, and never mps.", Role.KEPT)
+    device: Device = setting(
+        Device.auto, "auto is CUDA if it works, and never mps.", Role.KEPT, older=Device.auto
+    )
     no_cuda: bool = setting(False, "The same as training.device=cpu.", Role.KEPT)
     threads: int | None = setting(
         None, "CPU threads for each rank. Default: torch's choice.", Role.FREE, at_least=1
@@ -108,10 +121,13 @@ class TrainingConfig(Section):
         600.0, "Longest wait for another rank.", Role.FREE, above=0
     )
     sharding: Sharding = setting(
-        Sharding.none, "fsdp splits a trained encoder between the ranks.", Role.KEPT
+        Sharding.none,
+        "fsdp splits a trained encoder between the ranks.",
+        Role.KEPT,
+        older=Sharding.none,
     )
     activation_checkpointing: bool = setting(
-        False, "Run a trained encoder's layers twice, to save memory.", Role.KEPT
+        False, "Run a trained encoder's layers twice, to save memory.", Role.KEPT, older=False
     )
     ordered_sum: bool = setting(
         True, "Sum gradients in a fixed order, which is the same on any number of ranks.", Role.KEPT
@@ -156,6 +172,8 @@ class ApexConfig(Section):
 
 @dataclass
 class VisualizationConfig(Section):
+    """Which trackers follow a run."""
+
     prefix: ClassVar[str] = "visualization"
     role: ClassVar[Role] = Role.FREE
 

@@ -12,7 +12,7 @@ from deepspeech_app.tensors import to_device
 
 Weights = tuple[float, float]  # of label smoothing: the blank's, and all other labels' together
 
-LONG_TARGET = 32  # labels; changing this would change the rounding of runs that are resumed
+LONG_TARGET = 32  # labels; below this, torch's loss is as quick as ours, and needs no numba
 
 
 def frames_needed(labels: Sequence[object]) -> int:

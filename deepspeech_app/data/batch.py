@@ -18,6 +18,8 @@ from deepspeech_app.text.alphabet import Alphabet
 
 @dataclass(frozen=True)
 class Example:
+    """A clip's signal, as the model is to hear it."""
+
     index: int
     signal: Samples
     text: str
@@ -27,6 +29,8 @@ class Example:
 
 @dataclass(frozen=True)
 class Batch:
+    """Examples as tensors: what a model and a loss term are given."""
+
     indices: list[int]
     texts: list[str]  # normalised
     signals: Tensor  # [batch, samples]
@@ -36,23 +40,25 @@ class Batch:
     masks: Masks | None
 
     def to(self, model: AcousticModel) -> "Batch":
-        """The lengths and the targets stay on the CPU, where the network and CTC want them."""
+        """Move the inputs to the model. Lengths and targets stay on the CPU, as CTC wants them."""
         masks = self.masks and Masks(*(to_device(mask, model.device) for mask in self.masks))
         return replace(self, signals=to_device(self.signals, model.waveform_device), masks=masks)
 
 
 def pad(rows: Sequence[NDArray[np.generic]], length: int = 1, pin: bool = False) -> Tensor:
-    """To `length` at least. `pin` uses page-locked memory, which saves a copy to CUDA."""
+    """Stack rows, with zeros up to `length` at least. `pin` saves a copy on the way to CUDA."""
     # Filled through numpy: a torch operation would start a thread pool in each loader thread.
     shape = (len(rows), max(1, length, *map(len, rows)))
-    padded = torch.empty(shape, dtype=torch.from_numpy(rows[0][:0].copy()).dtype, pin_memory=pin)
+    dtype = torch.from_numpy(rows[0][:0].copy()).dtype
+    padded = torch.empty(shape, dtype=dtype, pin_memory=pin)
     for target, row in zip(padded.numpy(), rows, strict=True):
-        target[: len(row)], target[len(row) :] = row, 0
+        target[: len(row)] = row
+        target[len(row) :] = 0
     return padded
 
 
 def pad_signals(signals: Sequence[Samples], device: torch.device) -> Tensor:
-    """On the CPU, in a shape that suits `device`."""
+    """Stack signals on the CPU, in a shape that suits `device`."""
     length = padded_length(max(map(len, signals)), device)
     if device.type != "cuda":
         return pad(signals, length)
@@ -63,12 +69,15 @@ def pad_signals(signals: Sequence[Samples], device: torch.device) -> Tensor:
 def collate(
     examples: list[Example], alphabet: Alphabet, model: AcousticModel, device: torch.device
 ) -> Batch:
+    """Pad the examples, and turn their texts into labels."""
     texts = [alphabet.normalise(example.text) for example in examples]
     targets = [alphabet.encode(text) for text in texts]
-    signals, masks = pad_signals([example.signal for example in examples], device), None
+    signals = pad_signals([example.signal for example in examples], device)
+    masks = None
     if drawn := [example.masks for example in examples if example.masks]:
         bands, frames = zip(*drawn, strict=True)
-        masks = Masks(pad(bands), pad(frames, model.mask_shape(signals.shape[1])[1]))
+        _, padded_frames, _ = model.mask_shape(signals.shape[1])
+        masks = Masks(pad(bands), pad(frames, padded_frames))
     return Batch(
         indices=[index for example in examples for index in (example.index, *example.joined)],
         texts=texts,

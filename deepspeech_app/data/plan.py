@@ -12,10 +12,11 @@ _JITTER = 0.015  # share of a clip's length; varies the batches while adding lit
 
 @dataclass(frozen=True)
 class BatchBudget:
+    """How much goes into a step."""
+
     seconds: float  # padded, in one micro-batch
     utterances: int | None = None  # if set, used instead of `seconds`
     micro_batches: int = 1  # in one step
-    largest_first: bool = False  # with `utterances`, the longest clips fill a whole step
 
 
 @dataclass(frozen=True)
@@ -44,15 +45,17 @@ def plan(
     rng = generator(seed, RandomStream.ORDER, epoch)
     jittered = durations * rng.uniform(1 - _JITTER, 1 + _JITTER, len(durations))
     order = np.argsort(jittered, kind="stable")
-    # From the longest down, so that the step which is not full holds the shortest clips.
-    descends = epoch == 0 and not sortagrad and budget.largest_first and bool(budget.utterances)
+    # From the longest down, so that the first step is a full one.
+    descends = epoch == 0 and not sortagrad and bool(budget.utterances)
     batches = pack(order[::-1] if descends else order, durations, budget)
     size = budget.micro_batches
     steps = [batches[start : start + size] for start in range(0, len(batches), size)]
     if epoch == 0 and sortagrad:
         return steps
     # The longest clips come first, so that running out of memory shows at once.
-    first = [steps.pop(0 if descends else -1)] if epoch == 0 and steps else []
+    first = []
+    if epoch == 0 and steps:
+        first.append(steps.pop(0 if descends else -1))
     return first + [steps[index] for index in rng.permutation(len(steps))]
 
 
@@ -62,12 +65,16 @@ def pack(order: Indices, durations: Seconds, budget: BatchBudget) -> list[Indice
         return []
     if budget.utterances:
         return np.split(order, range(budget.utterances, len(order), budget.utterances))
-    cuts, count, longest = [], 0, 0.0
+    cuts = []
+    count = 0
+    longest = 0.0
     for position, seconds in enumerate(durations[order].tolist()):
-        count, longest = count + 1, max(longest, seconds)
+        count += 1
+        longest = max(longest, seconds)
         if count > 1 and count * longest > budget.seconds:
             cuts.append(position)
-            count, longest = 1, seconds
+            count = 1
+            longest = seconds
     return np.split(order, cuts)
 
 

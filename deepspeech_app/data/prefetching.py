@@ -21,6 +21,8 @@ _POLL_SECONDS = 0.5  # so that a signal is noticed while a read hangs
 
 
 class FaultKind(Enum):
+    """Why a clip could not be read, which decides whether to wait for it."""
+
     STALLED = auto()  # the read has not ended yet
     UNAVAILABLE = auto()  # it was readable, and may come back
     DAMAGED = auto()  # it was readable, and waiting will not help
@@ -28,15 +30,20 @@ class FaultKind(Enum):
 
 
 class Fault(NamedTuple):
+    """A clip that could not be read."""
+
     kind: FaultKind
     message: str
     row: str = ""  # its manifest and line
 
     @classmethod
     def of(cls, error: UserError, where: str) -> "Fault":
-        kind = FaultKind.DAMAGED if isinstance(error, DamagedAudioError) else FaultKind.UNUSABLE
         if isinstance(error, UnavailableAudioError | StoreError):
             kind = FaultKind.UNAVAILABLE
+        elif isinstance(error, DamagedAudioError):
+            kind = FaultKind.DAMAGED
+        else:
+            kind = FaultKind.UNUSABLE
         return cls(kind, f"{where}: {str(error).rstrip('.')}.", where)
 
 
@@ -53,11 +60,14 @@ Load = Callable[[Item, list[Fault]], Result]  # it appends what it cannot read
 
 
 def attempt(load: Load[Item, Result], item: Item) -> Attempt[Result]:
+    """Load an item once."""
     faults: list[Fault] = []
     return Attempt(load(item, faults), faults, partial(attempt, load, item))
 
 
 class Workers(NamedTuple):
+    """The threads that load."""
+
     threads: int = 1
     in_bursts: bool = False  # they take turns with training, instead of working beside it
 
@@ -137,7 +147,10 @@ def fetch_ahead(
     ahead: deque[tuple[Item, int]] = deque()
     try:
         for item in items:
-            ahead.append((item, max(1, len([pool.submit(fetch, row) for row in rows_of(item)]))))
+            rows = rows_of(item)
+            for row in rows:
+                pool.submit(fetch, row)
+            ahead.append((item, max(1, len(rows))))
             while sum(count for _, count in ahead) - ahead[0][1] >= _ROWS_AHEAD:
                 yield ahead.popleft()[0]
         yield from (item for item, _ in ahead)

@@ -6,7 +6,7 @@ import numpy as np
 
 
 class RandomStream(IntEnum):
-    """The numbers are part of every run's results, so they never change."""
+    """What the draws are for. The numbers are part of every run's results, so they never change."""
 
     WEIGHTS = 1
     HOLD_OUT = 2
@@ -22,8 +22,10 @@ class RandomStream(IntEnum):
 
 
 def generator(seed: int, stream: RandomStream, *key: int) -> np.random.Generator:
+    """A generator that is independent of those of all other streams and keys."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, *key)))
 
 
 def keyed_seed(seed: int, stream: RandomStream, *key: int) -> int:
+    """A seed for another library's generator."""
     return int(generator(seed, stream, *key).integers(2**63))

@@ -10,11 +10,10 @@ from pathlib import Path
 
 import torch
 
+from deepspeech_app.checkpoint.finding import RUNS
 from deepspeech_app.checkpoint.loading import load_checkpoint
-from deepspeech_app.checkpoint.run_folder import RUNS
 from deepspeech_app.config.checkpointing import CheckpointingConfig
-from deepspeech_app.config.resolve import Request
-from deepspeech_app.config.train import Device, Precision
+from deepspeech_app.config.train import Device, Precision, TrainConfig
 from deepspeech_app.diagnosis.trials import Measurement, TrialError, run_trial, trial_config
 from deepspeech_app.errors import StoreError
 from deepspeech_app.models.device import choose_device, choose_precision, why_no_cuda
@@ -51,7 +50,10 @@ def describe_processor() -> str:
 
 
 def find_device(wanted: Device) -> tuple[torch.device, str]:
-    """This process must not start CUDA: a GPU may admit only one, and that is the trial's."""
+    """The device that training would use, and a description of it.
+
+    This process must not start CUDA: a GPU may admit only one, and that is the trial's.
+    """
     if not torch.cuda.is_available():
         return _find_device(wanted)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -59,7 +61,8 @@ def find_device(wanted: Device) -> tuple[torch.device, str]:
 
 
 def _find_device(wanted: Device) -> tuple[torch.device, str]:
-    return (device := choose_device(wanted)), _describe_device(device)
+    device = choose_device(wanted)
+    return device, _describe_device(device)
 
 
 def _describe_device(device: torch.device) -> str:
@@ -76,7 +79,9 @@ def _describe_device(device: torch.device) -> str:
 
 @dataclass
 class Trials:
-    request: Request
+    """Short runs of the user's settings."""
+
+    config: TrainConfig
     device: torch.device
     scratch: Path
     _measured: dict[Precision, Measurement] = field(default_factory=dict)
@@ -85,13 +90,13 @@ class Trials:
     @property
     def precision(self) -> Precision:
         """The one that training would use."""
-        return choose_precision(self.request.config.training.precision, self.device)
+        return choose_precision(self.config.training.precision, self.device)
 
     def _run(self, name: str, precision: Precision, last_step: int | None = None) -> Measurement:
-        config = trial_config(self.request.config, self.device, precision, self.scratch / name)
+        config = trial_config(self.config, self.device, precision, self.scratch / name)
         started = time.monotonic()
         limit = _TRIAL_SECONDS if precision is self.precision else self._limit_for_others
-        found = run_trial(Request(config), limit, last_step)
+        found = run_trial(config, limit, last_step)
         if name == self.precision:
             self._limit_for_others = time.monotonic() - started + _SPARE_SECONDS
         return found

@@ -13,7 +13,7 @@ import torch
 from deepspeech_app.callback import Callback
 from deepspeech_app.config.checkpointing import FileCheckpointingConfig
 from deepspeech_app.config.model import PretrainedConfig
-from deepspeech_app.config.resolve import Request
+from deepspeech_app.config.request import Request
 from deepspeech_app.config.train import ApexConfig, Precision, TrainConfig, VisualizationConfig
 from deepspeech_app.errors import UserError
 from deepspeech_app.launch.command_line import CommandLine
@@ -22,7 +22,8 @@ from deepspeech_app.training import signals
 from deepspeech_app.training.reports import StepReport
 from deepspeech_app.training.state import TrainingState
 
-MAX_STEPS, _MIN_STEPS = 12, 3
+MAX_STEPS = 12
+_MIN_STEPS = 3
 _ENOUGH_SECONDS = 4  # of steps
 _MAX_CLIPS = {"cpu": 48, "encoder on a cpu": 8, "accelerator": 512}
 
@@ -70,16 +71,16 @@ def _peak_bytes(device: torch.device) -> int:
         return 0
     import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1024 if sys.platform == "linux" else 1
-    )
+    unit = 1024 if sys.platform == "linux" else 1
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def trial_config(
     config: TrainConfig, device: torch.device, precision: Precision, folder: Path
 ) -> TrainConfig:
     """The user's network and data, on a few clips. It writes only in and beside `folder`."""
-    model, kind = config.model, "cpu" if device.type == "cpu" else "accelerator"
+    model = config.model
+    kind = "cpu" if device.type == "cpu" else "accelerator"
     if isinstance(model, PretrainedConfig):
         model = replace(model, cache_dir=str(folder.parent / "cache"))
         kind = kind.replace("cpu", "encoder on a cpu")
@@ -107,10 +108,11 @@ def trial_config(
     )
 
 
-def run_trial(request: Request, seconds: float, last_step: int | None = None) -> Measurement:
+def run_trial(config: TrainConfig, seconds: float, last_step: int | None = None) -> Measurement:
+    """Train in a new process, for at most this many seconds. Raises TrialError."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe(duplex=False)
-    process = context.Process(target=_work, args=(request, last_step, theirs))
+    process = context.Process(target=_work, args=(config, last_step, theirs))
     process.start()
     theirs.close()
     try:
@@ -128,12 +130,12 @@ def run_trial(request: Request, seconds: float, last_step: int | None = None) ->
     return found
 
 
-def _work(request: Request, last_step: int | None, replies: Connection) -> None:
+def _work(config: TrainConfig, last_step: int | None, replies: Connection) -> None:
     signals.listen()
     logging.getLogger("deepspeech_app").setLevel(logging.ERROR)
     measurement = Measurement(last_step)
     try:
-        outcome = train(request, {"doctor": measurement}, False, CommandLine())
+        outcome = train(Request(config), CommandLine(), {"doctor": measurement})
         reason = outcome.result.get("reason")
         replies.send(TrialError(reason) if reason else measurement)
     except UserError as error:

@@ -15,8 +15,8 @@ from torch import Tensor
 from deepspeech_app.audio.decode import stream_audio
 from deepspeech_app.audio.levels import LevelMeter
 from deepspeech_app.audio.samples import Resampler, Samples, as_samples, resample
-from deepspeech_app.checkpoint.contents import restore_model, stored_alphabet, stored_heard
 from deepspeech_app.checkpoint.loading import load_model_file
+from deepspeech_app.checkpoint.restoring import restore_model, stored_alphabet, stored_heard
 from deepspeech_app.clip import Clip
 from deepspeech_app.config.commands import LoadConfig
 from deepspeech_app.config.decoding import LmConfig

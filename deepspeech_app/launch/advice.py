@@ -11,16 +11,21 @@ from deepspeech_app.config.train import Monitor, TrainConfig
 from deepspeech_app.errors import SHOWN_WARNINGS
 from deepspeech_app.launch.command_line import CommandLine, typed
 from deepspeech_app.training.reports import Record
-from deepspeech_app.training.state import Run
+from deepspeech_app.training.run import Run
 
 _SCRATCH_HOURS = 50  # with less speech than this, a pretrained encoder is far better
 _PRETRAINED_HOURS = 1  # with less than this, no setting helps as much as more speech
+_POOR_WER = 25
+_MAX_DROPOUT = 0.5
 _NEGLIGIBLE_LOSS = 0.1  # in nats for each clip
 _STEEP_FALL = 1.0  # in points of error for each epoch
 _NEW_RUN = tuple(f"checkpointing.{kind}save_folder" for kind in ("", "gcs_", "s3_", "oss_"))
+_OF_A_RECIPE = ("model", "optim", "schedule", "experiment", "training.", "data.spect", "data.batch")
+
+Advice = tuple[str, str]  # a sentence, and a command
 
 
-def use_mended_rows(run: Run, folder: RunFolder, command: CommandLine) -> tuple[str, str]:
+def use_mended_rows(run: Run, folder: RunFolder, command: CommandLine) -> Advice:
     """The advice for skipped rows that are usable now, and its command."""
     places = run.data.mended
     shown = ", ".join(places[:SHOWN_WARNINGS])
@@ -37,61 +42,60 @@ def use_mended_rows(run: Run, folder: RunFolder, command: CommandLine) -> tuple[
     )
 
 
-def next_steps(run: Run, config: TrainConfig, command: CommandLine) -> Iterator[tuple[str, str]]:
+def next_steps(run: Run, command: CommandLine) -> Iterator[Advice]:
     """Each suggestion, and the command that follows it."""
-    results, final = run.state.results, run.state.results.final_model
+    results = run.state.results
     records = [json.loads(line) for line in results.history if '"validation"' in line]
     losses = [record["loss"] for record in records if record["loss"] is not None]
-    if not final or len(losses) < 2:
+    if not results.final_model or len(losses) < 2:
         return
-    hours, wer = run.data.train.durations.sum() / 3600, final.metrics.get("wer", 0)
-    amount = f"{hours:.1f} h" if hours >= 1 else f"{60 * hours:.2g} min"
-    is_pretrained = isinstance(config.model, PretrainedConfig)
-    if not is_pretrained and hours < _SCRATCH_HOURS and wer > 25 and config.data.train_manifests:
-        network = (
-            "model",
-            "optim",
-            "schedule",
-            "experiment",
-            "training.",
-            "data.spect",
-            "data.batch",
-        )
-        yield (
-            f"{amount} is too little speech to train from scratch. Use a pretrained encoder",
-            command.train("+experiment=few_hours", *_manifests(config), without=network + _NEW_RUN),
-        )
-    if is_pretrained and hours < _PRETRAINED_HOURS and wer > 25 and config.data.train_manifests:
-        manifests = typed([*config.data.train_manifests, "more.csv"])
-        yield (
-            f"{amount} is little speech, so more of it helps most. "
-            "List it in more.csv, and train on both",
-            command.train(f"data.train_manifest={manifests}", without=_NEW_RUN),
-        )
+    wer = results.final_model.metrics.get("wer", 0)
+    if wer > _POOR_WER and run.config.data.train_manifests:
+        yield from _about_little_speech(run, command)
 
     lowest = min(losses)
-    score = run.data.monitor
     overfits = losses[-1] > 1.15 * lowest + _NEGLIGIBLE_LOSS
-    if overfits:
-        dropout = min(0.5, round(getattr(config.model, "dropout", 0.5) + 0.1, 2))
-        if dropout > getattr(config.model, "dropout", 0.5):
-            yield (
-                f"It overfits: the validation loss rose from {lowest:.1f} to {losses[-1]:.1f}. "
-                "More speech helps most. Otherwise, raise the dropout",
-                command.train(f"model.dropout={dropout}", without=_NEW_RUN),
-            )
+    dropout = getattr(run.config.model, "dropout", _MAX_DROPOUT)
+    if overfits and dropout < _MAX_DROPOUT:
+        higher = min(_MAX_DROPOUT, round(dropout + 0.1, 2))
+        yield (
+            f"It overfits: the validation loss rose from {lowest:.1f} to {losses[-1]:.1f}. "
+            "More speech helps most. Otherwise, raise the dropout",
+            command.train(f"model.dropout={higher}", without=_NEW_RUN),
+        )
+
     loss_agrees = not overfits and lowest < 0.99 * min(losses[: 2 * len(losses) // 3])
-    gain = _late_gain(records, score, loss_agrees)
+    gain = _late_gain(records, run.data.monitor, loss_agrees)
     if gain and not run.has_stopped_early:
         yield (
             f"It was still improving: {gain}. Train a new run for longer",
             command.train(*_twice_as_long(run), without=_NEW_RUN),
         )
 
-    if score is Monitor.wer and 5 < wer < 95 and not results.language_model:
+    if run.data.monitor is Monitor.wer and 5 < wer < 95 and not results.language_model:
         yield (
             "A language model usually lowers the WER. Add one to this run",
             command.train("training.build_lm=true"),
+        )
+
+
+def _about_little_speech(run: Run, command: CommandLine) -> Iterator[Advice]:
+    config = run.config
+    hours = run.data.train.durations.sum() / 3600
+    amount = f"{hours:.1f} h" if hours >= 1 else f"{60 * hours:.2g} min"
+    is_pretrained = isinstance(config.model, PretrainedConfig)
+    if not is_pretrained and hours < _SCRATCH_HOURS:
+        added = "+experiment=few_hours", *_manifests(config)
+        yield (
+            f"{amount} is too little speech to train from scratch. Use a pretrained encoder",
+            command.train(*added, without=_OF_A_RECIPE + _NEW_RUN),
+        )
+    if is_pretrained and hours < _PRETRAINED_HOURS:
+        manifests = typed([*config.data.train_manifests, "more.csv"])
+        yield (
+            f"{amount} is little speech, so more of it helps most. "
+            "List it in more.csv, and train on both",
+            command.train(f"data.train_manifest={manifests}", without=_NEW_RUN),
         )
 
 
@@ -119,7 +123,7 @@ def _twice_as_long(run: Run) -> list[str]:
     """The settings that double what the run did, whichever limit ended it."""
     position = run.state.position
     settings = [f"training.epochs={2 * position.epochs_begun}"]
-    if run.training.max_steps:
+    if run.config.training.max_steps:
         settings.append(f"training.max_steps={2 * position.step}")
     return settings
 
@@ -127,4 +131,6 @@ def _twice_as_long(run: Run) -> list[str]:
 def _manifests(config: TrainConfig) -> list[str]:
     """A recipe may have supplied them, and the suggestion replaces the recipe."""
     words = [f"data.train_manifest={typed(config.data.train_manifest)}"]
-    return words + [f"data.val_manifest={typed(v)}" for v in [config.data.val_manifest] if v]
+    if config.data.val_manifest:
+        words.append(f"data.val_manifest={typed(config.data.val_manifest)}")
+    return words

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass, field
 
 from deepspeech_app.config.fields import Role, iter_settings
-from deepspeech_app.config.resolve import changed_keys
+from deepspeech_app.config.request import changed_keys
 from deepspeech_app.config.train import AUTO, TrainConfig
 
 _OF_ONE_LAUNCH = re.compile(r"checkpointing(?!\.continue_from)|hydra|callbacks")
@@ -13,6 +13,8 @@ _OF_ONE_LAUNCH = re.compile(r"checkpointing(?!\.continue_from)|hydra|callbacks")
 
 @dataclass(frozen=True)
 class CommandLine:
+    """What the user typed."""
+
     program: str = "deepspeech-app"
     overrides: list[str] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)

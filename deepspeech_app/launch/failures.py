@@ -1,4 +1,4 @@
-"""Recording in result.json that a launch ended in an error, and why."""
+"""Explaining the error that ends a launch, and recording it in result.json."""
 
 import json
 import traceback
@@ -6,14 +6,19 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
+import torch
+
 from deepspeech_app.checkpoint.contents import Contents
 from deepspeech_app.checkpoint.run_folder import RESULT, RunFolder
+from deepspeech_app.config.data import DataConfig
+from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.errors import StoreUnavailableError, UserError
 from deepspeech_app.launch.reporting import best_entries, result_of
 from deepspeech_app.storage.store import get_bytes
 from deepspeech_app.training import signals
-from deepspeech_app.training.starting_point import StartingPoint
-from deepspeech_app.training.state import Results, Run
+from deepspeech_app.training.run import Run
+from deepspeech_app.training.settling import StartingPoint
+from deepspeech_app.training.state import Results
 
 Result = dict[str, Any]
 
@@ -25,16 +30,38 @@ def recorded(folder: RunFolder, run: Run) -> AbstractContextManager[None]:
     return _recorded(folder, lambda: result_of(run, "failed"))
 
 
-def recorded_while_resuming(
-    folder: RunFolder | None, start: StartingPoint | None
-) -> AbstractContextManager[None]:
+@contextmanager
+def while_building(
+    folder: RunFolder | None, config: TrainConfig, start: StartingPoint | None
+) -> Iterator[None]:
     """Record an error that keeps a stored run from being rebuilt.
 
     A new run has no folder to keep. A run in a bucket may still belong to another launch.
     """
+    recording: AbstractContextManager[None] = nullcontext()
     if folder and start and start.is_resume and not folder.is_remote:
-        return _recorded(folder, lambda: _stored_result(start.contents))
-    return nullcontext()
+        recording = _recorded(folder, lambda: _stored_result(start.contents))
+    with recording, out_of_memory_explained(config.data):
+        yield
+
+
+@contextmanager
+def out_of_memory_explained(config: DataConfig) -> Iterator[None]:
+    """Turn the error of a GPU or of the allocator into advice."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        ran_out = isinstance(error, torch.OutOfMemoryError | MemoryError)
+        if not ran_out and "allocate memory" not in str(error):
+            raise
+        name = "batch_size" if config.batch_size else "batch_seconds"
+        value = getattr(config, name)
+        now = value if value == "auto" else f"{value:g}"
+        raise UserError(
+            f"Out of memory. Lower data.{name} (now {now}), and raise "
+            "training.micro_batches to keep the size of a step; or lower model.hidden_size. "
+            "That makes a new run: checkpointing.continue_from keeps this one's checkpoints."
+        ) from error
 
 
 @contextmanager

@@ -27,7 +27,7 @@ from deepspeech_app.text.alphabet import is_unspaced
 from deepspeech_app.training import signals
 from deepspeech_app.training.outages import DataWaiter
 from deepspeech_app.training.ranks import Ranks
-from deepspeech_app.training.state import Run
+from deepspeech_app.training.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -36,14 +36,19 @@ _SHARED_FROM = 2  # times that an n-gram was said
 
 
 def add_language_model(run: Run) -> None:
-    """Runs on rank 0 alone, once. On a signal it raises Preempted and changes nothing."""
-    results, data, final = run.state.results, run.data, run.state.results.final_model
-    if not (run.training.build_lm and run.ranks.is_main and final) or results.language_model:
+    """Build and tune the two models, if the run wants them and has none yet.
+
+    Rank 0 does it alone. On a signal it raises Preempted and changes nothing.
+    """
+    results = run.state.results
+    data = run.data
+    final = results.final_model
+    if not (run.config.training.build_lm and run.ranks.is_main and final) or results.language_model:
         return
     model = run.model_with(final.state_dict).eval()
     frame_seconds = model.frame_samples / model.spect.sample_rate
     greedy = build_decoder(data.alphabet, frame_seconds, LmConfig())
-    recogniser = Recogniser(model, greedy, 0, TASKS["speech"], run.training.precision)
+    recogniser = Recogniser(model, greedy, 0, TASKS["speech"], run.config.training.precision)
     frames, references = _tuning_clips(run, recogniser)
     texts = [data.alphabet.normalise(text) for text in _transcripts(data.train)]
     full = _tuned(texts, 1, greedy, frames, references)
@@ -57,18 +62,17 @@ def add_language_model(run: Run) -> None:
 
 
 def _transcripts(dataset: Dataset) -> list[str]:
-    """A row that is listed twice was still said only once."""
+    """Each clip's text. A row that is listed twice was still said only once."""
     assert isinstance(dataset, SpeechDataset)
     keys = dataset.spans().keys().tolist()
-    return [
-        text for _, text in dict.fromkeys((key, dataset.clip(n).text) for n, key in enumerate(keys))
-    ]
+    said = dict.fromkeys((key, dataset.clip(index).text) for index, key in enumerate(keys))
+    return [text for _, text in said]
 
 
 def _tuned(
     texts: list[str], min_count: int, greedy: Decoder, frames: list[LogProbs], references: list[str]
 ) -> dict[str, Any]:
-    """One that does not help is stored without its text, so that it is not tuned again."""
+    """Estimate a model, and tune it. One that does not help keeps its scores and loses its text."""
     alphabet = greedy.alphabet
     is_spelled = alphabet.config.tokens in (Tokens.character, Tokens.bpe)
     arpa = "".join(estimate(texts, is_spelled and is_unspaced(texts), min_count=min_count))
@@ -84,17 +88,18 @@ def _tuned(
 def _tuning_clips(run: Run, recogniser: Recogniser) -> tuple[list[LogProbs], list[str]]:
     """The network's output for an even sample of the validation clips, and their texts."""
     data = run.data
-    names = [run.training.monitor_set] if run.training.monitor_set else list(data.validation)
+    names = (
+        [run.config.training.monitor_set]
+        if run.config.training.monitor_set
+        else list(data.validation)
+    )
     sets = [data.validation[name] for name in names]
     rows = [(dataset, index) for dataset in sets for index in range(len(dataset.durations))]
     stride = int(np.ceil(sum(dataset.durations.sum() for dataset in sets) / _MAX_TUNING_SECONDS))
-    frames, references = [], []
-    waiter = DataWaiter(
-        run.loader.config,
-        Ranks(recogniser.model.device),
-        run.state.results.notes,
-        len(data.train.durations),
-    )
+    frames = []
+    references = []
+    alone = Ranks(recogniser.model.device)
+    waiter = DataWaiter(run.config.data, alone, run.state.results.notes, len(data.train.durations))
     for dataset, index in rows[::stride]:
         _stop_if_signalled()
         if (signal := waiter(attempt(partial(_read, dataset), index))) is None:

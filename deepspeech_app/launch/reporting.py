@@ -14,43 +14,29 @@ from deepspeech_app.data.screening import first_few
 from deepspeech_app.errors import counted
 from deepspeech_app.launch.advice import next_steps, use_mended_rows
 from deepspeech_app.launch.command_line import CommandLine
+from deepspeech_app.launch.context import Launch
 from deepspeech_app.tracking.progress import describe_scores
-from deepspeech_app.training.starting_point import StartingPoint
-from deepspeech_app.training.state import Results, Run
+from deepspeech_app.training.run import Run
+from deepspeech_app.training.state import Results
 
 log = logging.getLogger(__name__)
 
 
-def log_start(
-    run: Run, config: TrainConfig, folder: RunFolder, start: StartingPoint | None
-) -> None:
+def log_start(launch: Launch, folder: RunFolder) -> None:
+    """Say what is trained on what, and all that was noticed in the data."""
+    run = launch.run
     data = run.data
-    size = sum(parameter.numel() for parameter in run.state.model.parameters())
-    batch = config.data.batch_size
-    budget = counted(batch, "utterance") if batch else f"{config.data.batch_seconds:g} s"
-    length = counted(int(config.training.epochs), "epoch")
-    if config.training.max_steps:
-        length = f"at most {length} or {counted(config.training.max_steps, 'step')}"
     lines = {
         "Run": folder.store.address,
         "Data": f"{_describe_size(data.train)} to train on, "
         f"{_describe_size(*data.validation.values())} to validate on",
-        "Model": f"{run.state.model.describe()}, "
-        f"{size / 1e6:.2f} M parameters, {len(data.alphabet)} labels",
-        "Training": f"{length} of {config.optim.kind} at {config.optim.learning_rate:g} "
-        f"({config.schedule.kind}), steps of {run.loader.micro_batches} x {budget}, "
-        f"monitoring {config.training.monitor}",
-        "Device": f"{run.ranks.size} x {run.ranks.device.type}, {run.training.precision}, "
-        f"threads: {torch.get_num_threads()}",
+        "Model": _describe_model(run),
+        "Training": _describe_training(run.config),
+        "Device": _describe_device(run),
     }
-    if run.training.sharding is Sharding.fsdp:
-        lines["Device"] += ", sharded" if run.is_sharded else ", not sharded, since it is one rank"
-    if frozen := sum(p.numel() for p in run.state.model.parameters() if not p.requires_grad):
-        lines["Model"] += f", {frozen / size:.0%} frozen"
-    if start:
-        lines["Resuming" if start.is_resume else "From"] = (
-            f"step {run.state.position.step}, {start.address}"
-        )
+    if launch.origin:
+        label = "Resuming" if launch.is_resume else "From"
+        lines[label] = f"step {run.state.position.step}, {launch.origin}"
     for label, text in lines.items():
         log.info("%-9s %s", label, text)
     for notice in data.notices:
@@ -58,13 +44,49 @@ def log_start(
     if data.warnings:
         log.warning("%s", first_few(data.warnings))
     if data.skipped:
-        used = (data.train, *data.validation.values())
-        total = len(data.skipped) + sum(len(dataset.durations) for dataset in used)
+        used = sum(len(dataset.durations) for dataset in (data.train, *data.validation.values()))
+        count = f"{len(data.skipped)} of {len(data.skipped) + used}"
         listing = f"{folder.store.address}/{SKIPPED}"
-        count = f"{len(data.skipped)} of {total}"
         log.warning(
             "%s\nSkipped (%s); all are listed in %s", first_few(data.skipped), count, listing
         )
+    if data.mended and not run.is_finished:  # a finished run says it last
+        log.warning("%s:\n  %s", *use_mended_rows(run, folder, launch.command))
+
+
+def _describe_model(run: Run) -> str:
+    model = run.state.model
+    size = sum(p.numel() for p in model.parameters())
+    frozen = sum(p.numel() for p in model.parameters() if not p.requires_grad)
+    text = f"{model.describe()}, {size / 1e6:.2f} M parameters, {len(run.data.alphabet)} labels"
+    if frozen:
+        text += f", {frozen / size:.0%} frozen"
+    return text
+
+
+def _describe_training(config: TrainConfig) -> str:
+    training = config.training
+    length = counted(int(training.epochs), "epoch")
+    if training.max_steps:
+        length = f"at most {length} or {counted(training.max_steps, 'step')}"
+    if config.data.batch_size:
+        batch = counted(config.data.batch_size, "utterance")
+    else:
+        batch = f"{config.data.batch_seconds:g} s"
+    return (
+        f"{length} of {config.optim.kind} at {config.optim.learning_rate:g} "
+        f"({config.schedule.kind}), steps of {training.micro_batches} x {batch}, "
+        f"monitoring {training.monitor}"
+    )
+
+
+def _describe_device(run: Run) -> str:
+    training = run.config.training
+    text = f"{run.ranks.size} x {run.ranks.device.type}, {training.precision}"
+    text += f", threads: {torch.get_num_threads()}"
+    if training.sharding is Sharding.fsdp:
+        text += ", sharded" if run.is_sharded else ", not sharded, since it is one rank"
+    return text
 
 
 def _describe_size(*datasets: Dataset) -> str:
@@ -73,49 +95,48 @@ def _describe_size(*datasets: Dataset) -> str:
     return f"{counted(sum(len(dataset.durations) for dataset in datasets), 'clip')} ({length})"
 
 
-def _skipped_note(run: Run) -> str:
-    return f"Rows that were unusable at the start: {len(run.data.skipped)}. See {SKIPPED}."
-
-
 def result_of(run: Run, status: str) -> dict[str, Any]:
     """The contents of result.json."""
     state = run.state
     notes = list(state.results.notes)
     if run.data.skipped:
-        notes.insert(0, _skipped_note(run))
-    lm = state.results.language_model or {}
-    return {
+        count = len(run.data.skipped)
+        notes.insert(0, f"Rows that were unusable at the start: {count}. See {SKIPPED}.")
+    result = {
         "status": status,
         "steps": state.position.step,
         "epochs": state.position.epoch,
         "stopped_early": run.has_stopped_early,
-        "monitor": str(run.training.monitor),
+        "monitor": str(run.config.training.monitor),
         "skipped_steps": state.results.skipped_steps,
         "notes": notes,
-        **best_entries(state.results, str(run.data.monitor), str(run.training.monitor)),
-        **{f"lm_{name}": lm[name] for name in ("wer", "greedy_wer") if lm},
-        **({"lm_shared_wer": lm["shared"]["wer"]} if lm else {}),
+        **best_entries(state.results, str(run.data.monitor), str(run.config.training.monitor)),
     }
+    if lm := state.results.language_model:
+        result["lm_wer"] = lm["wer"]
+        result["lm_greedy_wer"] = lm["greedy_wer"]
+        result["lm_shared_wer"] = lm["shared"]["wer"]
+    return result
 
 
 def best_entries(results: Results, *scores: str) -> dict[str, Any]:
     """The best model's step and metrics. The `scores` are null before the first validation."""
-    best = results.final_model
-    return {
-        "best_step": best.position["step"] if best else None,
-        **dict.fromkeys(f"best_{name}" for name in scores),
-        **{f"best_{name}": value for name, value in (best.metrics if best else {}).items()},
-    }
+    entries = dict.fromkeys(["best_step", *(f"best_{name}" for name in scores)])
+    if best := results.final_model:
+        entries["best_step"] = best.position["step"]
+        entries |= {f"best_{name}": value for name, value in best.metrics.items()}
+    return entries
 
 
-def log_end(run: Run, config: TrainConfig, folder: RunFolder, command: CommandLine) -> None:
+def log_end(run: Run, folder: RunFolder, command: CommandLine) -> None:
+    """Say where the best model is, how good it is, and what to do next."""
     best = run.state.results.final_model
     if not best:
         log.warning("No validation gave a usable model in this run.")
         return
     model = f"{folder.store.address}/{folder.config.best_val_model_name}"
     if run.has_stopped_early:
-        log.info("Stopping early: no improvement in %d validations.", run.training.patience)
+        log.info("Stopping early: no improvement in %d validations.", run.config.training.patience)
     source = "an average" if best is run.state.results.average else f"step {best.position['step']}"
     score = describe_scores({run.data.monitor: best.metrics[run.data.monitor]})
     log.info("Finished. The best model (%s, %s) is %s", source, score, model)
@@ -125,11 +146,11 @@ def log_end(run: Run, config: TrainConfig, folder: RunFolder, command: CommandLi
         log.warning(
             "Its transcripts are still empty, which is normal early on. Train longer, or add data."
         )
-    if run.training.build_lm and (lm := run.state.results.language_model):
+    if run.config.training.build_lm and (lm := run.state.results.language_model):
         _log_language_model(lm, folder)
     if run.data.mended:
         log.warning("%s:\n  %s", *use_mended_rows(run, folder, command))
-    for advice, typed in next_steps(run, config, command):
+    for advice, typed in next_steps(run, command):
         log.info("%s:\n  %s", advice, typed)
     # Packed and remote clips are not on this disk.
     clip = run.data.example_path if os.path.isfile(run.data.example_path) else "YOUR_CLIP.wav"
@@ -153,9 +174,10 @@ def _log_language_model(lm: dict[str, Any], folder: RunFolder) -> None:
 
 
 def describe_divergence(run: Run) -> str:
+    """The error of a run that skipped too many steps in a row."""
     results = run.state.results
     advice = "Lower optim.learning_rate or optim.max_norm"
-    if run.training.precision != "fp32":
+    if run.config.training.precision != "fp32":
         advice += ", or try training.precision=fp32"
     return (
         f"Training diverged: the loss or gradient was not finite for {results.skipped_in_a_row} "

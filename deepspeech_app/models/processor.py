@@ -48,6 +48,15 @@ def tune_cpu(threads: int | None) -> None:
     _set_malloc_options({_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: -1})
 
 
+def flush_denormals(is_on: bool) -> None:
+    """Set it in torch's threads too. They inherit it when they start, but may exist already."""
+    torch.set_flush_denormal(is_on)
+    runtime = ctypes.CDLL(torch._C.__file__)  # its symbols include those of its libraries
+    if hasattr(runtime, "GOMP_parallel"):
+        in_each_thread = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+        runtime.GOMP_parallel(in_each_thread(lambda _: torch.set_flush_denormal(is_on)), None, 0, 0)
+
+
 def stop_keeping_memory() -> None:
     _set_malloc_options(_MALLOC_DEFAULTS)
     release_freed_memory()

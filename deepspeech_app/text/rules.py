@@ -7,7 +7,6 @@ from functools import cache, lru_cache
 from typing import Any
 
 from deepspeech_app.config.text import Case, Punctuation, TextConfig
-from deepspeech_app.text.numerals import plain_numerals, spell_numerals, without_thin_spaces
 from deepspeech_app.text.scripts import is_written_without_spaces
 
 # Invisible, and never spoken: zero-width space, soft hyphen, direction marks, byte-order mark.
@@ -17,21 +16,28 @@ _NOT_A_LETTER = re.compile(r"[^\w\s]|_")
 _IN_WORDS = ("L", "N", "M", "Sk", "Cf")  # letters, digits, accents, tone letters and joiners
 _WITH_DOTLESS_I = ("tr", "tur", "az", "aze", "crh", "gag")
 
+# The `data.text.edition` from which each of these holds. A model's labels depend on its own.
+_PLAIN_I = 1  # a dotted capital I lowers to i, without a second dot
+_ALL_SEPARATORS = 2  # numerals may have any script's separators of thousands
+_ACCENTS_IN_WORDS = 2  # an apostrophe beside a combining accent is inside its word
+
 
 def normalise_text(text: str, rules: TextConfig, case: Case | None = None) -> str:
     """Apply the rules to a text. `case` is the one that a model's labels impose."""
-    reads_all_separators = rules.edition >= 1
+    if rules.numbers:
+        from deepspeech_app.text import numerals  # few models need it
+    reads_all_separators = rules.numbers and rules.edition >= _ALL_SEPARATORS
     if not text.isascii():
-        if rules.numbers and reads_all_separators:  # NFKC would make ordinary spaces of them
-            text = without_thin_spaces(text)
+        if reads_all_separators:  # NFKC would make ordinary spaces of them
+            text = numerals.without_thin_spaces(text)
         text = unicodedata.normalize(rules.unicode.value, _INVISIBLE.sub("", text))
     if rules.replace:
         text = _replace(text, rules)
+    if reads_all_separators:
+        text = numerals.plain_numerals(text, str(rules.language))
     if rules.numbers:
-        if reads_all_separators:
-            text = plain_numerals(text, str(rules.language))
-        text = spell_numerals(text, str(rules.language))
-    text = in_case(text, case or rules.case, rules.language, rules.plain_i)
+        text = numerals.spell_numerals(text, str(rules.language))
+    text = in_case(text, case or rules.case, rules.language, rules.edition)
     if rules.punctuation is Punctuation.remove:
         text = _remove_punctuation(text, rules.letters, rules.edition)
     if not text.isascii():  # changing the case can undo the Unicode normalisation
@@ -41,14 +47,14 @@ def normalise_text(text: str, rules: TextConfig, case: Case | None = None) -> st
 
 def _replace(text: str, rules: TextConfig) -> str:
     """If the rules give all text one case, either case matches."""
-    options = rules.case, rules.language, rules.plain_i
+    options = rules.case, rules.language, rules.edition
     replacer = _replacer(tuple(rules.replace.items()), rules.unicode.value, options)
     return replacer(in_case(text, *options))
 
 
 @lru_cache(maxsize=8)
 def _replacer(
-    pairs: tuple[tuple[str, str], ...], form: Any, options: tuple[Case, str | None, bool]
+    pairs: tuple[tuple[str, str], ...], form: Any, options: tuple[Case, str | None, int]
 ) -> Callable[[str], str]:
     """One pass, with the longest match first, so the table's order does not matter."""
     table = {in_case(unicodedata.normalize(form, old), *options): new for old, new in pairs}
@@ -88,7 +94,7 @@ def _remove_punctuation(text: str, letters: str, edition: int) -> str:
 
 def _are_in_one_word(sides: str, letters: str, edition: int) -> bool:
     """Whether an apostrophe between these two characters is inside a word."""
-    if edition == 0:
+    if edition < _ACCENTS_IN_WORDS:
         return all(each.isalnum() or each == "_" for each in sides)
     if all(map(is_written_without_spaces, sides)):  # there it closes a quotation
         return False
@@ -102,7 +108,8 @@ def _space_if_punctuation(character: str) -> str:
     return " " if unicodedata.category(character).startswith("P") else character
 
 
-def in_case(text: str, case: Case, language: str | None = None, plain_i: bool = False) -> str:
+def in_case(text: str, case: Case, language: str | None = None, edition: int = 0) -> str:
+    """Convert a text to a case, with the language's own rule for dotted and dotless i."""
     if case is Case.keep:
         return text
     has_dotless_i = bool(language) and re.split("[-_]", str(language))[0] in _WITH_DOTLESS_I
@@ -110,4 +117,7 @@ def in_case(text: str, case: Case, language: str | None = None, plain_i: bool = 
         return (text.replace("i", "\u0130") if has_dotless_i else text).upper()
     if has_dotless_i:
         text = text.replace("I\u0307", "i").replace("I", "\u0131")
-    return text.lower().replace("i\u0307", "i") if plain_i or has_dotless_i else text.lower()
+    text = text.lower()
+    if has_dotless_i or edition >= _PLAIN_I:
+        text = text.replace("i\u0307", "i")
+    return text

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from deepspeech_app.checkpoint.run_folder import RunFolder
-from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.tracking.dashboards.tracker import DashboardTracker
 from deepspeech_app.tracking.metrics_file import MetricsFile
 from deepspeech_app.tracking.plots import CurvesPlot
@@ -14,7 +13,7 @@ from deepspeech_app.tracking.run_info import RunInfo
 from deepspeech_app.tracking.tensorboard import TensorBoard
 from deepspeech_app.tracking.visdom import VisdomPlots
 from deepspeech_app.training.reports import Tracker
-from deepspeech_app.training.state import Run
+from deepspeech_app.training.run import Run
 
 # Each tracker, and the setting in `visualization` that opens it. With None, it is always open.
 TRACKERS: dict[Callable[[RunInfo], Tracker], str | None] = {
@@ -29,10 +28,9 @@ TRACKERS: dict[Callable[[RunInfo], Tracker], str | None] = {
 }
 
 
-def open_trackers(
-    config: TrainConfig, run: Run, folder: RunFolder, in_sweep: bool
-) -> Iterator[Tracker]:
+def open_trackers(run: Run, folder: RunFolder, in_sweep: bool) -> Iterator[Tracker]:
     """Open the run's trackers one by one, so that the caller can close them if one fails."""
+    config = run.config
     results = run.state.results
     if config.visualization.mlflow or config.visualization.wandb:
         results.tracking_id = results.tracking_id or folder.tracking_id()

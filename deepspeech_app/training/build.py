@@ -4,11 +4,14 @@ import logging
 from dataclasses import replace
 from functools import partial
 
+from torch import Tensor
+
 from deepspeech_app.callback import Callback
-from deepspeech_app.checkpoint.contents import Contents
+from deepspeech_app.checkpoint.contents import Contents, describe_model
 from deepspeech_app.checkpoint.loading import load_checkpoint
+from deepspeech_app.checkpoint.restoring import restore_model
 from deepspeech_app.config.fields import flatten
-from deepspeech_app.config.train import PartConfig, Precision, TrainConfig
+from deepspeech_app.config.train import PartConfig, Precision, TrainConfig, TrainingConfig
 from deepspeech_app.data.dataset import TrainingData
 from deepspeech_app.data.fingerprints import digest
 from deepspeech_app.data.loader import Loader
@@ -23,19 +26,21 @@ from deepspeech_app.errors import (
     UserError,
 )
 from deepspeech_app.models.base import AcousticModel
-from deepspeech_app.models.device import choose_precision, seed_generators, set_deterministic
+from deepspeech_app.models.device import seed_generators, set_deterministic
 from deepspeech_app.models.registry import build_model
 from deepspeech_app.tasks import TASKS
+from deepspeech_app.tensors import is_sharded
+from deepspeech_app.text.alphabet import Alphabet
 from deepspeech_app.training.inheritance import inherit
 from deepspeech_app.training.objective import build_objective
 from deepspeech_app.training.optimizers import build_optimizer, build_scaler
 from deepspeech_app.training.outages import DataWaiter
-from deepspeech_app.training.preparation import auto_batch_seconds, auto_epochs, auto_workers
 from deepspeech_app.training.ranks import Ranks
-from deepspeech_app.training.schedules import learning_rate
+from deepspeech_app.training.run import Run
+from deepspeech_app.training.settling import StartingPoint
 from deepspeech_app.training.sharding import save_memory, shard_encoder
-from deepspeech_app.training.starting_point import StartingPoint
-from deepspeech_app.training.state import Run, TrainingState
+from deepspeech_app.training.sizing import auto_workers, without_auto
+from deepspeech_app.training.state import TrainingState
 from deepspeech_app.training.weights import freeze, initialise, load_part
 
 log = logging.getLogger(__name__)
@@ -50,63 +55,62 @@ _DATA_PATHS = (
 
 def build_run(
     config: TrainConfig, start: StartingPoint | None, ranks: Ranks, callbacks: dict[str, Callback]
-) -> tuple[Run, TrainConfig]:
-    """Return the run, and its final settings, in which nothing is left on auto."""
+) -> Run:
+    """Read the data, build the model and its state, and restore what `start` holds."""
     model, data = _model_and_data(config, start, ranks)
-    count, durations = config.training.micro_batches or ranks.size, data.train.durations
-    epochs, seconds = config.training.epochs, config.data.batch_seconds
-    if seconds == "auto":
-        shards = config.training.shards(ranks.size)
-        seconds = min(ranks.gather(auto_batch_seconds(durations, ranks.device, model, shards)))
-        config = replace(config, data=replace(config.data, batch_seconds=seconds))
-    training = replace(
-        config.training,
-        micro_batches=count,
-        epochs=auto_epochs(config, durations, ranks.device) if epochs == "auto" else epochs,
-        monitor=config.training.monitor or data.monitor,
-        precision=choose_precision(config.training.precision, ranks.device),
-    )
-    config, task = replace(config, training=training), TASKS[config.data.task]
-    set_deterministic(ranks.device, training.deterministic)
-    workers = auto_workers(ranks.device)
+    config = without_auto(config, data, model, ranks)
+    set_deterministic(ranks.device, config.training.deterministic)
     state = _build_state(config, start, model, data, ranks, callbacks)
-    waiter = DataWaiter(config.data, ranks, state.results.notes, len(durations))
-    share = count, ranks.rank, ranks.size
-    loading = replace(config.data, spect=model.spect)  # a published encoder has its own rate
     run = Run(
+        config=config,
         state=state,
-        loader=Loader(data, loading, model, training.seed, *share, ranks.device, waiter, workers),
+        loader=_build_loader(config, data, state, ranks),
         ranks=ranks,
-        objective=build_objective(training, data.alphabet.blank),
-        score=task.score,
-        learning_rate=partial(learning_rate, config.schedule, config.optim, training),
-        training=training,
-        optim=config.optim,
-        fixed_loss_scale=config.apex.fixed_scale,
-        log_every=config.visualization.log_every,
+        objective=build_objective(config.training, data.alphabet.blank),
+        score=TASKS[config.data.task].score,
+        model_with=partial(_copy_of, model, data.alphabet),
+        callbacks=list(callbacks.values()),
     )
     if start and not start.is_resume and run.is_finished:
         raise SettingError(
             f"{start.address} has done {run.state.position.epoch} epochs already, so nothing is "
             "left to train. Raise training.epochs or max_steps, or add training.finetune=true."
         )
-    return run, config
+    return run
+
+
+def _build_loader(
+    config: TrainConfig, data: TrainingData, state: TrainingState, ranks: Ranks
+) -> Loader:
+    return Loader(
+        data,
+        replace(config.data, spect=state.model.spect),  # a published encoder has its own rate
+        state.model,
+        config.training.seed,
+        micro_batches=config.training.micro_batches or ranks.size,
+        rank=ranks.rank,
+        ranks=ranks.size,
+        device=ranks.device,
+        settle=DataWaiter(config.data, ranks, state.results.notes, len(data.train.durations)),
+        auto_workers=auto_workers(ranks.device),
+    )
+
+
+def _copy_of(model: AcousticModel, alphabet: Alphabet, weights: dict[str, Tensor]) -> AcousticModel:
+    """An unsharded copy of the model, with this `changing_state`."""
+    if any(map(is_sharded, model.parameters())):  # FSDP's modules cannot be copied
+        described = describe_model(model, alphabet, "", 0)
+        return restore_model(described | {"state_dict": dict(weights)}).to(model.device)
+    copy = model.clone()
+    copy.load_changing_state(weights)
+    return copy
 
 
 def _model_and_data(
     config: TrainConfig, start: StartingPoint | None, ranks: Ranks
 ) -> tuple[AcousticModel, TrainingData]:
-    """Each rank reads from its own disk, so the ranks compare their data."""
-    outages: tuple[type[UserError], ...] = (
-        DataOutageError,
-        StoreUnavailableError,
-        UnavailableAudioError,
-    )
-    if start and start.is_resume:
-        # A path that has changed is more likely mistyped than out of reach.
-        now, then = flatten(config), start.contents["settings"]
-        has_moved = any(now[key] != then.get(key) for key in _DATA_PATHS)
-        outages = (StoreUnavailableError,) if has_moved else (*outages, UnreadableFileError)
+    """Read them on every rank, and wait for data that may come back."""
+    outages = _errors_to_wait_out(config, start)
 
     def load(_: None, faults: list[Fault]) -> tuple[AcousticModel, TrainingData] | UserError:
         try:
@@ -118,11 +122,30 @@ def _model_and_data(
 
     waiter = DataWaiter(replace(config.data, skip_unreadable=False), ranks)
     loaded = waiter(attempt(load, None))
-    results = ranks.gather(
-        loaded if isinstance(loaded, UserError) else digest(loaded[1].fingerprints)
-    )
+    return _agreed(loaded, ranks)
+
+
+def _errors_to_wait_out(
+    config: TrainConfig, start: StartingPoint | None
+) -> tuple[type[UserError], ...]:
+    outages = (DataOutageError, StoreUnavailableError, UnavailableAudioError)
+    if not (start and start.is_resume):
+        return outages
+    now = flatten(config)
+    # A path that has changed is more likely mistyped than out of reach.
+    if any(now[key] != start.contents["settings"].get(key) for key in _DATA_PATHS):
+        return (StoreUnavailableError,)
+    return (*outages, UnreadableFileError)
+
+
+def _agreed(
+    loaded: tuple[AcousticModel, TrainingData] | UserError, ranks: Ranks
+) -> tuple[AcousticModel, TrainingData]:
+    """Each rank reads from its own disk, so the ranks compare their data, and fail together."""
     if isinstance(loaded, UserError):
+        ranks.gather(loaded)
         raise loaded
+    results: list[object] = ranks.gather(digest(loaded[1].fingerprints))
     for rank, result in enumerate(results):
         if isinstance(result, UserError):
             raise UserError(f"On rank {rank}: {result}")
@@ -150,15 +173,11 @@ def _build_state(
     ranks: Ranks,
     callbacks: dict[str, Callback],
 ) -> TrainingState:
-    training, device = config.training, ranks.device
+    training = config.training
+    device = ranks.device
     continues = start is not None and (start.is_resume or not training.finetune)
     if not continues:
-        initialise(model, training.init)
-        if start:
-            load_part(model, data.alphabet, PartConfig(start.address), start.contents)
-        for part in training.load_parts:
-            contents = ranks.from_main(partial(load_checkpoint, part.path))
-            load_part(model, data.alphabet, part, contents)
+        _set_initial_weights(model, data.alphabet, training, start, ranks)
     freeze(model, training.freeze)
     model.start_training()
     average = model.clone().requires_grad_(False) if training.ema_decay else None
@@ -174,9 +193,25 @@ def _build_state(
     return state
 
 
+def _set_initial_weights(
+    model: AcousticModel,
+    alphabet: Alphabet,
+    config: TrainingConfig,
+    start: StartingPoint | None,
+    ranks: Ranks,
+) -> None:
+    initialise(model, config.init)
+    if start:  # to fine-tune
+        load_part(model, alphabet, PartConfig(start.address), start.contents)
+    for part in config.load_parts:
+        contents = ranks.from_main(partial(load_checkpoint, part.path))
+        load_part(model, alphabet, part, contents)
+
+
 def _reusable_parts(start: StartingPoint, config: TrainConfig, data: TrainingData) -> Contents:
     """The parts of another run's checkpoint that mean the same under this run's settings."""
-    contents, stored = dict(start.contents), start.contents.get("settings", {})
+    contents = dict(start.contents)
+    stored = contents.get("settings", {})
     if stored.get("optim.kind") != config.optim.kind:
         contents.pop("optimizer", None)
         log.warning("%s has no %s state, so that starts afresh.", start.address, config.optim.kind)

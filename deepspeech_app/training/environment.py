@@ -18,15 +18,19 @@ _default_threads = cache(torch.get_num_threads)  # from before any job of a swee
 
 
 def choose_threads(typed: int | None, stored: Environment) -> None:
-    """A resumed run keeps its number of threads, if this machine has that many cores."""
-    default, before = _default_threads(), stored.get("threads", "")
-    kept = int(before) if before.isdigit() and int(before) <= usable_cores() else None
-    if typed or (kept or default) != torch.get_num_threads():
-        torch.set_num_threads(typed or kept or default)
+    """Set torch's threads. A resumed run keeps its number, if this machine has that many cores."""
+    threads = _default_threads()
+    before = stored.get("threads", "")
+    if typed:
+        threads = typed
+    elif before.isdigit() and int(before) <= usable_cores():
+        threads = int(before)
+    if typed or threads != torch.get_num_threads():
+        torch.set_num_threads(threads)
 
 
 def describe_environment(ranks: Ranks, is_sharded: bool = False) -> Environment:
-    """Where the ranks differ, a value lists all of theirs."""
+    """What this launch runs on. Where the ranks differ, a value lists all of theirs."""
     own = {"processor": describe_cpu()}
     if ranks.device.type == "cpu":
         own |= {"device": "cpu", "threads": str(torch.get_num_threads())}
@@ -39,6 +43,7 @@ def describe_environment(ranks: Ranks, is_sharded: bool = False) -> Environment:
 
 
 def installed_versions(libraries: Iterable[str]) -> dict[str, str]:
+    """The version of each of these that is installed."""
     found = {}
     for name in libraries:
         with suppress(metadata.PackageNotFoundError):
@@ -47,6 +52,7 @@ def installed_versions(libraries: Iterable[str]) -> dict[str, str]:
 
 
 def describe_change(before: Environment, now: Environment, step: int) -> str | None:
+    """A note for result.json, if a resumed run's rounding may differ from here on."""
     changes = [f"{k}: {v} then, {now[k]} now" for k, v in before.items() if now.get(k, v) != v]
     if not changes:
         return None

@@ -13,11 +13,12 @@ from deepspeech_app.training.ranks import Ranks, peer_errors
 
 
 class GradientSum:
-    """For one step. In each round, every rank runs the backward pass of at most one micro-batch."""
+    """One step's sum. In each round, a rank runs the backward pass of at most one micro-batch."""
 
     def __init__(self, model: nn.Module, ranks: Ranks, ordered: bool) -> None:
         self._parameters = [p for p in model.parameters() if p.requires_grad and not is_sharded(p)]
-        self._ranks, self._ordered = ranks if self._parameters else Ranks(ranks.device), ordered
+        self._ranks = ranks if self._parameters else Ranks(ranks.device)  # FSDP may have them all
+        self._ordered = ordered
         self._total: Tensor | None = None  # this rank's slice of the sum
 
     def end_round(self) -> None:
@@ -34,7 +35,7 @@ class GradientSum:
     def finish(self) -> None:
         """Leave the whole sum in every parameter's `grad`."""
         if self._ranks.size == 1:
-            self._gradients_or_zeros()
+            self._gradients_or_zeros()  # as several ranks would, so that weight decay applies alike
             return
         if self._total is None:
             total = self._ranks.sum_(self._take_gradients())

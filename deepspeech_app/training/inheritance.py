@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from deepspeech_app.checkpoint.contents import stored_alphabet, stored_heard
+from deepspeech_app.checkpoint.restoring import stored_alphabet, stored_heard
 from deepspeech_app.config.data import DataConfig
 from deepspeech_app.config.fields import from_flat
 from deepspeech_app.config.model import ModelConfig, PretrainedConfig
@@ -12,7 +12,7 @@ from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.models.pretrained.labels import fitted_rules, published_labels
 from deepspeech_app.models.pretrained.published import open_published, sample_rate
 from deepspeech_app.tasks.task import Inherited
-from deepspeech_app.training.starting_point import StartingPoint
+from deepspeech_app.training.settling import StartingPoint
 
 
 class Inheritance(NamedTuple):
@@ -24,8 +24,12 @@ class Inheritance(NamedTuple):
 
 
 def inherit(config: TrainConfig, start: StartingPoint | None) -> Inheritance:
-    """A published model is read only if the starting point does not hold the same encoder."""
-    model, data = config.model, config.data
+    """Work out the alphabet, the sample rate and the architecture that a launch is bound to.
+
+    A published model is read only if the starting point does not hold the same encoder.
+    """
+    model = config.model
+    data = config.data
     inherited = _from_checkpoint(config, start)
     stored = start.contents.get("architecture", {}) if start else {}
     fits = start and from_flat(ModelConfig, start.contents["model"]).source == model.source

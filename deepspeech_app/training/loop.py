@@ -6,17 +6,19 @@ from contextlib import closing
 from dataclasses import replace
 
 from deepspeech_app.data.loader import Step
-from deepspeech_app.launch.language_model import add_language_model
 from deepspeech_app.training.reports import ValidationReport
+from deepspeech_app.training.run import Run
 from deepspeech_app.training.saving import Checkpoints
 from deepspeech_app.training.signals import Preempted
-from deepspeech_app.training.state import Run
 from deepspeech_app.training.step import train_step
 from deepspeech_app.training.validation import validate, validate_average
 
 
 def fit(run: Run, checkpoints: Checkpoints) -> None:
-    """Train until the run finishes or diverges. The state can be saved between any two lines."""
+    """Train until the weights are final or diverge. The state can be saved between any two lines.
+
+    Raises Preempted when a signal asks the run to stop.
+    """
     with closing(run.loader.steps(run.state.position)) as steps:
         while not run.has_diverged:
             if run.validation_is_due:  # first, in case a stop came just before it
@@ -25,7 +27,6 @@ def fit(run: Run, checkpoints: Checkpoints) -> None:
             if run.is_finished:
                 if report := validate_average(run):
                     _record_validation(run, report)
-                add_language_model(run)
                 return
             checkpoints.bound_history()
             checkpoints.save_if_due()
@@ -38,11 +39,11 @@ def _take_step(run: Run, steps: Iterator[Step]) -> None:
     waited = time.perf_counter() - start
     report, signal = train_step(run, step)
     report = replace(report, seconds=time.perf_counter() - start, wait_seconds=waited)
-    if report.step % run.log_every == 0 or report.step == 1 or report.skipped:
+    if report.step % run.config.visualization.log_every == 0 or report.step == 1 or report.skipped:
         run.record(report.record())
     for tracker in run.trackers:
         tracker.step(report)
-    for callback in run.state.callbacks.values():
+    for callback in run.callbacks:
         callback.on_step(run.state, report)
     if signal:
         raise Preempted(signal)
@@ -51,7 +52,7 @@ def _take_step(run: Run, steps: Iterator[Step]) -> None:
 def _validate(run: Run) -> None:
     report = validate(run)
     _record_validation(run, report)
-    for callback in run.state.callbacks.values():
+    for callback in run.callbacks:
         callback.on_validation(run.state, report)
 
 

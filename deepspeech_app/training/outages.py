@@ -22,10 +22,12 @@ _MAX_NOTES = 100
 
 @dataclass
 class DataWaiter:
+    """Decides what becomes of the faults that loading meets."""
+
     config: DataConfig
     ranks: Ranks
     notes: list[str] = field(default_factory=list)  # the run's own list, which is saved
-    rows: int = 0
+    rows: int = 0  # of the training set
     _skipped: set[str] = field(default_factory=set)
 
     def __call__(self, attempt: Attempt[Value]) -> Value:
@@ -81,9 +83,12 @@ class DataWaiter:
 
     def _skip(self, faults: list[Fault]) -> None:
         # By row, because a resumed launch words the same fault in another way.
-        for _, message, row in (fault for fault in faults if fault.row not in self._skipped):
+        share = self.config.max_bad_share
+        for _, message, row in faults:
+            if row in self._skipped:
+                continue
             self._skipped.add(row)
-            if len(self._skipped) > (share := self.config.max_bad_share) * self.rows:
+            if len(self._skipped) > share * self.rows:
                 raise UserError(
                     f"{message} That makes {len(self._skipped)} unreadable files, over "
                     f"data.max_bad_share={share:g}. Bring them back, then repeat the command. "

@@ -22,7 +22,10 @@ Value = TypeVar("Value")
 
 @contextmanager
 def peer_errors(among_other_work: bool = False) -> Iterator[None]:
-    """Wrap a collective, which raises a bare RuntimeError when a peer dies or times out."""
+    """Make a PeerLostError of the bare RuntimeError that a collective raises when a peer is lost.
+
+    With `among_other_work`, an error counts only if it names a backend.
+    """
     try:
         yield
     except torch.OutOfMemoryError:
@@ -38,7 +41,7 @@ def peer_errors(among_other_work: bool = False) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Ranks:
-    """With a single rank, every method is trivial and needs no process group."""
+    """This process among those of its launch. A single one needs no process group."""
 
     device: torch.device
     rank: int = 0
@@ -49,12 +52,14 @@ class Ranks:
         return self.rank == 0
 
     def sum_(self, tensor: Tensor) -> Tensor:
+        """Replace a tensor by its sum over the ranks."""
         if self.size > 1:
             with peer_errors():
                 distributed.all_reduce(tensor)
         return tensor
 
     def gather(self, value: Value) -> list[Value]:
+        """Every rank's value, in the order of rank."""
         values: list[Any] = [value] * self.size
         if self.size > 1:
             with peer_errors():
@@ -62,8 +67,10 @@ class Ranks:
         return values
 
     def any(self, flag: bool) -> bool:
-        """Through the CPU, so that it does not wait for the device."""
-        return flag if self.size == 1 else bool(self.sum_(torch.tensor([float(flag)])))
+        """Whether any rank's flag is set. It goes through the CPU, and so waits for no GPU."""
+        if self.size == 1:
+            return flag
+        return bool(self.sum_(torch.tensor([float(flag)])))
 
     def from_main(self, work: Callable[[], Value]) -> Value:
         """Run `work` on rank 0, and give every rank its result or its UserError."""
@@ -89,7 +96,10 @@ class Ranks:
 
 
 def join_ranks(config: TrainingConfig) -> Ranks:
-    """The group lasts as long as the process, so that every job of a sweep can use it."""
+    """Choose this process's device, and join the others that torchrun started.
+
+    The group lasts as long as the process, so that every job of a sweep can use it.
+    """
     local_rank = os.environ.get("LOCAL_RANK")
     device = choose_device(config.wanted_device, int(local_rank) if local_rank else None)
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
@@ -108,7 +118,7 @@ def join_ranks(config: TrainingConfig) -> Ranks:
 
 
 def refuse_shared_gpus(gpus: list[str | None]) -> None:
-    """`gpus` identifies each rank's. NCCL's own error would read as a lost peer."""
+    """Refuse two ranks on one GPU, since NCCL's own error would read as a lost peer."""
     for rank, gpu in enumerate(gpus):
         if gpu and (first := gpus.index(gpu)) < rank:
             raise SettingError(

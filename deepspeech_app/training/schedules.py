@@ -29,15 +29,18 @@ def learning_rate(
     steps_in_epoch: int,
     scores: Sequence[float] = (),
 ) -> float:
-    """`scores` are the monitored metric's values so far."""
+    """The rate of the step at `position`. `scores` are the monitored metric's values so far."""
     # Taken in the middle of the step, so that neither the first nor the last has a rate of zero.
     done = progress(training, position, steps_in_epoch, 0.5)
+    warmed = math.inf  # 1 at the end of the warm-up
     if schedule.warmup_steps:
         warmed = (position.step + 0.5) / schedule.warmup_steps
-    else:
-        warmed = done / schedule.warmup if schedule.warmup else math.inf
-    warmup_share = done / warmed
-    decayed = (done - warmup_share) / (1 - warmup_share) if warmed > 1 else 0.0
+    elif schedule.warmup:
+        warmed = done / schedule.warmup
+    decayed = 0.0  # share of the rest of the run
+    if warmed > 1:
+        warmup_share = done / warmed
+        decayed = (done - warmup_share) / (1 - warmup_share)
 
     match schedule:
         case configs.CosineConfig(final_ratio=floor):
@@ -52,10 +55,12 @@ def learning_rate(
             epochs = position.epoch + position.index / steps_in_epoch
             factor = _piecewise(schedule, position.step if in_steps else epochs)
         case configs.NoamConfig():
-            factor = (position.step + 1 if warmed == math.inf else max(warmed, 1)) ** -0.5
+            warmups = position.step + 1 if warmed == math.inf else warmed  # none counts as one step
+            factor = max(warmups, 1) ** -0.5
         case configs.PlateauConfig(factor=cut, patience=patience, final_ratio=floor):
             runs = validations_without_improvement(scores, training.min_delta)
-            factor = max(floor, cut ** sum(run > 0 and run % patience == 0 for run in runs))
+            plateaus = [run for run in runs if run > 0 and run % patience == 0]
+            factor = max(floor, cut ** len(plateaus))
         case _:
             raise TypeError(f"No schedule is known for {schedule}")
     return float(optim.learning_rate * min(warmed, 1.0) * factor)
@@ -70,9 +75,14 @@ def _piecewise(schedule: configs.PiecewiseConfig, now: float) -> float:
 
 def validations_without_improvement(scores: Sequence[float], min_delta: float) -> list[int]:
     """For each score, the number of validations in a row without a new best."""
-    best, runs = math.inf, [0]
+    best = math.inf
+    run = 0
+    runs = []
     for score in scores:
-        is_gain = score < best - min_delta
-        best = score if is_gain else best
-        runs.append(0 if is_gain else runs[-1] + 1)
-    return runs[1:]
+        if score < best - min_delta:
+            best = score
+            run = 0
+        else:
+            run += 1
+        runs.append(run)
+    return runs

@@ -54,10 +54,12 @@ def received() -> int:
 
 
 def seconds_since_received() -> float:
+    """The time since the first signal, or 0."""
     return time.monotonic() - _listener.received_at if _listener.received else 0.0
 
 
 def listen() -> None:
+    """Take over the signals for the rest of the process. Only its main thread can."""
     if threading.current_thread() is not threading.main_thread():
         return
     for number in SIGNALS:
@@ -71,7 +73,7 @@ def listen() -> None:
 
 
 def listen_as_worker() -> None:
-    """In a process that joblib or submitit started."""
+    """Take over the signals of a process that joblib or submitit started."""
     if _listener.is_worker:
         return
     _listener.is_worker = True
@@ -139,7 +141,8 @@ def _record(number: int, frame: FrameType | None) -> None:
     if not _listener.received:
         _listener.received_at = time.monotonic()
         _listener.received = number
-    _listener.requeue_asked |= number == _REQUEUE
+    if number == _REQUEUE:
+        _listener.requeue_asked = True
 
 
 def _watch(reader: socket.socket) -> None:
@@ -154,13 +157,8 @@ def _watch(reader: socket.socket) -> None:
             continue
         if number == signal.SIGINT:
             interrupts += 1
-        children = multiprocessing.active_children()
-        for child in children:
-            if child.pid:
-                with suppress(ProcessLookupError):
-                    os.kill(child.pid, signal.SIGTERM)
-        workers = any(child.name.startswith("Loky") for child in children)  # joblib's workers
-        has_peers = int(os.environ.get("WORLD_SIZE", "1")) > 1 or workers or _listener.is_worker
+        has_peers = _has_peers()
+        _stop_children()
         if interrupts > 1 or not (_listener.deferring or has_peers):
             cursor = "\x1b[?25h" if os.isatty(2) else ""  # the progress bar hides it
             _write_stderr(f"{cursor}\nStopped at once by {signal.Signals(number).name}.\n")
@@ -169,6 +167,20 @@ def _watch(reader: socket.socket) -> None:
             _write_stderr(
                 "\nStopping after this step. Press Ctrl-C again to stop without saving.\n"
             )
+
+
+def _has_peers() -> bool:
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1 or _listener.is_worker:
+        return True
+    children = multiprocessing.active_children()
+    return any(child.name.startswith("Loky") for child in children)  # joblib's workers
+
+
+def _stop_children() -> None:
+    for child in multiprocessing.active_children():
+        if child.pid:
+            with suppress(ProcessLookupError):
+                os.kill(child.pid, signal.SIGTERM)
 
 
 def _write_stderr(message: str) -> None:

@@ -1,34 +1,23 @@
-"""The state that changes during training, and the run that holds it."""
+"""All that changes during training, and so all that a checkpoint has to bring back."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch.amp.grad_scaler import GradScaler
 from torch.utils._pytree import tree_leaves
 
-from deepspeech_app.callback import Callback
-from deepspeech_app.checkpoint.contents import Contents, describe_model, restore_model
+from deepspeech_app.checkpoint.contents import Contents
 from deepspeech_app.checkpoint.writer import snapshot
-from deepspeech_app.config.optim import OptimConfig
-from deepspeech_app.config.train import TrainingConfig
-from deepspeech_app.data.dataset import TrainingData
-from deepspeech_app.data.loader import Loader
 from deepspeech_app.data.plan import Position
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.tensors import gathered, sharded_like
-from deepspeech_app.training.history import to_line
-from deepspeech_app.training.objective import Objective
-from deepspeech_app.training.ranks import Ranks
-from deepspeech_app.training.reports import Record, Tracker
-from deepspeech_app.training.schedules import validations_without_improvement
 
 
 @dataclass(frozen=True)
 class ValidatedModel:
-    """The weights are a copy that never changes, without the model's constant module."""
+    """A copy of the weights that were validated, without the model's constant module."""
 
     position: dict[str, int]
     score: float
@@ -41,12 +30,17 @@ class ValidatedModel:
 
 
 def model_order(score: float, metrics: dict[str, float]) -> tuple[float, ...]:
-    """Lower is better. Empty and garbled output can have the same WER, but seldom the same CER."""
+    """A key that sorts the best model first.
+
+    Empty and garbled output can have the same WER, but seldom the same CER.
+    """
     return score, metrics.get("cer", 0), metrics["loss"]
 
 
 @dataclass
 class Results:
+    """What a run has found so far. Its models and metrics are written again from this."""
+
     history: list[str] = field(default_factory=list)  # the lines of metrics.jsonl
     best: list[ValidatedModel] = field(default_factory=list)  # best first
     average: ValidatedModel | None = None  # the average of `best` when the run last finished
@@ -62,11 +56,12 @@ class Results:
 
     @property
     def final_model(self) -> ValidatedModel | None:
+        """The better of the best model and the average. On a tie, it is the average."""
         candidates = [self.average] if self.average else []
         return min(candidates + self.best[:1], key=lambda one: one.order, default=None)
 
     def to_plain(self) -> dict[str, Any]:
-        """Shares the saved models' weights, and copies everything that can change."""
+        """For a checkpoint. It shares the models' weights, and copies all that can change."""
         return vars(self) | {
             "history": "".join(self.history),
             "best": [dict(vars(candidate)) for candidate in self.best],
@@ -83,15 +78,23 @@ class Results:
         return replace(cls(**plain), history=history, best=best, average=average)
 
 
+class Stateful(Protocol):
+    """Something that keeps its own state in the checkpoint."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
 @dataclass
 class TrainingState:
-    """Holds live objects. They are copied only when the run is saved."""
+    """The live objects that a step changes. They are copied only when the run is saved."""
 
     model: AcousticModel
     optimizer: torch.optim.Optimizer
     scaler: GradScaler
     moving_average: AcousticModel | None = None
-    callbacks: dict[str, Callback] = field(default_factory=dict)  # in the order they run
+    callbacks: Mapping[str, Stateful] = field(default_factory=dict)
     position: Position = field(default_factory=Position)
     results: Results = field(default_factory=Results)
 
@@ -100,7 +103,7 @@ class TrainingState:
         return {**snapshot(self._live(), spare), "results": self.results.to_plain()}
 
     def send_shards(self) -> None:
-        """What the other ranks do while rank 0 takes a snapshot."""
+        """Send this rank's share of a sharded model to rank 0, which is taking a snapshot."""
         for leaf in tree_leaves(self._live()):
             gathered(leaf)
 
@@ -120,14 +123,7 @@ class TrainingState:
         self.model.load_changing_state(contents["state_dict"])
         self.position = Position(**contents["position"])
         if "optimizer" in contents:
-            ordered = [p for group in self.optimizer.param_groups for p in group["params"]]
-            index = {parameter: number for number, parameter in enumerate(ordered)}
-            named = dict(self.model.named_parameters())
-            states = {
-                index[named[name]]: {key: sharded_like(x, named[name]) for key, x in each.items()}
-                for name, each in contents["optimizer"].items()
-            }
-            self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": states})
+            self._restore_optimizer(contents["optimizer"])
         if contents.get("scaler"):  # empty if it was saved on a machine that needed none
             self.scaler.load_state_dict(contents["scaler"])
         if self.moving_average:
@@ -139,68 +135,13 @@ class TrainingState:
         if "results" in contents:
             self.results = Results.from_plain(contents["results"])
 
-
-@dataclass
-class Run:
-    """Everything that the loop works with."""
-
-    state: TrainingState
-    loader: Loader
-    ranks: Ranks
-    objective: Objective
-    score: Callable[[Iterable[tuple[str, str]]], dict[str, float]]
-    learning_rate: Callable[[Position, int, Sequence[float]], float]
-    training: TrainingConfig
-    optim: OptimConfig
-    fixed_loss_scale: float | None
-    log_every: int
-    trackers: list[Tracker] = field(default_factory=list)
-
-    @property
-    def data(self) -> TrainingData:
-        return self.loader.data
-
-    @property
-    def is_sharded(self) -> bool:
-        return self.training.shards(self.ranks.size) > 1
-
-    def record(self, record: Record) -> None:
-        """Add a line to the history, and tell the trackers."""
-        self.state.results.history.append(to_line(record))
-        lines = tuple(self.state.results.history)  # a copy, which their threads may keep
-        for tracker in self.trackers:
-            tracker.history(lines)
-
-    def model_with(self, weights: dict[str, torch.Tensor]) -> AcousticModel:
-        """An unsharded copy of the model, with this `changing_state`."""
-        if self.is_sharded:  # FSDP's modules cannot be copied
-            described = describe_model(self.state.model, self.data.alphabet, "", 0)
-            return restore_model(described | {"state_dict": dict(weights)}).to(self.ranks.device)
-        model = self.state.model.clone()
-        model.load_changing_state(weights)
-        return model
-
-    @property
-    def is_finished(self) -> bool:
-        position, length = self.state.position, self.training
-        is_long_enough = position.step >= (length.max_steps or math.inf)
-        return is_long_enough or position.epoch >= int(length.epochs) or self.has_stopped_early
-
-    @property
-    def validation_is_due(self) -> bool:
-        position, config = self.state.position, self.training
-        by_epoch = config.validate_each_epoch and position.index == 0
-        by_steps = config.validate_every > 0 and position.step % config.validate_every == 0
-        is_new = position.step > self.state.results.validated_step
-        return is_new and (by_epoch or by_steps or self.is_finished)
-
-    @property
-    def has_stopped_early(self) -> bool:
-        config, scores = self.training, self.state.results.scores
-        if not (config.patience and scores):
-            return False
-        return validations_without_improvement(scores, config.min_delta)[-1] >= config.patience
-
-    @property
-    def has_diverged(self) -> bool:
-        return self.state.results.skipped_in_a_row >= self.training.max_skipped_steps
+    def _restore_optimizer(self, by_name: dict[str, dict[str, torch.Tensor]]) -> None:
+        """torch wants each weight's state by its place among the optimizer's groups."""
+        ordered = [weight for group in self.optimizer.param_groups for weight in group["params"]]
+        places = {weight: place for place, weight in enumerate(ordered)}
+        weights = dict(self.model.named_parameters())
+        states = {}
+        for name, saved in by_name.items():
+            weight = weights[name]
+            states[places[weight]] = {key: sharded_like(x, weight) for key, x in saved.items()}
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": states})

@@ -13,11 +13,13 @@ from deepspeech_app.data.batch import Batch
 from deepspeech_app.data.seeding import RandomStream
 from deepspeech_app.errors import UserError
 from deepspeech_app.models.base import AcousticModel
+from deepspeech_app.training.objective import VALIDATION_TERM
 from deepspeech_app.training.reports import Sample, ValidationReport
-from deepspeech_app.training.state import Run, ValidatedModel, model_order
+from deepspeech_app.training.run import Run
+from deepspeech_app.training.state import ValidatedModel, model_order
 from deepspeech_app.training.step import forward, seed_randomness
 
-_SAMPLES = 2
+_SAMPLES = 2  # to show
 
 
 class _Scored(NamedTuple):
@@ -26,21 +28,28 @@ class _Scored(NamedTuple):
 
 
 def validate(run: Run) -> ValidationReport:
-    """If a signal arrives meanwhile, this raises Preempted and changes nothing."""
-    state, results, keep = run.state, run.state.results, run.training.keep_best
+    """Score the model, and keep it if it is among the best.
+
+    If a signal arrives meanwhile, this raises Preempted and changes nothing.
+    """
+    state = run.state
+    results = state.results
     model = state.moving_average or state.model
     if run.is_sharded:  # so that ranks need not run their batches in lockstep
         model = run.model_with(snapshot(model.changing_state()))
     report, score = _evaluate(run, model)
     results.scores.append(score)
-    results.validated_step, results.language_model = state.position.step, None
+    results.validated_step = state.position.step
+    results.language_model = None  # it was tuned for an earlier model
+
+    keep = run.config.training.keep_best
     order = model_order(score, report.metrics)
-    rank = sum(other.order < order for other in results.best)  # on a full tie, the later one wins
-    if rank >= keep or score == math.inf:
+    place = sum(other.order < order for other in results.best)  # on a full tie, the later one wins
+    if place >= keep or score == math.inf:
         return report
-    results.best.insert(rank, _copy_model(run, model, report, score))
+    results.best.insert(place, _copy_model(run, model, report, score))
     del results.best[keep:]
-    return replace(report, is_best=rank == 0)
+    return replace(report, is_best=place == 0)
 
 
 def validate_average(run: Run) -> ValidationReport | None:
@@ -50,9 +59,8 @@ def validate_average(run: Run) -> ValidationReport | None:
     if len(results.best) < 2 or is_tried:
         return None
     weights = [best.state_dict for best in results.best]
-    model = run.model_with(
-        {name: torch.stack([w[name] for w in weights]).double().mean(0) for name in weights[0]}
-    )
+    mean = {name: torch.stack([w[name] for w in weights]).double().mean(0) for name in weights[0]}
+    model = run.model_with(mean)
     report, score = _evaluate(run, model)
     results.average = _copy_model(run, model, report, score)
     return replace(report, event="average", is_best=results.final_model is results.average)
@@ -67,7 +75,7 @@ def _copy_model(
 
 def _evaluate(run: Run, model: AcousticModel) -> tuple[ValidationReport, float]:
     """The report, and the monitored score: infinite for a model whose output is not finite."""
-    config, position = run.training, run.state.position
+    config = run.config.training
     model.eval()
     try:
         sets = {name: _score_set(run, model, name) for name in run.data.validation}
@@ -75,12 +83,17 @@ def _evaluate(run: Run, model: AcousticModel) -> tuple[ValidationReport, float]:
         model.train()
     monitored = [sets[config.monitor_set]] if config.monitor_set else list(sets.values())
     metrics = _metrics(run, monitored)
-    each = {name: _metrics(run, [scored]) for name, scored in sets.items() if len(sets) > 1}
+    each = {}
+    if len(sets) > 1:
+        each = {name: _metrics(run, [scored]) for name, scored in sets.items()}
     samples = [sample for scored in monitored for sample in scored.samples]
     shown = samples[:: max(1, len(samples) // _SAMPLES)][:_SAMPLES]
+    position = run.state.position
+    report = ValidationReport(position.step, position.epochs_begun, metrics, each, shown)
+    if not math.isfinite(metrics["loss"]):
+        return report, math.inf
     monitor = config.monitor or run.data.monitor
-    score = monitor.sign * metrics[monitor] if math.isfinite(metrics["loss"]) else math.inf
-    return ValidationReport(position.step, position.epochs_begun, metrics, each, shown), score
+    return report, monitor.sign * metrics[monitor]
 
 
 def _metrics(run: Run, sets: list[_Scored]) -> dict[str, float]:
@@ -91,7 +104,8 @@ def _metrics(run: Run, sets: list[_Scored]) -> dict[str, float]:
 
 def _score_set(run: Run, model: AcousticModel, name: str) -> _Scored:
     """Ranks take whole batches, so the scores do not depend on how many ranks there are."""
-    local, dataset = [], run.data.validation[name]
+    dataset = run.data.validation[name]
+    local = []
     with closing(run.loader.validation_batches(dataset)) as batches:
         for batch in batches:
             run.ranks.stop_if_signalled()
@@ -108,10 +122,12 @@ def _score_set(run: Run, model: AcousticModel, name: str) -> _Scored:
 def _score_batch(run: Run, model: AcousticModel, name: str, batch: Batch) -> _Scored:
     alphabet = run.data.alphabet
     seed_randomness(run, RandomStream.VALIDATION, batch.indices[0])
-    outputs = forward(run, model, batch)
-    log_probs, lengths = outputs[0].log_probs, outputs[0].lengths
-    loss = next(iter(run.objective.values()))(*outputs)
-    clips = (row[:n] for row, n in zip(log_probs.cpu().numpy(), lengths.tolist(), strict=True))
-    hypotheses = (alphabet.decode(t.label for t in greedy_decode(c, alphabet.blank)) for c in clips)
-    rows = zip(batch.indices, batch.texts, hypotheses, strict=True)
-    return _Scored(loss.item(), [Sample(name, *row) for row in rows])
+    output = forward(run, model, batch)
+    loss = run.objective[VALIDATION_TERM](output, batch)
+    log_probs = output.log_probs.cpu().numpy()
+    samples = []
+    for row, frames in enumerate(output.lengths.tolist()):
+        tokens = greedy_decode(log_probs[row, :frames], alphabet.blank)
+        hypothesis = alphabet.decode(token.label for token in tokens)
+        samples.append(Sample(name, batch.indices[row], batch.texts[row], hypothesis))
+    return _Scored(loss.item(), samples)

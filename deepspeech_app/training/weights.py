@@ -8,7 +8,8 @@ from fnmatch import fnmatchcase
 import torch
 from torch import Tensor, nn
 
-from deepspeech_app.checkpoint.contents import Contents, stored_alphabet
+from deepspeech_app.checkpoint.contents import Contents
+from deepspeech_app.checkpoint.restoring import stored_alphabet
 from deepspeech_app.config.train import Init, PartConfig
 from deepspeech_app.errors import SettingError
 from deepspeech_app.text.alphabet import Alphabet
@@ -19,6 +20,7 @@ _OUTPUT = ("output.weight", "output.bias")  # a row for each label
 
 
 def initialise(model: nn.Module, init: Init) -> None:
+    """Draw the weights again by another rule than torch's own, and zero the biases."""
     if init is Init.torch:
         return
     for name, parameter in model.named_parameters():
@@ -29,7 +31,7 @@ def initialise(model: nn.Module, init: Init) -> None:
 
 
 def freeze(model: nn.Module, patterns: list[str]) -> None:
-    """A BatchNorm whose weight is frozen keeps its running statistics too."""
+    """Stop training the weights that match. A frozen BatchNorm keeps its statistics too."""
     parameters = dict(model.named_parameters())
     for pattern in patterns:
         for name in _matching(parameters, pattern, "training.freeze"):
@@ -40,7 +42,10 @@ def freeze(model: nn.Module, patterns: list[str]) -> None:
 
 @torch.no_grad()
 def load_part(model: nn.Module, alphabet: Alphabet, part: PartConfig, contents: Contents) -> None:
-    own, loaded, skipped = model.state_dict(), 0, []
+    """Copy the tensors that `part` chooses from a checkpoint, where they fit."""
+    own = model.state_dict()
+    loaded = 0
+    skipped = []
     for name, tensor in _chosen_tensors(part, contents["state_dict"], own).items():
         if name not in own:
             skipped.append(f"{name} (not in this network)")
@@ -63,18 +68,21 @@ def _chosen_tensors(
     part: PartConfig, stored: dict[str, Tensor], own: Iterable[str]
 ) -> dict[str, Tensor]:
     """The source's tensors, under the names that they will have here."""
-    key, source = f"training.load_parts ({part.path})", part.source.rstrip(".")
+    key = f"training.load_parts ({part.path})"
+    source = part.source.rstrip(".")
     names = _matching(stored, source, f"{key}: source") if source else list(stored)
     excluded = {n for pattern in part.exclude for n in _matching(names, pattern, f"{key}: exclude")}
     target = source if part.target is None else part.target.rstrip(".")
     if target != source:
         _matching(own, target, f"{key}: target")
     kept = [name for name in names if name not in excluded]
-    return {n if target == source else target + n.removeprefix(source): stored[n] for n in kept}
+    if target == source:
+        return {name: stored[name] for name in kept}
+    return {target + name.removeprefix(source): stored[name] for name in kept}
 
 
 def _copy_shared_labels(stored: Tensor, old: Alphabet, own: Tensor, new: Alphabet) -> None:
-    """A letter that has only changed its case is still the same letter."""
+    """Copy the rows of the labels that both alphabets have, in either case."""
     rows = {label.casefold(): row for row, label in enumerate(old.labels)}
     rows |= {label: row for row, label in enumerate(old.labels)}
     fresh = []

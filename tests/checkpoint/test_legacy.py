@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import deepspeech_app
-from deepspeech_app.checkpoint.contents import restore_model
 from deepspeech_app.checkpoint.loading import load_checkpoint
+from deepspeech_app.checkpoint.restoring import restore_model
 from deepspeech_app.checkpoint.safe_pickle import load_safely
 from tests.support import runs
 from tests.support.processes import run

@@ -1,4 +1,4 @@
-from dataclasses import replace
+from dataclasses import FrozenInstanceError, replace
 
 import pytest
 
@@ -8,14 +8,15 @@ from deepspeech_app.config.fields import Role, flatten
 from deepspeech_app.config.identity import differences, run_names
 from deepspeech_app.config.model import BidirectionalConfig, UnidirectionalConfig
 from deepspeech_app.config.optim import AdamConfig, AnnealConfig, CosineConfig, SgdConfig
-from deepspeech_app.config.resolve import Request, resolve
+from deepspeech_app.config.request import Request
+from deepspeech_app.config.resolve import resolve
 from deepspeech_app.config.train import ApexConfig, OptLevel, TrainConfig, TrainingConfig
 
 NONE = frozenset()
 
 
 def name(**sections):
-    return run_names(Request(TrainConfig(**sections))).current
+    return run_names(Request(TrainConfig(**sections))).folder
 
 
 def test_what_affects_the_weights_changes_the_name():
@@ -60,3 +61,8 @@ def test_learning_anneal_selects_its_schedule_and_keeps_a_chosen_warm_up():
 def test_apex_levels_map_to_a_precision(level, precision):
     config = TrainConfig(apex=ApexConfig(opt_level=OptLevel[level]))
     assert resolve(config, NONE, {}).config.training.precision == precision
+
+
+def test_a_config_never_changes_once_it_is_built():
+    with pytest.raises(FrozenInstanceError, match="seed"):
+        TrainConfig().training.seed = 1

@@ -49,6 +49,6 @@ def test_the_first_epoch_starts_with_the_longest_clips_or_with_sortagrad_the_sho
 
 @given(lengths, st.integers(1, 9), st.integers(1, 4))
 def test_with_a_batch_size_the_first_step_is_full_of_the_longest_clips(durations, size, count):
-    first = np.concatenate(plan(durations, 0, 0, BatchBudget(16, size, count, True))[0])
+    first = np.concatenate(plan(durations, 0, 0, BatchBudget(16, size, count))[0])
     assert len(first) == min(size * count, len(durations))
     assert durations[first].min() >= 0.97 * np.delete(durations, first).max(initial=0)

@@ -12,7 +12,7 @@ from deepspeech_app.config.train import Device
 from deepspeech_app.data.prefetching import Workers
 from deepspeech_app.errors import SettingError
 from deepspeech_app.models.device import choose_device
-from deepspeech_app.training import preparation
+from deepspeech_app.training import sizing
 from deepspeech_app.training.ranks import refuse_shared_gpus
 from tests.support import runs
 from tests.support.processes import run
@@ -95,10 +95,10 @@ def test_two_ranks_on_one_gpu_are_named():
     ],
 )
 def test_workers_suit_the_device_and_the_cores(monkeypatch, device, cores, ranks, expected):
-    monkeypatch.setattr(preparation, "usable_cores", lambda: cores)
+    monkeypatch.setattr(sizing, "usable_cores", lambda: cores)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
-    assert preparation.auto_workers(device) == expected
+    assert sizing.auto_workers(device) == expected
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it limits the process to one core")
@@ -120,7 +120,7 @@ def test_a_batch_fits_the_gpus_memory(monkeypatch, millions, shards, seconds):
 
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: Properties)
     model = torch.nn.Linear(millions * 1000, 1000, bias=False, device="meta")
-    assert preparation.auto_batch_seconds(np.full(30_000, 12.0), CUDA, model, shards) == seconds
+    assert sizing.auto_batch_seconds(np.full(30_000, 12.0), CUDA, model, shards) == seconds
 
 
 def test_a_run_needs_none_of_the_signals_that_windows_lacks(tiny):

@@ -44,7 +44,7 @@ def build_run(corpus, name, device):
     words = f"data.train_manifest={corpus}/train.jsonl data.max_clips=5 data.batch_seconds=3"
     words += " data.num_workers=0 data.augmentation.pad_prob=0"
     config = compose_request([*words.split(), *MODELS[name].split()]).config
-    return build.build_run(config, None, Ranks(device), {})[0]
+    return build.build_run(config, None, Ranks(device), {})
 
 
 def first_step(run):
@@ -76,7 +76,7 @@ def test_a_step_stays_on_the_device_and_waits_for_it_once(on_meta, name):
         device.waits.clear()
         report, _ = step.train_step(run, planned)
     assert not report.skipped
-    assert device.waits == ["train_step"]
+    assert device.waits == ["_read_numbers"]
 
 
 @pytest.mark.parametrize("name", ["streaming", "whisper", "wav2vec2", "frozen"])
@@ -86,7 +86,7 @@ def test_validation_saving_and_inference_stay_on_the_device(on_meta, name):
     with LikeCuda():
         assert validate(run).metrics["wer"] > 0
         assert all(x.is_cpu for x in run.state.snapshot()["state_dict"].values())
-        run.training.build_lm = True
+        run.config = replace(run.config, training=replace(run.config.training, build_lm=True))
         add_language_model(run)
         assert run.state.results.language_model
     model = run.state.model.eval()
@@ -119,7 +119,7 @@ def test_an_accelerators_extra_padding_changes_no_loss(corpus, name):
     batches = [first_step(each).batches[0] for each in (run, padded)]
     assert batches[0].signals.shape < batches[1].signals.shape
     model, ctc = run.state.model.eval(), run.objective["ctc_loss"]
-    torch.testing.assert_close(*(ctc(*step.forward(run, model, batch)) for batch in batches))
+    torch.testing.assert_close(*(ctc(step.forward(run, model, batch), batch) for batch in batches))
 
 
 @given(st.integers(0, 10**8))

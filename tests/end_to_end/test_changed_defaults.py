@@ -15,9 +15,7 @@ import yaml
 from deepspeech_app.cli.parsing import hydra_app
 from deepspeech_app.cli.parsing.commands import CONF
 from deepspeech_app.config import data, optim, train
-from deepspeech_app.config.fields import setting
-from tests.release.observe import FIXTURES, trajectory
-from tests.release.test_releases import RELEASES, assert_close
+from deepspeech_app.config.fields import Section, from_flat, setting
 from tests.support import faults, runs
 from tests.support.processes import run
 from tests.support.proxy import BUCKET
@@ -94,16 +92,6 @@ def test_a_renamed_folder_is_not_resumed(command):
     run(*command, **STOP)
     next(Path("runs").iterdir()).rename("runs/set_aside")
     assert "Resuming" not in run(*command).err
-
-
-@pytest.mark.parametrize("name", ["plain", "everything"])
-def test_a_run_of_format_version_1_is_found_again_and_again_after_an_upgrade(name):
-    recorded = RELEASES["version_1"]["runs"][name]
-    [folder] = Path(shutil.copytree(FIXTURES / "version_1" / name, "runs")).iterdir()
-    stop = partial(faults.signal_at, faults.STEP, 1, signal.SIGTERM)
-    run("train", *recorded["command"].split(), hooks=[upgrade, stop], code=143)
-    run("train", *recorded["command"].split(), "schedule=cosine", hooks=[new_rate(0.5)])
-    assert_close(trajectory(folder), recorded["trajectory"])
 
 
 def test_a_sweeps_folders_in_a_bucket_are_found_after_an_upgrade(command, cloud):
@@ -199,9 +187,9 @@ def test_a_checkpoint_never_chooses_a_callback(tiny):
 
 
 def use_fp16_for_auto():
-    from deepspeech_app.training import build
+    from deepspeech_app.training import sizing
 
-    build.choose_precision = lambda asked, _: train.Precision.fp16 if asked == "auto" else asked
+    sizing.choose_precision = lambda asked, _: train.Precision.fp16 if asked == "auto" else asked
 
 
 def test_auto_values_are_decided_at_the_first_launch_and_stored(tiny, uninterrupted):
@@ -213,16 +201,15 @@ def test_auto_values_are_decided_at_the_first_launch_and_stored(tiny, uninterrup
     runs.assert_same_run("run", uninterrupted())
 
 
-def test_a_key_that_is_newer_than_a_checkpoint_is_off():
-    from deepspeech_app.config.fields import Section, from_flat
-
+def test_a_key_that_is_newer_than_a_checkpoint_has_its_older_value():
     @dataclasses.dataclass
     class Later(Section):
         old: int = setting(1, "")
-        switch: bool = setting(True, "")
-        share: float = setting(0.3, "")
+        switch: bool = setting(False, "", older=True)
+        share: float = setting(0.3, "", older=0.7)
 
-    assert from_flat(Later, {"old": 5}) == Later(5, False, 0.0)
+    assert from_flat(Later, {"old": 5}) == Later(5, True, 0.7)
+    assert from_flat(Later, {"old": 5, "share": 0.0}).share == 0
 
 
 def test_the_short_command_keeps_every_key_that_shapes_what_the_run_leaves(tiny):

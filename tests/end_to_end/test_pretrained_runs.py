@@ -56,9 +56,9 @@ def pretrained(tiny, monkeypatch, tmp_path):
 
 def skip_the_estimate():
     """Its few batches would be much of this small corpus."""
-    from deepspeech_app.launch import train
+    from deepspeech_app.launch import supervision
 
-    train.log_time_estimate = lambda run: None
+    supervision.log_time_estimate = lambda run: None
 
 
 @pytest.mark.slow
@@ -246,7 +246,7 @@ def test_untrained_wav2vec2_gives_the_transcripts_of_transformers(real_data, hub
 
 
 def slow_down_steps():
-    faults.before("deepspeech_app.training.preparation:forward", lambda *_: time.sleep(0.3))
+    faults.before("deepspeech_app.launch.preparation:forward", lambda *_: time.sleep(0.3))
 
 
 def test_the_time_estimate_ends_at_max_steps(tiny):

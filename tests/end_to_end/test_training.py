@@ -16,7 +16,7 @@ from tests.support import faults, runs
 from tests.support.processes import ROOT, run
 
 
-@pytest.mark.parametrize("optim", ["adam", "sgd"])
+@pytest.mark.parametrize("optim", ["muon", "adam", "sgd"])
 @pytest.mark.parametrize("model", ["bidirectional", "unidirectional"])
 @pytest.mark.slow
 def test_each_optimizer_and_model_cuts_the_demos_loss_with_its_defaults(optim, model):

@@ -5,6 +5,8 @@ import math
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
 
@@ -17,7 +19,7 @@ from deepspeech_app.config.model import (
     UnidirectionalConfig,
 )
 from deepspeech_app.models.batch_norm import BatchStatistics, MaskedBatchNorm
-from deepspeech_app.models.deepspeech.network import DeepSpeech
+from deepspeech_app.models.deepspeech.network import DeepSpeech, convolve
 from deepspeech_app.models.features import Masks, Spectrogram, mel_filters
 from deepspeech_app.models.padding import Padding
 
@@ -140,3 +142,21 @@ def test_normalising_by_speech_ignores_silence_around_a_clip_and_its_gain(hiss):
         return (inside[120:180] - alone[20:80]).abs().mean()
 
     assert change(Normalization.speech) < 0.01 < 0.5 < change(Normalization.utterance)
+
+
+@given(st.integers(1, 20), st.sampled_from([1, 3, 7, 13]), st.integers(1, 4))
+def test_a_raw_signals_convolution_matches_a_plain_one(frames, kernel, stride):
+    torch.manual_seed(0)
+    x, weight, bias = torch.randn(2, frames, 3), torch.randn(4, 3, kernel), torch.randn(4)
+    plain = torch.conv1d(x.mT.double(), weight.double(), bias.double(), stride, kernel // 2)
+    fast = convolve(x[:, :, None], weight[..., None], bias, (stride, 1))
+    torch.testing.assert_close(fast[:, :, 0], plain.mT.float())
+
+
+@given(st.integers(1, 20), st.integers(1, 30), st.sampled_from([(2, 2), (1, 2), (3, 1)]))
+def test_a_wide_kernel_trains_on_what_it_gives_in_inference(frames, bands, stride):
+    torch.manual_seed(0)
+    x, weight, bias = torch.randn(2, frames, bands, 3), torch.randn(4, 3, 11, 21), torch.randn(4)
+    with torch.no_grad():
+        expected = convolve(x, weight, bias, stride)
+    torch.testing.assert_close(convolve(x, weight, bias, stride), expected, atol=1e-4, rtol=1e-4)

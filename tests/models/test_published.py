@@ -14,8 +14,9 @@ import transformers
 from huggingface_hub import constants
 
 import deepspeech_app
-from deepspeech_app.checkpoint.contents import describe_model, restore_model
+from deepspeech_app.checkpoint.contents import describe_model
 from deepspeech_app.checkpoint.loading import load_model_file
+from deepspeech_app.checkpoint.restoring import restore_model
 from deepspeech_app.config.model import PretrainedConfig, SpectConfig
 from deepspeech_app.config.train import Precision, TrainConfig
 from deepspeech_app.errors import SettingError, UserError
@@ -24,7 +25,7 @@ from deepspeech_app.models import device
 from deepspeech_app.models.registry import build_model
 from deepspeech_app.text.vocabulary import adapt_alphabet
 from deepspeech_app.training.inheritance import inherit
-from deepspeech_app.training.starting_point import StartingPoint
+from deepspeech_app.training.settling import StartingPoint
 from tests.support.encoders import (
     FAMILIES,
     TOKENS,

@@ -6,43 +6,18 @@ import re
 import signal
 from pathlib import Path
 
-import numpy as np
 import requests
 from websockets.sync.client import connect
 
 import deepspeech_app
 from deepspeech_app import api
-from deepspeech_app.cli.parsing.commands import COMMANDS, all_keys
 from deepspeech_app.corpora import DEMO
-from deepspeech_app.data.plan import BatchBudget, plan
 from tests.support import runs
 from tests.support.loopback import wait_until
 from tests.support.processes import Process, run
 
 FIXTURES = Path(__file__).with_name("fixtures")
 CLIP = DEMO / "clips/adam-00.opus"
-
-
-def plans():
-    durations = np.linspace(0.5, 9, 23)
-    cases = [
-        (0, BatchBudget(16), True),
-        (0, BatchBudget(16), False),
-        (3, BatchBudget(16, 3, 2), True),
-    ]
-    return [
-        [[batch.tolist() for batch in step] for step in plan(durations, 7, *case)] for case in cases
-    ]
-
-
-def trajectory(folder):
-    """The numbers of a finished run that another processor changes only by rounding."""
-    steps = runs.events(folder, "step")
-    return {
-        **{name: [row[name] for row in steps] for name in ("loss", "lr", "audio_seconds")},
-        "validation_loss": [row["loss"] for row in runs.events(folder, "validation")],
-        "output_weights": runs.newest(folder)["state_dict"]["output.weight"].flatten().tolist(),
-    }
 
 
 def fields(value, path=""):
@@ -52,17 +27,6 @@ def fields(value, path=""):
     if isinstance(value, list):
         return {f"{path}: list"}.union(*(fields(item, f"{path}[]") for item in value))
     return {f"{path}: {type(value).__name__}"}
-
-
-def config_keys():
-    return {
-        name: sorted(
-            f"{key.option or ''} {key.name} {choice}".strip()
-            for key in all_keys(command)
-            for choice in key.choices or [""]
-        )
-        for name, command in COMMANDS.items()
-    }
 
 
 def positional_names(function):

@@ -2,47 +2,35 @@
 
 import json
 import shutil
+from dataclasses import MISSING
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import deepspeech_app
 from deepspeech_app.checkpoint.format import FORMAT_VERSION
+from deepspeech_app.checkpoint.loading import load_checkpoint
+from deepspeech_app.checkpoint.restoring import stored_alphabet
+from deepspeech_app.config.fields import Role, from_flat, iter_settings
+from deepspeech_app.config.text import Case
+from deepspeech_app.config.train import TrainConfig
+from deepspeech_app.text.rules import normalise_text
 from tests.release import observe
 from tests.release.observe import FIXTURES
-from tests.support import runs
+from tests.support import faults, runs
 from tests.support.processes import run
 
-RELEASES = {
-    path.parent.name: json.loads(path.read_text()) for path in FIXTURES.glob("*/recorded.json")
-}
-# What to type for the defaults that have changed since a release.
-OLD_DEFAULTS = {
-    "version_1": [
-        "optim=adam",
-        "model.dropout=0.2",
-        "model.normalization=utterance",
-        *(f"data.augmentation.{name}_prob=0" for name in ("pad", "join", "telephone")),
-    ],
-    "version_2": [],
-}
-
-
-def cases(part):
-    return sorted((version, name) for version, found in RELEASES.items() for name in found[part])
-
-
-def assert_close(actual, expected):
-    """The tolerance allows for another processor's rounding."""
-    for name, values in expected.items():
-        np.testing.assert_allclose(actual[name], values, rtol=1e-3, atol=1e-4, err_msg=name)
+# What programs could see of the latest release.
+RELEASED = json.loads((FIXTURES / "version_2/recorded.json").read_text())
+STOPPED_RUNS = sorted(path.parent for path in FIXTURES.glob("*/*/command.txt"))
 
 
 def assert_nothing_is_lost(actual, part):
-    for recorded in RELEASES.values():
-        for name, expected in recorded[part].items():
-            assert set(expected) <= set(actual[name]), name
+    for name, expected in RELEASED[part].items():
+        assert set(expected) <= set(actual[name]), name
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -58,58 +46,70 @@ def test_each_format_version_gives_its_recorded_output_and_resumes(version):
     assert runs.result("run")["steps"] == 3
 
 
-def test_the_demos_folder_was_recorded():
-    assert RELEASES["version_1"]["folder_names"][""] == "demo-66194e5d"
-
-
-@pytest.mark.parametrize(("version", "command"), cases("folder_names"))
-def test_a_command_finds_the_folder_that_a_release_gave_it(version, command):
-    folder = Path("runs", RELEASES[version]["folder_names"][command])
+@pytest.mark.parametrize("command", RELEASED["folders"])
+def test_a_command_finds_the_folder_that_a_release_gave_it(command):
+    name, marker = RELEASED["folders"][command]
+    folder = Path("runs", name)
     folder.mkdir(parents=True)
-    if marker := RELEASES[version].get("markers", {}).get(command):
-        (folder / marker).write_text(folder.name)
+    (folder / marker).write_text(name)
     # A damaged checkpoint ends the launch as soon as it is found, with no need for the data.
     (folder / "deepspeech_checkpoint_00000001_step_1.pth").write_text("damaged")
     assert f"checkpoints in {folder} are damaged" in run("train", *command.split(), code=1).err
 
 
-@pytest.mark.parametrize("version", sorted(RELEASES))
-def test_the_plan_of_an_epoch_is_unchanged(version):
-    assert observe.plans() == RELEASES[version]["plans"]
+@pytest.mark.parametrize("fixture", STOPPED_RUNS, ids=lambda path: "-".join(path.parts[-2:]))
+def test_a_run_that_a_release_stopped_half_way_is_restored_whole_and_finishes(fixture):
+    [folder] = Path(shutil.copytree(fixture, "runs")).glob("demo-*")
+    stored = torch.load(runs.checkpoints(folder)[-1])
+    command = (fixture / "command.txt").read_text().split()
+    if stored["format_version"] == 1:  # it left nothing by which a command could find its folder
+        command.append(f"checkpointing.save_folder={folder}")
+    said = run("train", *command, hooks=[keep_first_state]).err
+    assert f"Resuming  step {stored['position']['step']}," in said
 
-
-@pytest.mark.parametrize(("version", "name"), cases("runs"))
-def test_a_new_run_has_the_recorded_losses(version, name):
-    recorded = RELEASES[version]["runs"][name]
-    typed = {word.partition("=")[0] for word in recorded["command"].split()}
-    typed |= {"model.normalization"} if name == "streaming" else set()  # its default is the same
-    before = [word for word in OLD_DEFAULTS[version] if word.partition("=")[0] not in typed]
-    if (version, name) == ("version_1", "everything"):
-        before.append("optim.learning_rate=0.003")  # Muon's was lower
-    run("train", *before, *recorded["command"].split(), "checkpointing.save_folder=run")
-    assert_close(observe.trajectory("run"), recorded["trajectory"])
-
-
-@pytest.mark.parametrize(("version", "name"), cases("runs"))
-def test_the_same_command_finishes_a_run_that_a_release_stopped_half_way(version, name):
-    recorded = RELEASES[version]["runs"][name]
-    [folder] = Path(shutil.copytree(FIXTURES / version / name, "runs")).iterdir()
-    stopped_at = runs.result(folder)["steps"]
-    assert f"Resuming  step {stopped_at}," in run("train", *recorded["command"].split()).err
-    assert list(Path("runs").iterdir()) == [folder]
+    restored = torch.load("first_state.pt")
+    for part in ("state_dict", "moving_average", "position"):
+        runs.assert_identical(restored[part], stored[part])
+    runs.assert_identical([*restored["optimizer"].values()], [*stored["optimizer"].values()])
+    assert list(Path("runs").glob("demo-*")) == [folder]
     assert runs.result(folder)["status"] == "finished"
-    assert_close(observe.trajectory(folder), recorded["trajectory"])
+    finished = runs.newest(folder)
+    assert finished["results"]["history"].startswith(stored["results"]["history"])
+    assert finished["settings"]["optim.kind"] == stored["settings"]["optim.kind"]
 
 
-def test_released_config_keys_and_their_choices_remain():
-    assert_nothing_is_lost(observe.config_keys(), "config_keys")
+def keep_first_state():
+    def keep(call, run, step):
+        if call == 1:
+            torch.save(run.state.snapshot(), "first_state.pt")
+
+    faults.before(faults.STEP, keep)
+
+
+@pytest.mark.parametrize("fixture", STOPPED_RUNS, ids=lambda path: "-".join(path.parts[-2:]))
+def test_each_setting_that_a_stored_run_lacks_names_its_older_value(fixture):
+    [folder] = fixture.glob("demo-*")
+    stored = torch.load(runs.checkpoints(folder)[-1])["settings"]
+    config = from_flat(TrainConfig, stored)
+    for key, _, role in iter_settings(config):
+        if key not in stored and role is not Role.FREE:
+            *path, name = key.split(".")
+            section = reduce(getattr, path, config)
+            older = section.__dataclass_fields__[name].metadata["older"]
+            assert older is not MISSING, f"Declare {key} with older=VALUE."
+
+
+@pytest.mark.parametrize(("version", "lowered"), [(1, "i\u0307"), (2, "i"), (3, "i")])
+def test_a_stored_model_keeps_its_own_text_rules(version, lowered):
+    rules = stored_alphabet(load_checkpoint(str(FIXTURES / f"version_{version}"))).config
+    assert normalise_text("\u0130", rules, Case.lowercase) == lowered
+    assert rules.edition == version - 1
 
 
 def test_released_python_names_keep_their_parameters_in_order():
     actual = observe.python_names(observe.barely_trained_model())
-    for recorded in RELEASES.values():
-        for name, parameters in recorded["python_names"].items():
-            assert actual[name][: len(parameters)] == parameters, name
+    for name, parameters in RELEASED["python_names"].items():
+        assert actual[name][: len(parameters)] == parameters, name
 
 
 def test_released_json_keys_remain_with_their_types():

@@ -12,7 +12,7 @@ import time
 
 STEP = "deepspeech_app.training.loop:train_step"
 VALIDATION_BATCH = "deepspeech_app.training.validation:_score_batch"
-START_UP = "deepspeech_app.training.starting_point:launch_config"
+START_UP = "deepspeech_app.launch.train:settle_config"
 MID_WRITE = "deepspeech_app.checkpoint.format:_checksum"
 BEFORE_BEST_MODEL = "deepspeech_app.checkpoint.run_folder:RunFolder.put_model"
 BEFORE_RESULT = "deepspeech_app.checkpoint.run_folder:RunFolder.put_result"

@@ -33,12 +33,12 @@ def advice(overrides, losses, wers, hours=2, cers=None):
         data=SimpleNamespace(
             train=SimpleNamespace(durations=np.array([hours * 3600])), monitor=Monitor.wer
         ),
-        training=config.training,
+        config=config,
         has_stopped_early=False,
     )
     return {
         text: compose_request(shlex.split(command)[2:]).config
-        for text, command in next_steps(run, config, CommandLine(overrides=overrides))
+        for text, command in next_steps(run, CommandLine(overrides=overrides))
     }
 
 

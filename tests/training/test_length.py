@@ -3,7 +3,7 @@ import torch
 
 from deepspeech_app.config.model import BidirectionalConfig, UnidirectionalConfig
 from deepspeech_app.config.train import TrainConfig
-from deepspeech_app.training.preparation import auto_epochs
+from deepspeech_app.training.sizing import auto_epochs
 
 
 def test_the_unidirectional_demo_trains_for_longer_than_the_bidirectional_one():

@@ -26,10 +26,10 @@ from omegaconf.errors import OmegaConfBaseException
 from deepspeech_app.cli.parsing.commands import COMMANDS, CONF, Command
 from deepspeech_app.cli.parsing.error_messages import explain, refuse_flags, unknown_key
 from deepspeech_app.cli.parsing.overrides import by_key, quote_text
-from deepspeech_app.config.fields import GROUPS, Section, flatten, flatten_plain
-from deepspeech_app.config.resolve import Request, resolve
+from deepspeech_app.cli.parsing.requests import training_request
+from deepspeech_app.config.fields import Section
+from deepspeech_app.config.request import Request
 from deepspeech_app.config.text import ReadsText
-from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.errors import UserError, count_hidden_warnings
 from deepspeech_app.terminal import configure_logging, main_rank_level
 from deepspeech_app.text.encoding import use_code_page
@@ -84,38 +84,6 @@ def _requeue_slurm_jobs_by_default() -> None:
 def to_dataclass(command: Command, config: DictConfig) -> Any:
     _refuse_unknown_keys(command, config, command.schema, "")
     return OmegaConf.to_object(config)
-
-
-def training_request(
-    config: TrainConfig, overrides: list[str], config_name: str = "train"
-) -> Request:
-    """Work out which keys were typed and which came from recipes. Hydra must be initialised."""
-    keys, typed = flatten(config), set()
-    for name, value in by_key(overrides).items():
-        typed.add(f"{name}.kind" if name in GROUPS else name)
-        typed |= {key for key in keys if name.startswith(f"{key}.")}  # an entry of a mapping
-        typed |= {key for key in keys if key.startswith(f"{name}.") and _is_in(key, value)}
-    loader, recipes = GlobalHydra.instance().config_loader(), {}
-    files = [source for source in loader.get_sources() if source.scheme() == "file"]
-    for entry in loader.compute_defaults_list(config_name, overrides, RunMode.RUN).defaults:
-        path = entry.config_path
-        for source in [source for source in files if source.is_config(path)][:1]:
-            recipe: Any = OmegaConf.to_container(source.load_config(path).config)
-            choices = [
-                group for d in recipe.pop("defaults", []) if isinstance(d, dict) for group in d
-            ]
-            names = {f"{group.split()[-1].strip('/')}.kind" for group in choices}
-            names |= set(flatten_plain(recipe, f"{entry.package}." if entry.package else ""))
-            if path != "train" and (known := names & keys.keys()):
-                recipes[path] = known
-    request = resolve(config, frozenset(typed & keys.keys()), recipes)
-    own = [keys for name, keys in request.recipes.items() if not (CONF / f"{name}.yaml").exists()]
-    return dataclasses.replace(request, own_keys=frozenset().union(*own))
-
-
-def _is_in(key: str, mapping: str) -> bool:
-    """Whether a typed section, as in `data.spect={mel_bands:8}`, sets this key."""
-    return mapping.startswith("{") and f"{key.rpartition('.')[2]}:" in mapping
 
 
 def compose_request(overrides: list[str]) -> Request:

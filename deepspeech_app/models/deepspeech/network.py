@@ -10,13 +10,13 @@ from torch.nn import functional
 from deepspeech_app.config.model import DeepSpeechConfig, SpectConfig, UnidirectionalConfig
 from deepspeech_app.models.base import AcousticModel, ModelOutput
 from deepspeech_app.models.batch_norm import MaskedBatchNorm, statistics_kept
-from deepspeech_app.models.deepspeech.convolution import convolve
 from deepspeech_app.models.deepspeech.recurrent import Recurrent
 from deepspeech_app.models.deepspeech.streaming import DeepSpeechStream
 from deepspeech_app.models.features import Count, Masks, Spectrogram, feature_frames
 from deepspeech_app.models.padding import Padding
 
 _RELU_CLIP = 20.0
+_WIDE_KERNEL = 15  # bands
 
 
 def strided(size: Count, stride: int) -> Count:
@@ -41,6 +41,31 @@ class FrameNorm(nn.Module):
 
 def _norm(config: DeepSpeechConfig, width: int) -> nn.Module:
     return FrameNorm(width) if config.layer_norm else MaskedBatchNorm(width)
+
+
+def convolve(x: Tensor, weight: Tensor, bias: Tensor, stride: tuple[int, int]) -> Tensor:
+    """Convolve [batch, frames, bands, channels], padded by half the kernel.
+
+    `weight` is [outputs, inputs, time, frequency].
+    """
+    if x.shape[2] == weight.shape[3] == 1:
+        # For raw signal, time goes on the last axis, which is the vectorised one. A transpose
+        # would do that too, but its strides would hide the channels-last order from torch.
+        y = _conv2d(x.squeeze(2).unsqueeze(1), weight.transpose(2, 3), bias, stride[::-1])
+        return y.squeeze(1).unsqueeze(2)
+    if weight.shape[3] >= _WIDE_KERNEL and x.is_cpu and torch.is_grad_enabled():
+        # With channels last, oneDNN's gradient of the classic kernels can take 100 times as long.
+        margins = [size // 2 for size in weight.shape[:1:-1]]
+        x = x.permute(0, 3, 2, 1).contiguous()
+        y = functional.conv2d(x, weight.transpose(2, 3), bias, stride[::-1], margins)
+        return y.permute(0, 3, 2, 1).contiguous()
+    return _conv2d(x, weight, bias, stride)
+
+
+def _conv2d(x: Tensor, weight: Tensor, bias: Tensor, stride: tuple[int, int]) -> Tensor:
+    margins = [int(size) // 2 for size in weight.shape[2:]]
+    y = functional.conv2d(x.permute(0, 3, 1, 2), weight, bias, stride, margins)
+    return y.permute(0, 2, 3, 1).contiguous()
 
 
 class ConvBlock(nn.Module):

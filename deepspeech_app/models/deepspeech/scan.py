@@ -1,5 +1,6 @@
-"""A recurrent layer's time loop with a hand-written backward pass, for training on a CPU.
+"""The time loop of a GRU or a plain RNN, with a hand-written backward pass.
 
+It is for training on a CPU, where torch has no fused kernel for these cells.
 Only the product with the previous state has to be inside the loop. The input product comes before
 it and the weight gradient after it, each as one large matrix product.
 """
@@ -40,38 +41,6 @@ class _PackedMatrix:
 # with zeros first. Each forward function fills `states`, and returns what its backward one needs.
 # Each backward function turns `grad`, the outputs' gradient, into that of the states, and returns
 # the gradients of the input product and of the recurrent product.
-
-
-def _lstm_forward(
-    inputs: Tensor, bias: Tensor, states: Tensor, product: _PackedMatrix
-) -> list[Tensor]:
-    gates, cells = inputs + bias, torch.zeros_like(states)
-    h, c = states.unbind(), cells.unbind()
-    parts = (part.unbind() for part in (gates, *gates.chunk(4, dim=2)))
-    for t, (all_gates, in_gate, forget, new, out) in enumerate(zip(*parts, strict=True)):
-        product.add_to(all_gates, h[t])
-        torch.mul(forget.sigmoid_(), c[t], out=c[t + 1]).addcmul_(in_gate.sigmoid_(), new.tanh_())
-        torch.tanh(c[t + 1], out=h[t + 1]).mul_(out.sigmoid_())
-    return [gates, cells]
-
-
-def _lstm_backward(grad: Tensor, product: _PackedMatrix, *saved: Tensor) -> tuple[Tensor, Tensor]:
-    _, gates, cells = saved
-    in_gate, forget, new, out = gates.chunk(4, dim=2)
-    tanh_cells = cells[1:].tanh()
-    to_cell = _tanh_backward(out, tanh_cells)
-    to_in, to_forget = _sigmoid_backward(new, in_gate), _sigmoid_backward(cells[:-1], forget)
-    to_new, to_out = _tanh_backward(in_gate, new), _sigmoid_backward(tanh_cells, out)
-    gate_grads = torch.stack([to_in, to_forget, to_new, to_out], dim=2)
-    cell_grad = torch.zeros_like(grad[0])
-    for t in reversed(range(len(grad))):
-        gate_grad, to_state = gate_grads[t], grad[t]
-        gate_grad[:, :3].mul_(cell_grad.addcmul_(to_state, to_cell[t])[:, None])
-        gate_grad[:, 3].mul_(to_state)
-        cell_grad.mul_(forget[t])
-        if t:
-            product.add_to(grad[t - 1], gate_grad.flatten(1))
-    return gate_grads.flatten(2), gate_grads.flatten(2)
 
 
 def _gru_forward(
@@ -132,7 +101,6 @@ _sigmoid_backward: Callable[[Tensor, Tensor], Tensor] = torch.ops.aten.sigmoid_b
 _tanh_backward: Callable[[Tensor, Tensor], Tensor] = torch.ops.aten.tanh_backward
 
 _CELLS = {
-    RnnType.lstm: (_lstm_forward, _lstm_backward),
     RnnType.gru: (_gru_forward, _gru_backward),
     RnnType.rnn: (_rnn_forward, _rnn_backward),
 }

@@ -1,4 +1,8 @@
-"""Where a launch starts: from the run's own checkpoint, from `continue_from`, or from nothing."""
+"""Settling where a launch starts, and with which settings, before anything is built.
+
+It starts from the run's own checkpoint, from `continue_from`, or from nothing. This is the last
+place that knows what was typed. All that follows is given one config.
+"""
 
 import logging
 from dataclasses import dataclass
@@ -8,12 +12,24 @@ import yaml
 
 from deepspeech_app.checkpoint.contents import Contents
 from deepspeech_app.checkpoint.loading import load_checkpoint
-from deepspeech_app.checkpoint.run_folder import CONFIG, CheckpointSeries, RunFolder
+from deepspeech_app.checkpoint.run_folder import CONFIG, RunFolder
+from deepspeech_app.checkpoint.series import CheckpointSeries
 from deepspeech_app.checkpoint.sharing import public_name
 from deepspeech_app.config import identity
-from deepspeech_app.config.fields import Role, flatten, flatten_plain, from_flat
+from deepspeech_app.config.data import DataConfig
+from deepspeech_app.config.fields import (
+    Role,
+    Settings,
+    flatten,
+    flatten_plain,
+    from_flat,
+    iter_settings,
+)
+from deepspeech_app.config.identity import is_network_key
+from deepspeech_app.config.model import ModelConfig, SpectConfig
 from deepspeech_app.config.optim import AdamConfig
-from deepspeech_app.config.resolve import Request
+from deepspeech_app.config.request import Request
+from deepspeech_app.config.text import TextConfig
 from deepspeech_app.config.train import AUTO, TrainConfig
 from deepspeech_app.errors import SettingError, UserError
 from deepspeech_app.storage.local import FileStore
@@ -23,12 +39,15 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class StartingPoint:
+    """The checkpoint that a launch starts from."""
+
     address: str
     contents: Contents
     is_resume: bool  # the checkpoint is this run's own
 
 
 def find_starting_point(folder: RunFolder, request: Request) -> StartingPoint | None:
+    """Read that checkpoint, if there is one. A run with other settings is refused."""
     config = request.config
     if found := folder.newest_checkpoint():
         name, contents = found
@@ -46,14 +65,18 @@ def find_starting_point(folder: RunFolder, request: Request) -> StartingPoint | 
     return None
 
 
-def launch_config(request: Request, start: StartingPoint | None) -> TrainConfig:
+def settle_config(request: Request, start: StartingPoint | None) -> TrainConfig:
     """The command's settings, completed from the checkpoint that the launch starts from."""
     if start is None:
         return request.config
     if not start.is_resume:
         return _continued_config(request, start)
     config = identity.resumed_config(request, start.contents["settings"], start.contents["recipes"])
-    asked = flatten(request.config)
+    _mention_kept_values(flatten(request.config), config)
+    return config
+
+
+def _mention_kept_values(asked: Settings, config: TrainConfig) -> None:
     kept = [
         f"{key.removesuffix('.kind')}: {value} (not {asked[key]})"
         for key, value in flatten(config).items()
@@ -61,45 +84,58 @@ def launch_config(request: Request, start: StartingPoint | None) -> TrainConfig:
     ]
     if kept:
         log.info("Keys that you did not type keep this run's values. %s.", "; ".join(kept))
-    return config
 
 
 def _continued_config(request: Request, start: StartingPoint) -> TrainConfig:
     """`continue_from` supplies the network. Only fine-tuning may override parts of it."""
-    asked, chosen, contents = flatten(request.config), request.chosen, start.contents
-    sections = {"model": contents["model"], "data": {k: contents[k] for k in ("spect", "text")}}
-    network = {k: v for k, v in flatten_plain(sections).items() if identity.is_network_key(k)}
-    # Network keys that are newer than the checkpoint stay out, so `from_flat` turns them off.
-    settings = {k: v for k, v in asked.items() if not identity.is_network_key(k)} | network
-    overrides = {k: asked[k] for k in asked if k in chosen and identity.is_network_key(k)}
+    asked = flatten(request.config)
+    network = _stored_network(start.contents)
+    overrides = {k: v for k, v in asked.items() if k in request.chosen and is_network_key(k)}
     encoder = overrides.get("model.encoder")
-    if encoder and public_name(encoder) == network.get("model.encoder"):  # a shared model's
-        network["model.encoder"] = settings["model.encoder"] = encoder
+    if encoder and public_name(encoder) == network.get("model.encoder"):
+        network["model.encoder"] = encoder  # a shared model has only the end of its path
     if request.config.training.finetune:
-        if overrides.get("model.encoder") not in (None, network.get("model.encoder")):
-            raise SettingError(
-                f"{start.address} has another model.encoder, so its weights do not fit."
-            )
+        _check_finetuning(network, overrides, start.address)
         if overrides.get("model.kind", network["model.kind"]) != network["model.kind"]:
             network.pop("model.normalization", None)  # each kind of network has its own default
-            settings = asked | network
-        settings |= overrides
+        settings = asked | network | overrides
     elif clashes := identity.differences(network, request.config, Role.WEIGHTS, keys=overrides):
         raise SettingError(
             f"{start.address} holds another network ({'; '.join(clashes)}). "
             "Leave those settings out, or add training.finetune=true."
         )
     else:
-        for key in ("training.micro_batches", "training.monitor"):
-            settings[key] = asked[key] or contents.get("settings", {}).get(key)
-        # AdamW's moments would be of no use to the default optimizer.
-        if contents.get("settings", {}).get("optim.kind") == "adam" and "optim.kind" not in chosen:
-            adam = flatten(TrainConfig(optim=AdamConfig()))
-            settings |= {
-                k: v for k, v in adam.items() if k.startswith("optim.") and k not in chosen
-            }
+        settings = asked | network | _carried_over(request, start.contents.get("settings", {}))
     config: TrainConfig = from_flat(TrainConfig, settings)
     return config
+
+
+def _stored_network(contents: Contents) -> Settings:
+    """The settings that a model's file holds, with the `older` value of those that it lacks."""
+    model = from_flat(ModelConfig, contents["model"])
+    spect = from_flat(SpectConfig, contents["spect"])
+    text = from_flat(TextConfig, contents["text"])
+    stored = flatten(TrainConfig(model=model, data=DataConfig(spect=spect, text=text)))
+    return {key: value for key, value in stored.items() if is_network_key(key)}
+
+
+def _check_finetuning(network: Settings, overrides: Settings, address: str) -> None:
+    if overrides.get("model.encoder") not in (None, network.get("model.encoder")):
+        raise SettingError(f"{address} has another model.encoder, so its weights do not fit.")
+
+
+def _carried_over(request: Request, stored: Settings) -> Settings:
+    """What a run that goes on from another's optimizer and position takes from its settings."""
+    asked = flatten(request.config)
+    keys = ("training.micro_batches", "training.monitor")
+    carried = {key: asked[key] or stored.get(key) for key in keys}
+    # AdamW's moments would be of no use to the default optimizer.
+    chosen = request.chosen
+    if stored.get("optim.kind") == "adam" and "optim.kind" not in chosen:
+        for key, value, _ in iter_settings(AdamConfig(), "optim."):
+            if key not in chosen:
+                carried[key] = value
+    return carried
 
 
 def _mention_similar_runs(folder: Path, config: TrainConfig) -> None:

@@ -1,0 +1,95 @@
+"""Deciding the settings that are left on auto. Nothing is timed, so the result is repeatable."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from deepspeech_app.config.model import PretrainedConfig, UnidirectionalConfig
+from deepspeech_app.config.train import TrainConfig
+from deepspeech_app.data.dataset import TrainingData
+from deepspeech_app.data.prefetching import Workers
+from deepspeech_app.data.spans import Seconds
+from deepspeech_app.models.base import AcousticModel
+from deepspeech_app.models.device import choose_precision
+from deepspeech_app.models.processor import usable_cores
+from deepspeech_app.training.ranks import Ranks
+
+# The hours of audio that a whole run sees, and the fewest and most epochs.
+_PRETRAINED_LENGTH = {"cpu": 48, "accelerator": 400}, (4, 50)
+_SCRATCH_LENGTH = {"cpu": 160, "accelerator": 2000}, (20, 50)
+_DEMO_EPOCHS = 20
+_STREAMING_DEMO_EPOCHS = 30  # it is slower to learn the padded and the telephone clips
+_BATCH_SECONDS = {"cpu": (16, 60), "accelerator": (16, 240)}
+_MIN_BATCH_SECONDS = 4.0  # on a GPU that is too small for the usual least
+_STEPS_PER_EPOCH = 300
+_MAX_WORKERS = 8  # more would mostly wait for the GIL
+
+
+def without_auto(
+    config: TrainConfig, data: TrainingData, model: AcousticModel, ranks: Ranks
+) -> TrainConfig:
+    """Decide them for this data and device. A resumed run has none: it stored what was decided."""
+    durations = data.train.durations
+    if config.data.batch_seconds == "auto":
+        shards = config.training.shards(ranks.size)
+        seconds = min(ranks.gather(auto_batch_seconds(durations, ranks.device, model, shards)))
+        config = replace(config, data=replace(config.data, batch_seconds=seconds))
+    epochs = config.training.epochs
+    if epochs == "auto":
+        epochs = auto_epochs(config, durations, ranks.device)
+    training = replace(
+        config.training,
+        epochs=epochs,
+        micro_batches=config.training.micro_batches or ranks.size,
+        monitor=config.training.monitor or data.monitor,
+        precision=choose_precision(config.training.precision, ranks.device),
+    )
+    return replace(config, training=training)
+
+
+def _kind(device: torch.device) -> str:
+    return "cpu" if device.type == "cpu" else "accelerator"
+
+
+def auto_epochs(config: TrainConfig, durations: Seconds, device: torch.device) -> int:
+    """The epochs that make a fixed amount of work, within limits."""
+    if not config.data.train_manifests:
+        is_streaming = isinstance(config.model, UnidirectionalConfig)
+        return _STREAMING_DEMO_EPOCHS if is_streaming else _DEMO_EPOCHS
+    is_pretrained = isinstance(config.model, PretrainedConfig)
+    hours, limits = _PRETRAINED_LENGTH if is_pretrained else _SCRATCH_LENGTH
+    epochs = round(hours[_kind(device)] * 3600 / durations.sum())
+    return int(np.clip(epochs, *limits))
+
+
+def auto_batch_seconds(
+    durations: Seconds, device: torch.device, model: AcousticModel, shards: int = 1
+) -> float:
+    """A size that gives a few hundred steps an epoch, and three typical clips if they fit."""
+    seconds = max(durations.sum() / _STEPS_PER_EPOCH, 3.3 * float(np.median(durations)))
+    seconds = np.clip(seconds, *_BATCH_SECONDS[_kind(device)])
+    if device.type == "cuda":
+        memory = torch.cuda.get_device_properties(device).total_memory
+        seconds = min(seconds, _seconds_that_fit(model, memory, shards))
+    return float(round(seconds))
+
+
+def _seconds_that_fit(model: AcousticModel, memory: float, shards: int) -> float:
+    """A cautious estimate, from the model's size and a GPU's bytes of memory."""
+    total = sum(p.numel() for p in model.parameters())
+    trained = sum(p.numel() for p in model.parameters() if p.requires_grad)
+    # CUDA's context; a 16-bit copy; the weights, their gradients and the optimizer's moments.
+    free = memory - 1e9 - 2 * total - (4 * total + 14 * trained) / shards
+    return max(free / (10e6 + 0.5 * trained), _MIN_BATCH_SECONDS)  # activations, for each second
+
+
+def auto_workers(device: torch.device) -> Workers:
+    """Threads to load audio, which take no core that training could use."""
+    cores = max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+    if device.type != "cpu":  # one core launches the kernels
+        return Workers(int(np.clip(cores - 1, 1, _MAX_WORKERS)))
+    if cores > torch.get_num_threads():
+        return Workers(1)
+    return Workers(min(cores, _MAX_WORKERS), in_bursts=True)
