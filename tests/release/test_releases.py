@@ -70,7 +70,10 @@ def test_a_run_that_a_release_stopped_half_way_is_restored_whole_and_finishes(fi
     restored = torch.load("first_state.pt")
     for part in ("state_dict", "moving_average", "position"):
         runs.assert_identical(restored[part], stored[part])
-    runs.assert_identical([*restored["optimizer"].values()], [*stored["optimizer"].values()])
+    moments = restored["optimizer"]
+    if stored["format_version"] == 1:  # it keyed them by each weight's place
+        moments = dict(zip(sorted(stored["optimizer"]), moments.values(), strict=True))
+    runs.assert_identical(moments, stored["optimizer"])
     assert list(Path("runs").glob("demo-*")) == [folder]
     assert runs.result(folder)["status"] == "finished"
     finished = runs.newest(folder)
