@@ -1,6 +1,6 @@
 """What the stages of a launch share, and what it gives back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from deepspeech_app.checkpoint.run_folder import RunFolder
@@ -44,6 +44,8 @@ def describe_launch(
     in_sweep: bool,
 ) -> Launch:
     """Keep the little of the request and the starting point that the later stages need."""
+    if folder:  # it was opened by the command's settings, and a resumed run may keep others
+        folder = replace(folder, config=run.config.checkpointing)
     recipes = set(request.recipes)
     if start and start.is_resume:
         recipes.update(start.contents["recipes"])
