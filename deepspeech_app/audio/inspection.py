@@ -24,9 +24,8 @@ from deepspeech_app.audio.source import audio_digest
 from deepspeech_app.clip import Clip
 from deepspeech_app.errors import AudioError
 from deepspeech_app.storage.digests import recall_local
-from deepspeech_app.storage.files import CONNECTIONS
 from deepspeech_app.storage.memory import memory
-from deepspeech_app.storage.store import is_remote
+from deepspeech_app.storage.store import CONNECTIONS, is_remote
 from deepspeech_app.terminal import ProgressBar
 
 log = logging.getLogger(__name__)

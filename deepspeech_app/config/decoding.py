@@ -44,6 +44,7 @@ class LmConfig(Section):
     lm_workers: int = setting(2, "Beam search threads, each on its own recording.", at_least=1)
     hotwords: Any = setting(None, "Names or phrases to favour, as in [Okoyo,New York].")
     hotwords_path: str | None = setting(None, "Or a text file of them, with one on each line.")
+    # On LibriSpeech's validation clips, more finds few more hotwords, and costs other words.
     hotword_weight: float = setting(0.75, "What each letter of a hotword earns.", at_least=0)
 
     @property

@@ -18,6 +18,7 @@ _ALTERNATIVES = [
     ("data.batch_size", "data.batch_seconds"),
     ("schedule.warmup_steps", "schedule.warmup"),
     ("data.val_manifest", "data.held_out_share"),
+    ("data.validate_on_train", "data.held_out_share"),
 ]
 # The keys on the right have an effect only while the one on the left is on.
 _SWITCHES = {

@@ -19,8 +19,8 @@ from deepspeech_app.data.spans import Indices
 from deepspeech_app.data.table import ClipTable
 from deepspeech_app.errors import AudioError, DataOutageError, UserError
 from deepspeech_app.storage.digests import was_ever_read
-from deepspeech_app.storage.files import CONNECTIONS, split_address
-from deepspeech_app.storage.store import is_remote
+from deepspeech_app.storage.files import split_address
+from deepspeech_app.storage.store import CONNECTIONS, is_remote
 
 # Above this many rows, `train` trusts the stated durations, as decoding all files would take hours.
 MAX_CHECKED_ROWS = 100_000

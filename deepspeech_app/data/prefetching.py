@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
 from deepspeech_app.errors import DamagedAudioError, StoreError, UnavailableAudioError, UserError
-from deepspeech_app.storage.files import CONNECTIONS
+from deepspeech_app.storage.store import CONNECTIONS
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

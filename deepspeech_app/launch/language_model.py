@@ -32,7 +32,9 @@ from deepspeech_app.training.run import Run
 log = logging.getLogger(__name__)
 
 _MAX_TUNING_SECONDS = 900
-_SHARED_FROM = 2  # times that an n-gram was said
+# Times that an n-gram was said. Single words all stay: leaving out the rare ones cost 4 points of
+# WER on Mboshi.
+_SHARED_FROM = 2
 
 
 def add_language_model(run: Run) -> None:

@@ -11,8 +11,6 @@ from deepspeech_app.storage import digests
 from deepspeech_app.storage.cache import Cache
 from deepspeech_app.storage.store import Store, is_remote, open_store
 
-CONNECTIONS = 10  # the size of the Google client's pool
-
 _CACHE_FAILED = (
     "The data cache in %s cannot be written: %s. Files are fetched again when needed. "
     "See data.cache_gb and data.cache_dir."

@@ -8,6 +8,8 @@ from typing import IO, Any, Protocol
 from deepspeech_app.errors import StoreError
 from deepspeech_app.storage.local import FileStore, Guard, Write
 
+CONNECTIONS = 10  # to a bucket at once: the size of the Google client's pool
+
 # By name, because cloud clients are slow to import. Each class takes a bucket and a folder.
 STORES = {
     "gs": "deepspeech_app.storage.gcs:GcsStore",

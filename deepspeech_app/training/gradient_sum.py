@@ -2,7 +2,8 @@
 
 Floating-point addition depends on its order, and training magnifies the last bit. One rank adds
 micro-batches 0, 1, 2, ... in turn, so several ranks must add them in that same order.
-Sharded gradients are left to FSDP.
+That costs an all-to-all for each round and an all-gather for each step, neither of which overlaps
+with the backward pass. Sharded gradients are left to FSDP.
 """
 
 import torch

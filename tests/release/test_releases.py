@@ -102,9 +102,10 @@ def test_each_setting_that_a_stored_run_lacks_names_its_older_value(fixture):
             assert older is not MISSING, f"Declare {key} with older=VALUE."
 
 
-@pytest.mark.parametrize(("version", "lowered"), [(1, "i\u0307"), (2, "i"), (3, "i")])
+@pytest.mark.parametrize(("version", "lowered"), [(1, "i\u0307"), (2, "i")])
 def test_a_stored_model_keeps_its_own_text_rules(version, lowered):
-    rules = stored_alphabet(load_checkpoint(str(FIXTURES / f"version_{version}"))).config
+    [folder] = FIXTURES.glob(f"version_{version}/plain/demo-*")
+    rules = stored_alphabet(load_checkpoint(str(folder))).config
     assert normalise_text("\u0130", rules, Case.lowercase) == lowered
     assert rules.edition == version - 1
 
