@@ -35,7 +35,7 @@ class Position:
     @property
     def epochs_begun(self) -> int:
         """The epoch of the last step taken, counting from 1 as people do."""
-        return self.epoch + (self.index > 0)
+        return self.epoch + 1 if self.index else self.epoch
 
 
 def plan(

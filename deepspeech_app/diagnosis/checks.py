@@ -37,15 +37,18 @@ _STORE_SECONDS = 10
 
 
 def describe_system() -> str:
+    """The operating system and Python."""
     return f"{platform.platform()}, Python {platform.python_version()}"
 
 
 def describe_versions() -> str:
+    """Ours, and those of the libraries that a bug report needs."""
     versions = {"deepspeech-app": __version__} | installed_versions(_LIBRARIES)
     return ", ".join(map(" ".join, versions.items()))
 
 
 def describe_processor() -> str:
+    """Its name, and how much of it torch will use."""
     return f"{describe_cpu()}, cores: {usable_cores()}, threads: {torch.get_num_threads()}"
 
 

@@ -21,11 +21,18 @@ def set_up(config: TrainConfig) -> Ranks:
     return ranks
 
 
-def adapt_to(config: TrainConfig, start: StartingPoint | None, ranks: Ranks) -> None:
-    """Take a resumed run's threads, since its bits depend on them."""
+def adapt_to(
+    config: TrainConfig, asked: TrainConfig, start: StartingPoint | None, ranks: Ranks
+) -> Ranks:
+    """Take over what a resumed run kept, and the command left out: its threads and its device."""
     ranks.stop_if_signalled()  # reading the checkpoint may have taken a while
-    if start and start.is_resume:
-        choose_threads(config.training.threads, start.contents["results"].get("environment", {}))
+    if not (start and start.is_resume):
+        return ranks
+    choose_threads(config.training.threads, start.contents["results"].get("environment", {}))
+    _configure_storage(config)
+    if config.training.wanted_device is asked.training.wanted_device:
+        return ranks
+    return join_ranks(config.training)
 
 
 def _configure_storage(config: TrainConfig) -> None:

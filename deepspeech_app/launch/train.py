@@ -29,7 +29,7 @@ def train(
     with _open_folder(request, ranks, in_sweep) as folder:
         start = ranks.from_main(lambda: find_starting_point(folder, request) if folder else None)
         config = settle_config(request, start)
-        process.adapt_to(config, start, ranks)
+        ranks = process.adapt_to(config, request.config, start, ranks)
 
         with failures.while_building(folder, config, start):
             run = build_run(config, start, ranks, callbacks)

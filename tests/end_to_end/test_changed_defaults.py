@@ -12,6 +12,7 @@ import pytest
 import soundfile
 import yaml
 
+from deepspeech_app.checkpoint.format import write_checkpoint
 from deepspeech_app.cli.parsing import hydra_app
 from deepspeech_app.cli.parsing.commands import CONF
 from deepspeech_app.config import data, optim, train
@@ -237,3 +238,13 @@ def test_mended_rows_are_named_with_the_command_that_uses_them(tiny, own_corpus)
     assert f"usable now (1: {folder}/train.jsonl:3)" in said
     command = said.split("to use them:\n")[1].splitlines()[0].partition(" train ")[2]
     assert "23 clips" in run("train", *shlex.split(command)).err
+
+
+def test_the_short_command_goes_back_to_the_device_that_was_typed(tiny):
+    run(*tiny, **STOP)
+    contents = runs.newest("run")
+    contents["settings"]["training.device"] = "cuda"  # as if it had begun on another machine
+    with runs.checkpoints("run")[-1].open("w+b") as file:
+        write_checkpoint(contents, file)
+    assert "asks for CUDA" in run("train", "checkpointing.save_folder=run", code=2).err
+    run("train", "checkpointing.save_folder=run", "training.device=auto")
