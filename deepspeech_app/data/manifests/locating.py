@@ -16,14 +16,12 @@ _folder = lru_cache(maxsize=64)(os.path.dirname)
 
 def locate_audio(clips: Iterable[Clip]) -> Iterator[Clip]:
     """Each clip with the address at which its audio is found, or else with a problem."""
-    locate_shard = cache(locate)
+    has_shard = cache(lambda shard: is_remote(shard) or _exists(shard))
     for clip in clips:
-        if clip.problem:
+        if clip.problem or (clip.member and has_shard(clip.member.shard)):
             yield clip
-        elif clip.member and (shard := locate_shard(clip.member.shard, clip.manifest)):
-            yield clip._replace(member=clip.member._replace(shard=shard))
         elif not clip.member and (path := locate(clip.path, clip.manifest)):
-            yield clip if path == clip.path else clip._replace(path=path)
+            yield Clip(path, *clip[1:])  # `_replace` would cost a second on a million rows
         else:
             yield clip._replace(problem=f"{clip.address} {MISSING}")
 
@@ -39,9 +37,16 @@ def locate(path: str, manifest: str) -> str | None:
         return join_address(_folder(manifest), path.replace("\\", "/"))
     for spelling in _spellings(path):
         for candidate in (os.path.join(_folder(manifest), spelling), spelling):
-            if os.path.exists(candidate):
+            if _exists(candidate):
                 return candidate
     return None
+
+
+def _exists(path: str) -> bool:
+    try:
+        return os.access(path, os.F_OK)  # quicker than `stat`
+    except ValueError:  # a character that no file name can hold
+        return False
 
 
 def _spellings(path: str) -> Iterator[str]:

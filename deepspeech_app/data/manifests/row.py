@@ -52,6 +52,13 @@ class Reading:
     keeps_columns: bool = False  # the rows will be written out again
     has_plain_text: bool = False  # in its text column, and not the names of files
     _headers: set[tuple[str, ...]] = field(default_factory=set)
+    _shards: dict[str, str] = field(default_factory=dict)
+
+    def shard_address(self, name: str) -> str:
+        """Where a shard is found, or else its name. Many rows share one, so it is remembered."""
+        if name not in self._shards:
+            self._shards[name] = locate(name, self.manifest) or name
+        return self._shards[name]
 
     def bad_row(self, line: int, problem: str) -> Clip:
         """What stands for a row that cannot be parsed."""
@@ -175,6 +182,7 @@ def make_packed_clip(line: int, entry: Cells, reading: Reading) -> Clip:
     if not (duration and is_in_range and (cut is None or _is_pair_of_numbers(cut))):
         raise RowError("it is not as `pack` wrote it")
     offset, stated_duration = cut or (None, None)
+    shard = reading.shard_address(_string(entry, "shard"))
     own = None
     if reading.keeps_columns:
         own = {name: cell for name, cell in entry.items() if name not in _PACKED_KEYS}
@@ -184,7 +192,7 @@ def make_packed_clip(line: int, entry: Cells, reading: Reading) -> Clip:
         duration,
         channel=_channel(entry, "cut_channel"),
         digest=digest,
-        member=Member(_string(entry, "shard"), start, size, crc32, stated_duration),
+        member=Member(shard, start, size, crc32, stated_duration),
         text=text,
         speaker=_name(entry.get("speaker")) or None,
         is_draft=is_draft(entry, text),
