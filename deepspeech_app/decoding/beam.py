@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.ctc.greedy import LogProbs, for_kernel
@@ -19,7 +20,7 @@ from deepspeech_app.decoding.hotwords import NO_HOTWORDS, Hotwords
 from deepspeech_app.decoding.language_model import NO_MODEL, LanguageModel
 from deepspeech_app.decoding.trie import Indices, code_points
 
-_LOOKUPS = 4096
+_LOOKUPS = 4096  # results of the language model that one search remembers
 
 
 class Hypothesis(NamedTuple):
@@ -47,6 +48,7 @@ class BeamSearch:
         callback = self.lm.binary.callback() if self.lm and self.lm.binary else None
         scorer = self._scorer(callback)
         work = self._workspace(scorer, len(log_probs))
+        # An integer among them would make numba compile the search again.
         pruning = map(float, (self.label_margin, self.config.cutoff_prob, self.beam_margin))
         size = kernel.search(scorer, work, for_kernel(log_probs), self.blank, *pruning)
         beam = work.beam[:size]
@@ -65,7 +67,7 @@ class BeamSearch:
         starts, folded, exact, has_space = _letters(self.pieces)
         # Within a word, the look-ahead only falls. The end of a word can gain any amount.
         gain = np.diff(starts) * hotwords.weight
-        gain[(has_space != 0) | lm.lexicon.by_character] = np.inf
+        gain[has_space | lm.lexicon.by_character] = np.inf
         lookups = np.empty(_LOOKUPS, kernel.LOOKUP)
         lookups["key"] = -1
         pieces = kernel.Pieces(starts, folded, exact, gain)
@@ -80,7 +82,7 @@ class BeamSearch:
         width = self.config.beam_width
         labels = min(self.config.cutoff_top_n, len(self.pieces))
         prefixes = np.empty(frames * width + 1, kernel.PREFIX)  # only what is used takes memory
-        prefixes[:1] = np.zeros(1, kernel.PREFIX)
+        prefixes[0] = 0
         root = prefixes[0]
         root["label"] = self.blank
         root["first_child"] = -1
@@ -112,9 +114,9 @@ def _labels_of(prefix: int, prefixes: kernel.Records) -> list[int]:
 
 
 @lru_cache(4)
-def _letters(pieces: tuple[str, ...]) -> tuple[Indices, Indices, Indices, Indices]:
+def _letters(pieces: tuple[str, ...]) -> tuple[Indices, Indices, Indices, NDArray[np.bool_]]:
     """The first three fields of `kernel.Pieces`, and whether each piece has a space."""
     exact = "".join(letter.rjust(len(letter.casefold()), "\0") for letter in "".join(pieces))
     starts = np.cumsum([0, *(len(piece.casefold()) for piece in pieces)], dtype=np.int32)
-    has_space = np.array([" " in piece for piece in pieces], np.int32)
+    has_space = np.array([" " in piece for piece in pieces])
     return starts, code_points("".join(pieces).casefold()), code_points(exact), has_space

@@ -174,7 +174,7 @@ def _read_letter(scorer: Scorer, prefix: Any, folded: int, exact: int) -> None:
     prefix.after_space = is_space
     phrase = _int(prefix.phrase)
     following = child(hotwords.trie, phrase, folded)
-    while following < 0 and phrase > 0:
+    while following < 0 and phrase > 0:  # a failed match goes on from its longest suffix
         phrase = _int(hotwords.fallback[phrase])
         following = child(hotwords.trie, phrase, folded)
     prefix.phrase = max(following, 0)
@@ -191,7 +191,7 @@ def _read_letter(scorer: Scorer, prefix: Any, folded: int, exact: int) -> None:
             word = lexicon.folded_word[prefix.folded]
         log_prob = _next_word(scorer, prefix, max(word, 0))
         prefix.settled += _word_score(scorer, log_prob, word >= 0, hotwords.is_hot[prefix.phrase])
-        prefix.folded = prefix.exact = 0
+        prefix.folded = prefix.exact = 0  # the roots, for the next word
     if is_space and exact and lexicon.by_character and lexicon.space >= 0:
         prefix.settled += scorer.alpha * _next_word(scorer, prefix, lexicon.space) + scorer.beta
 
@@ -258,7 +258,8 @@ def _admit(work: Workspace, size: int, score: float) -> int:
     heap = work.heap
     entries = work.following
     if size < len(heap):
-        slot = place = size
+        slot = size
+        place = size
         while place and entries[heap[(place - 1) >> 1]].score > score:
             heap[place] = heap[(place - 1) >> 1]
             place = (place - 1) >> 1
@@ -343,6 +344,7 @@ def _add_extensions(
             if hope < floor or work.merged[slot, rank] == frame:
                 continue
             prefix = work.prefixes[old.prefix]
+            # Most children are ruled out by this bound, before the costly `_extend`.
             if hope + gain + (0 if prefix.folded else max(scorer.beta, 0)) <= worst:
                 continue
             total = (old.blank if prefix.label == label else old.total) + row[label]
@@ -396,7 +398,8 @@ def search(
     beam_margin: float,
 ) -> int:
     """Go from a beam that holds the empty prefix to the last beam, and return its size."""
-    size = used = _int(1)
+    size = _int(1)
+    used = _int(1)  # prefixes in the tree
     for frame in range(len(log_probs)):
         row = log_probs[frame]
         labels = _choose_labels(row, label_margin, cutoff_prob, work)

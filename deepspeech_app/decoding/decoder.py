@@ -92,24 +92,12 @@ class Decoder:
         return transcripts
 
     def restore(self, plain: dict[str, Any]) -> Transcript:
-        """The inverse of `Transcript.to_plain`."""
+        """Rebuild a transcript from the result of `Transcript.to_plain`."""
         tokens = [Token(*each) for each in plain["tokens"]]
         others = tuple(map(self.restore, plain["others"]))
         pieces = self.alphabet.pieces
         return Transcript(plain["text"], plain["score"], tokens, pieces, self.frame_seconds, others)
 
-    def search(self, log_probs: LogProbs) -> list[_Path]:
-        """The best paths through one segment, best first."""
-        blank = self.alphabet.blank
-        if not self.config.uses_beam:
-            return [_Path(float(log_probs.max(axis=1).sum()), greedy_decode(log_probs, blank))]
-        # Imported here because numba takes time and memory that greedy decoding does not need.
-        from deepspeech_app.decoding.beam import BeamSearch
-        from deepspeech_app.decoding.viterbi import align
-
-        search = BeamSearch(self.alphabet.pieces, blank, self.config, self.lm, self.hotwords)
-        found = search(log_probs)
-        return [_Path(score, align(log_probs, labels, blank)) for labels, score in found]
 
 
 def build_decoder(
@@ -197,8 +185,23 @@ class IncrementalDecoder:
             return half + max(gaps)[2]
         return half + (tokens[0].end if tokens else half // 2)
 
+    def _search(self, log_probs: LogProbs) -> list[_Path]:
+        """The best paths through one segment, best first."""
+        decoder = self._decoder
+        blank = self._alphabet.blank
+        if not decoder.config.uses_beam:
+            return [_Path(float(log_probs.max(axis=1).sum()), greedy_decode(log_probs, blank))]
+        # Imported here because numba takes time and memory that greedy decoding does not need.
+        from deepspeech_app.decoding.beam import BeamSearch
+        from deepspeech_app.decoding.viterbi import align
+
+        pieces = self._alphabet.pieces
+        found = BeamSearch(pieces, blank, decoder.config, decoder.lm, decoder.hotwords)(log_probs)
+        return [_Path(score, align(log_probs, labels, blank)) for labels, score in found]
+
     def _decode_segment(self, frames: int) -> None:
-        found = self._decoder.search(self._pending[:frames])
+        """Search the first pending frames, and keep the best of all ways to go on with them."""
+        found = self._search(self._pending[:frames])
         self._pending = self._pending[frames:]
         pairs = product(self._paths, found)
         best = heapq.nlargest(

@@ -36,7 +36,7 @@ def arpa_lines(
     rare = _rare_grams(sentences, order, min_count)
     for word in (UNKNOWN, *unseen):
         counts[0].setdefault((word,), 0)
-    kept = [{gram for gram in grams if gram not in rare} for grams in counts]
+    kept = [grams.keys() - rare for grams in counts]
     probabilities: dict[Gram, float] = {(): 1 / len(kept[0])}  # unigrams back off to uniform
     backoffs: dict[Gram, float] = {}
     for grams in counts:

@@ -100,19 +100,18 @@ def load_language_model(path: str) -> LanguageModel:
 
 def _from_binary(path: str, fingerprint: str) -> LanguageModel:
     binary = kenlm.KenLm(path)
-    lexicon = _lexicon(binary.words, binary.unigrams())._replace(start=0)
+    lexicon = _lexicon(binary.words, binary.unigrams(), has_contexts=False)
     return LanguageModel(lexicon, NO_MODEL.ngrams, fingerprint, binary)
 
 
 def _tables(lines: Iterable[bytes]) -> Tables:
     words, ngrams = read_arpa(lines)
-    lexicon = _lexicon(words, ngrams.log_prob[1 : len(words) + 1])
-    if len(ngrams.backoff) == 1:  # a model of unigrams has no contexts
-        lexicon = lexicon._replace(start=0)
-    return lexicon, ngrams
+    unigrams = ngrams.log_prob[1 : len(words) + 1]
+    return _lexicon(words, unigrams, has_contexts=len(ngrams.backoff) > 1), ngrams
 
 
-def _lexicon(encoded: list[bytes], unigrams: Scores) -> Lexicon:
+def _lexicon(encoded: list[bytes], unigrams: Scores, has_contexts: bool) -> Lexicon:
+    """Spell out a vocabulary. Without `has_contexts`, a sentence starts in context 0."""
     words = list(map(_decode, encoded))
     unigrams = unigrams.clip(min=MIN_LOG_PROB)
     folded = [word.casefold() for word in words]
@@ -131,7 +130,7 @@ def _lexicon(encoded: list[bytes], unigrams: Scores) -> Lexicon:
         exact_word=exact_numbers,
         best_unigram=_best_below(trie, numbers, unigrams),
         unknown_unigram=float(unigrams[0]),
-        start=marks.get(START, -1) + 1,
+        start=marks[START] + 1 if has_contexts and START in marks else 0,
         end=marks.get(END, 0),
         space=spaces[0] if spaces else -1,
         by_character=has_only_letters and (bool(spaces) or is_unspaced(plain)),

@@ -45,11 +45,11 @@ class Transcript:
             for character in self._pieces[label]:
                 if character != " " or (spans and spans[-1].text != " "):
                     spans.append(Span(character, *times, round(confidence, 4)))
-        return spans[: len(self.text)]
+        return spans[: len(self.text)]  # without a space at the end
 
     def phred_qualities(self) -> str:
         """FASTQ's line for bases, from 1 to 50. It is the network's uncalibrated confidence."""
-        errors = (max(1 - token[3], 1e-5) for token in self._tokens)
+        errors = (max(1 - token.confidence, 1e-5) for token in self._tokens)
         return "".join(chr(33 + max(1, round(-10 * math.log10(error)))) for error in errors)
 
     @cached_property

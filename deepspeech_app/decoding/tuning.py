@@ -18,6 +18,9 @@ log = logging.getLogger(__name__)
 Weights = tuple[float, float]  # alpha and beta
 GridPoint = tuple[int, int]  # indices of alpha and beta; smaller weights come first
 
+_TITLE = "Tuning the language model"
+_MAX_WIDENINGS = 8
+
 
 class Trial(NamedTuple):
     """A pair of weights, and the error rates that it gave."""
@@ -26,9 +29,6 @@ class Trial(NamedTuple):
     beta: float
     wer: float
     cer: float
-
-
-_MAX_WIDENINGS = 8
 
 
 def tune(
@@ -45,7 +45,7 @@ def tune(
     """
     grid = {"alpha": sorted(set(alphas)), "beta": sorted(set(betas))}
     errors: dict[Weights, list[ErrorCounts]] = {}
-    title = "Tuning the language model"
+    title = _TITLE
     for widenings in count():
         pairs = product(grid["alpha"], grid["beta"])
         untried = [weights for weights in pairs if weights not in errors]
@@ -54,11 +54,7 @@ def tune(
         points = {(grid["alpha"].index(a), by_size.index(b)): (a, b) for a, b in errors}
         word_errors = {p: [each.word_errors for each in errors[w]] for p, w in points.items()}
         best = points[min(sorted(points), key=lambda point: sum(word_errors[point]))]
-        added = {}
-        for name, value in zip(grid, best, strict=True):
-            further = past_edge(name, grid[name], value)
-            if further is not None:
-                added[name] = further
+        added = _past_edges(grid, best)
         if not added:
             break
         if not widen or widenings == _MAX_WIDENINGS:
@@ -71,6 +67,11 @@ def tune(
     trials = {weights: Trial(*weights, r["wer"], r["cer"]) for weights, r in rates.items()}
     chosen = trials.pop(points[choose(word_errors)])
     return [chosen, *sorted(trials.values(), key=lambda trial: trial.wer)]
+
+
+def _past_edges(grid: dict[str, list[float]], best: Weights) -> dict[str, float]:
+    further = {name: past_edge(name, grid[name], at) for name, at in zip(grid, best, strict=True)}
+    return {name: value for name, value in further.items() if value is not None}
 
 
 def past_edge(name: str, values: list[float], best: float) -> float | None:
@@ -121,9 +122,13 @@ _MAX_TRIALS = 24
 
 
 def search_weights(
-    decoder: Decoder, frames: list[LogProbs], texts: list[str], check: Callable[[], None]
+    decoder: Decoder,
+    frames: list[LogProbs],
+    texts: list[str],
+    check: Callable[[], None],
+    title: str = _TITLE,
 ) -> tuple[dict[str, float], float, float]:
-    """Coordinate descent from the default weights. Returns the weights, their WER, and greedy's.
+    """Descend from the default weights, one at a time. Gives the weights, their WER, and greedy's.
 
     It takes far fewer trials than a grid. `check` is called after each utterance.
     """
@@ -133,10 +138,9 @@ def search_weights(
         return score_text(zip(texts, hypotheses, strict=True))["wer"]
 
     best = decoder.config.weights
-    tried = {}
-    with progress_bar("Tuning the language model") as show:
-        tried[best] = wer_of(decoder)
-        for name, direction in [*product(_GRID, (1, -1))] * 2:
+    with progress_bar(title) as show:
+        tried = {best: wer_of(decoder)}
+        for _sweep, name, direction in product(range(2), _GRID, (1, -1)):
             index = _GRID[name].index(getattr(best, name)) + direction
             while 0 <= index < len(_GRID[name]) and len(tried) < _MAX_TRIALS:
                 weights = best._replace(**{name: _GRID[name][index]})

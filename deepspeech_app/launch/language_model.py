@@ -81,7 +81,10 @@ def _tuned(
     decoder = build_decoder(
         alphabet, greedy.frame_seconds, LmConfig(), {"arpa": arpa, "weights": {}}
     )
-    weights, wer, greedy_wer = search_weights(decoder, frames, references, _stop_if_signalled)
+    title = "Tuning the language model" if min_count == 1 else "Tuning the one to share"
+    weights, wer, greedy_wer = search_weights(
+        decoder, frames, references, _stop_if_signalled, title
+    )
     if wer >= greedy_wer:
         arpa = ""
     return {"arpa": arpa, "weights": weights, "wer": wer, "greedy_wer": greedy_wer}

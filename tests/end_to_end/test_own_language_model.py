@@ -44,7 +44,9 @@ def test_it_is_suggested_added_after_a_stop_and_used_with_no_more_keys(corpus):
     )
     run(*command, hooks=[stop], code=143)
     assert not runs.best("run")["language_model"]
-    assert "It is stored with the model" in run(*command).err
+    said = run(*command).err
+    assert "It is stored with the model" in said
+    assert said.count("Tuning the language model.") == said.count("Tuning the one to share.") == 1
     runs.assert_same_run("run", "whole")
     runs.assert_identical(runs.best("run")["state_dict"], weights)
     assert "Tuning" not in run(*command).err
