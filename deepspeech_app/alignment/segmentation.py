@@ -86,7 +86,8 @@ def place_text(evidence: Evidence, labels: Labels, gaps: Labels, frame_seconds: 
     costs = np.zeros(frames, np.float32)
     end = (frames, len(labels))
     stops = [*_anchors(evidence, labels), end, end]
-    frame = state = 0
+    frame = 0
+    state = 0
     # Each search runs one anchor further than its result is kept, so no anchor binds the path.
     for (middle_frame, middle_label), (last_frame, last_label) in pairwise(stops):
         while frame < middle_frame:
@@ -129,7 +130,7 @@ def _pause_seconds(evidence: Evidence, frame_seconds: float) -> Costs:
     after = np.searchsorted(sounds, times)
     distance = frame_seconds * np.minimum(sounds[after] - times, times - sounds[after - 1])
     is_counted = (distance > _PAUSE_RANGE[0]) & (distance <= _PAUSE_RANGE[1])
-    return np.asarray(frame_seconds * is_counted, np.float32)
+    return np.where(is_counted, frame_seconds, 0).astype(np.float32)
 
 
 def _within_budget(frames: int, bounds: list[int]) -> tuple[int, Labels]:
@@ -211,6 +212,7 @@ class _Search:
                 one = padded[1:-1]  # the totals of the states one and two back
                 two = padded[:-2] + two_states
                 entering = np.minimum(one, two)
+                # 0 to stay, or else 1 or 2, in one pass over the states.
                 moves[frame] = (entering < totals) * ((two < one).view(np.uint8) + np.uint8(1))
                 np.add(np.minimum(entering, totals), row, out=totals)
                 if frame % _JUMP_EVERY == 0:

@@ -35,10 +35,11 @@ from deepspeech_app.text.alphabet import Alphabet
 from deepspeech_app.text.spelling import ends_sentence, sound_labels, spell, word_ranges
 
 # Too short to train on. It cannot be 0, which in a manifest means the rest of the file.
-NOT_FOUND_SECONDS = 0.01
+_NOT_FOUND_SECONDS = 0.01
 _MAX_UNKNOWN_SHARE = 0.7
 POOR_CONFIDENCE = 0.04  # unrelated text rarely scores more
-_HOLE_SECONDS, _HOLE_COST = 2.0, 25.0  # between two words, where a row would hold other speech
+_HOLE_SECONDS = 2.0  # between two words, where a row might hold other speech
+_HOLE_COST = 25.0  # it does, if the text explains that time so badly
 _DOUBT = 1.0  # nats added to each row, since a few letters can match by chance
 
 
@@ -60,7 +61,7 @@ class _Line:
 
 
 @dataclass(frozen=True)
-class Script:
+class _Script:
     """A text, spelled with a model's labels."""
 
     lines: dict[int, _Line]  # by number, without the blank ones
@@ -68,28 +69,25 @@ class Script:
     labels: list[int]
     gaps: list[Gap]
 
-    @property
-    def unknown_share(self) -> float:
-        return self.labels.count(WILDCARD) / max(len(self.labels), 1)
-
 
 def align_clip(
     recogniser: Recogniser, clip: Clip, blocks: Iterable[Samples], max_seconds: float
 ) -> list[TimedClip]:
     """Find each line of a clip's text in its samples."""
     alphabet = recogniser.decoder.alphabet
-    script = read_script(clip.text, alphabet)
+    script = _read_script(clip.text, alphabet)
     if not script.labels:
         raise UserError("it holds no words that the model can spell")
-    if script.unknown_share > _MAX_UNKNOWN_SHARE:
+    unknown_share = script.labels.count(WILDCARD) / len(script.labels)
+    if unknown_share > _MAX_UNKNOWN_SHARE:
         raise UserError(
-            f"the model's labels cover only {1 - script.unknown_share:.0%} of this text. Use a "
+            f"the model's labels cover only {1 - unknown_share:.0%} of this text. Use a "
             "model for its script, or spell the text with the model's letters"
         )
     meter = recogniser.level_meter()
     frames = recogniser.frames(meter.measure(blocks))
     evidence = collect_evidence(frames, np.array(sound_labels(alphabet)))
-    return align_script(clip, script, evidence, meter, max_seconds)
+    return _align_script(clip, script, evidence, meter, max_seconds)
 
 
 def _read_lines(text: str) -> dict[int, _Line]:
@@ -103,16 +101,15 @@ def _read_lines(text: str) -> dict[int, _Line]:
     return lines
 
 
-def read_script(text: str, alphabet: Alphabet) -> Script:
-    script = Script(_read_lines(text), [], [], [])
+def _read_script(text: str, alphabet: Alphabet) -> _Script:
+    script = _Script(_read_lines(text), [], [], [])
     spelled = cache(lambda word: spell(word, alphabet))
     for number, line in script.lines.items():
         gap = Gap.LINE
         spoken = line.spoken.replace(unspoken.BLANK, " ")
         words = {(a, b): spelled(spoken[a:b].strip()) for a, b in word_ranges(line.written)}
-        if not any(map(str.isalpha, spoken)) and all(
-            set(each) <= {None} for each in words.values()
-        ):
+        has_known_label = any(label is not None for labels in words.values() for label in labels)
+        if not has_known_label and not any(map(str.isalpha, spoken)):
             continue  # a page number would match any sound
         for (start, end), labels in words.items():
             word = line.written[start:end]
@@ -132,18 +129,19 @@ def read_script(text: str, alphabet: Alphabet) -> Script:
     return script
 
 
-def align_script(
-    source: Clip, script: Script, evidence: Evidence, meter: LevelMeter, max_seconds: float
+def _align_script(
+    source: Clip, script: _Script, evidence: Evidence, meter: LevelMeter, max_seconds: float
 ) -> list[TimedClip]:
     """A row for each line, in order. A line that is long, or has holes, gives several."""
-    labels, step = np.array(script.labels, np.int64), meter.frame_samples / meter.rate
+    labels = np.array(script.labels, np.int64)
+    step = meter.frame_samples / meter.rate
     placement = place_text(evidence, labels, np.array(script.gaps), step)
     scorer = _Scorer(placement, labels != WILDCARD)
     found = [word for word in script.words if (placement.starts[word.labels] >= 0).any()]
-    timed = ((word, *scorer.frames([word])) for word in found)
-    spans = [
-        Span(word.text, step * start, step * end, scorer([word])) for word, start, end in timed
-    ]
+    spans = []
+    for word in found:
+        start, end = scorer.frames([word])
+        spans.append(Span(word.text, step * start, step * end, scorer([word])))
     for word, span in zip(found, fit_words(spans, meter), strict=True):
         word.span = span
     by_line = {line: list(words) for line, words in groupby(script.words, lambda word: word.line)}
@@ -221,8 +219,8 @@ def _places(rows: list[list[_Word]], scorer: "_Scorer", seconds: float) -> Itera
             time = place.end
             yield place
         else:
-            start = max(min(time, seconds - 2 * NOT_FOUND_SECONDS), 0)
-            yield Span("", start, start + NOT_FOUND_SECONDS, 0.0)
+            start = max(min(time, seconds - 2 * _NOT_FOUND_SECONDS), 0)
+            yield Span("", start, start + _NOT_FOUND_SECONDS, 0.0)
 
 
 @dataclass(frozen=True)

@@ -23,14 +23,15 @@ from deepspeech_app.inference.inputs import (
     read_plain_text,
 )
 from deepspeech_app.inference.journal import Journal, open_journal
-from deepspeech_app.inference.outputs import Output, Segmented, in_output_order
+from deepspeech_app.inference.outputs import Output, Segmented, is_confident
 from deepspeech_app.inference.recogniser import Recogniser, open_recogniser
 
 log = logging.getLogger(__name__)
 
 
 def run(config: AlignConfig, job: Job) -> None:
-    failures, form = Failures(), config.chosen_format
+    """Find each line of a text in its recording, and write the timed rows."""
+    failures = Failures()
     texts: dict[str, Path] = {}
     if config.audio_path:
         texts = find_texts(
@@ -43,14 +44,11 @@ def run(config: AlignConfig, job: Job) -> None:
         clips = manifest_clips(config.manifest, True, failures)
     else:
         clips = list(_with_texts(texts, recogniser, failures))
-    total = len(clips) + len(failures.messages)
-    clips = in_output_order(clips, form)
-    output = Output(config, form, [each.path for each in clips])
-    inputs = [config.manifest, *texts.values(), *model_files(config.model.model_path)]
-    passed_over = output.check(inputs)
+    total = len(clips) + failures.count
+    output = Output("align", config, config.chosen_format, [each.path for each in clips])
+    output.check([config.manifest, *texts.values(), *model_files(config.model.model_path)])
     with open_journal(config, recogniser, clips, "align", config.max_duration) as journal:
-        clips = [each for each in clips if each.path not in passed_over]
-        results = _aligned(recogniser, clips, config, texts, journal, failures)
+        results = _aligned(recogniser, output.due(clips), config, texts, journal, failures)
         output.write_rows(results, with_words=True)
         failures.check(total, "recordings")
 
@@ -93,10 +91,11 @@ def _warn_of_poor_rows(rows: list[TimedClip], source: str, clip: Clip, config: A
     rows = [row for row in rows if row.clip.text]  # a comment was not looked for
     for row in rows:
         where = source if config.manifest else f"{source}:{row.clip.line}"
+        is_left_out = not is_confident(row, config.min_confidence)
         if not row.words:
             warn_first_few(log, "%s: %.60r was not found in the recording.", where, row.clip.text)
-        elif row.confidence < max(POOR_CONFIDENCE, config.min_confidence):
-            fate = " Left out." * (row.confidence < config.min_confidence)
+        elif is_left_out or row.confidence < POOR_CONFIDENCE:
+            fate = " Left out." if is_left_out else ""
             template = "%s: %.60r has a confidence of only %.3f.%s"
             warn_first_few(log, template, where, row.clip.text, row.confidence, fate)
     if np.median([row.confidence for row in rows]) < POOR_CONFIDENCE:

@@ -16,6 +16,7 @@ from deepspeech_app.text.rules import normalise_text
 
 
 def run(config: BuildLmConfig, job: Job) -> None:
+    """Estimate a model from manifests and text files, and write it as ARPA."""
     writer = Writer("build-lm", config.overwrite)
     writer.check({"output": config.output}, config.manifests)
     rules = config.rules()

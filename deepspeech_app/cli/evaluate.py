@@ -9,6 +9,7 @@ from deepspeech_app.evaluation.scoring import score_model
 
 
 def run(config: EvaluateConfig, job: Job) -> float:
+    """Print a model's scores. Gives the main one, for a sweeper."""
     task, scores, _ = score_model(config, ranks_rows=bool(config.rows or config.report))
     if config.format is ReportFormat.json:
         print(json.dumps(scores))

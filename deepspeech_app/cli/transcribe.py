@@ -16,18 +16,12 @@ from deepspeech_app.config.commands import TranscriptFormat as Format
 from deepspeech_app.corpora.subtitle_writers import subtitles
 from deepspeech_app.errors import AudioError, SettingError
 from deepspeech_app.inference.batching import recognise_all
-from deepspeech_app.inference.inputs import (
-    Failures,
-    file_clips,
-    find_files,
-    manifest_clips,
-)
+from deepspeech_app.inference.inputs import Failures, file_clips, find_files, manifest_clips
 from deepspeech_app.inference.journal import open_journal
-from deepspeech_app.inference.outputs import Output, in_output_order
+from deepspeech_app.inference.outputs import Output
 from deepspeech_app.inference.recogniser import Recogniser, open_recogniser
 from deepspeech_app.inference.transcript_formats import Transcribed, document, lines
 from deepspeech_app.inference.transcription import transcribe_all
-from deepspeech_app.storage.outputs import Place
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +29,7 @@ STDIN = "-"
 
 
 def run(config: TranscribeConfig, job: Job) -> None:
+    """Transcribe files, the rows of a manifest, or standard input."""
     recogniser = open_recogniser(config.model, config.lm)
     is_speech = recogniser.task.is_speech
     form = config.chosen_format or recogniser.task.transcript_format
@@ -43,8 +38,10 @@ def run(config: TranscribeConfig, job: Job) -> None:
     if not is_speech and (config.manifest or form in ROW_FORMATS):
         asked = "manifest" if config.manifest else f"format={form}"
         raise SettingError(f"{asked} needs a speech model.")
-    is_archive = is_speech and config.audio_path != STDIN
-    (_transcribe_archive if is_archive else _transcribe_stream)(recogniser, config, form)
+    if is_speech and config.audio_path != STDIN:
+        _transcribe_archive(recogniser, config, form)
+    else:
+        _transcribe_stream(recogniser, config, form)
 
 
 def _transcribe_archive(recogniser: Recogniser, config: TranscribeConfig, form: Format) -> None:
@@ -55,15 +52,12 @@ def _transcribe_archive(recogniser: Recogniser, config: TranscribeConfig, form: 
     else:
         paths = find_files(str(config.audio_path), recogniser.task.find_files, config.output_dir)
         clips = list(file_clips(paths, recogniser, failures))
-    total = len(clips) + len(failures.messages)
-    clips = in_output_order(clips, form)
+    total = len(clips) + failures.count
     max_seconds = config.max_duration if form in ROW_FORMATS else None
-    output = Output(config, form, [each.path for each in clips])
-    passed_over = output.check(_inputs(config))
+    output = _checked_output(config, form, [each.path for each in clips])
     with open_journal(config, recogniser, clips, max_seconds) as journal:
-        clips = [each for each in clips if each.path not in passed_over]
-        options = config.batch_size, config.num_workers, max_seconds
-        results = transcribe_all(recogniser, clips, journal, failures, *options)
+        due = output.due(clips)
+        results = transcribe_all(recogniser, due, journal, failures, config, max_seconds)
         if form in ROW_FORMATS:
             output.write_rows(((each, rows) for each, _, rows in results), config.offsets)
         else:
@@ -75,18 +69,19 @@ def _transcribe_stream(recogniser: Recogniser, config: TranscribeConfig, form: F
     """Standard input, or nanopore reads, which may be too many to list."""
     failures = Failures()
     if config.audio_path == STDIN:
-        paths, results = [STDIN], _from_stdin(recogniser, config, form)
+        paths = [STDIN]
+        results = _from_stdin(recogniser, config, form)
     else:
         paths = find_files(str(config.audio_path), recogniser.task.find_files, config.output_dir)
         results = _from_reads(recogniser, paths, config, failures)
-    output = Output(config, form, paths)
-    output.check(_inputs(config))
-    _write(results, output, config, recogniser)
+    _write(results, _checked_output(config, form, paths), config, recogniser)
     failures.check(len(paths), "files")
 
 
-def _inputs(config: TranscribeConfig) -> list[Place | None]:
-    return [config.manifest, *config.lm.files, *model_files(config.model.model_path)]
+def _checked_output(config: TranscribeConfig, form: Format, paths: list[str]) -> Output:
+    output = Output("transcribe", config, form, paths)
+    output.check([config.manifest, *config.lm.files, *model_files(config.model.model_path)])
+    return output
 
 
 def _write(
@@ -102,30 +97,32 @@ def _write(
         whole = document(results, config, recogniser.decoder.config)
         output.write_lines([json.dumps(whole, ensure_ascii=False)])
     else:
-        output.write_lines(lines(*result, config, Format(output.form)) for result in results)
+        output.write_lines(lines(*result, config, output.form) for result in results)
 
 
 def _from_reads(
     recogniser: Recogniser, paths: list[str], config: TranscribeConfig, failures: Failures
 ) -> Iterator[Transcribed]:
     clips = file_clips(paths, recogniser, failures)
-    options = config.batch_size, config.num_workers, False
-    for result in recognise_all(recogniser, clips, recogniser.read, *options):
-        if isinstance(result.transcript, AudioError):
-            failures.add(result.transcript)
+    size = config.batch_size
+    results = recognise_all(recogniser, clips, recogniser.read, size, config.num_workers, False)
+    for clip, transcript, _ in results:
+        if isinstance(transcript, AudioError):
+            failures.add(transcript)
         else:
-            yield result.clip, result.transcript
+            yield clip, transcript
 
 
 def _from_stdin(
-    recogniser: Recogniser, config: TranscribeConfig, output_format: Format
+    recogniser: Recogniser, config: TranscribeConfig, form: Format
 ) -> Iterator[Transcribed]:
-    stream, shown = recogniser.stream(config.sample_rate), ""
+    stream = recogniser.stream(config.sample_rate)
+    shown = ""
     while chunk := os.read(sys.stdin.fileno(), 1 << 16):
         if (text := stream.feed(chunk)) == shown:
             continue
         shown = text
-        if output_format is Format.jsonl:
+        if form is Format.jsonl:
             print(json.dumps({"partial": text}, ensure_ascii=False), flush=True)
         else:
             log.info("... %s", text[-74:])

@@ -99,7 +99,6 @@ class Decoder:
         return Transcript(plain["text"], plain["score"], tokens, pieces, self.frame_seconds, others)
 
 
-
 def build_decoder(
     alphabet: Alphabet, frame_seconds: float, config: LmConfig, own: dict[str, Any] | None = None
 ) -> Decoder:

@@ -1,8 +1,6 @@
 """The scores of a test set: error rates, kinds of error, and an interval for the WER."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -17,6 +15,7 @@ Column = tuple[str, str]  # a reference token and a hypothesis token; an empty o
 
 
 def align(ref: Sequence[str], hyp: Sequence[str]) -> list[Column]:
+    """Pair the tokens of two sequences, with the fewest errors."""
     return [
         column
         for _, a, b, c, d in Levenshtein.opcodes(ref, hyp).as_list()
@@ -24,35 +23,29 @@ def align(ref: Sequence[str], hyp: Sequence[str]) -> list[Column]:
     ]
 
 
-@dataclass
-class Analysis:
-    errors: ErrorCounts = field(default_factory=ErrorCounts)
-    kinds: Counter[str] = field(default_factory=Counter)
-
-    def __post_init__(self) -> None:
-        self._rng = np.random.default_rng(0)
-        self._resampled = np.zeros((2, _RESAMPLES))  # errors and words
-
-    def add(self, reference: str, hypothesis: str) -> None:
-        errors = count_errors(reference, hypothesis)
-        self.errors += errors
+def speech_scores(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    """The scores of (reference, hypothesis) pairs."""
+    total = ErrorCounts()
+    kinds = {"replace": 0, "delete": 0, "insert": 0}
+    rng = np.random.default_rng(0)
+    resampled = np.zeros((2, _RESAMPLES))
+    for reference, hypothesis in pairs:
+        counts = count_errors(reference, hypothesis)
+        total += counts
         # The Poisson bootstrap: each resample takes each utterance a random number of times.
-        times = self._rng.poisson(1, _RESAMPLES)
-        self._resampled += np.outer([errors.word_errors, errors.words], times)
-        self.kinds.update(
-            "substitutions" if ref and hyp else "deletions" if ref else "insertions"
-            for ref, hyp in align(reference.split(), hypothesis.split())
-            if ref != hyp
-        )
-
-    def scores(self) -> dict[str, Any]:
-        rates, (errors, words) = self.errors.rates(), self._resampled
-        resampled = 100 * errors[words > 0] / words[words > 0] if words.any() else [rates["wer"]]
-        return {
-            "wer": rates["wer"],
-            "cer": rates["cer"],
-            "wer_interval": np.percentile(resampled, [2.5, 97.5]).tolist(),
-            **{kind: self.kinds[kind] for kind in ("substitutions", "deletions", "insertions")},
-            "words": self.errors.words,
-            "utterances": self.errors.utterances,
-        }
+        resampled += np.outer([counts.word_errors, counts.words], rng.poisson(1, _RESAMPLES))
+        for edit in Levenshtein.editops(reference.split(), hypothesis.split()):
+            kinds[edit.tag] += 1
+    rates = total.rates()
+    errors, words = resampled[:, resampled[1] > 0]
+    wers = 100 * errors / words if len(words) else [rates["wer"]]
+    return {
+        "wer": rates["wer"],
+        "cer": rates["cer"],
+        "wer_interval": np.percentile(wers, [2.5, 97.5]).tolist(),
+        "substitutions": kinds["replace"],
+        "deletions": kinds["delete"],
+        "insertions": kinds["insert"],
+        "words": total.words,
+        "utterances": total.utterances,
+    }

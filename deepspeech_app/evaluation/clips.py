@@ -14,12 +14,14 @@ MAX_AUDIO_MINUTES = 60
 _MP3_RATE = 16_000  # MP3 allows only a few rates, and a model may have any
 _COMPRESSION = 0.9  # about 24 kbit/s at that rate
 _MIN_SAMPLES = _MP3_RATE // 10  # no samples would give no file
-_PEAK, _MAX_GAIN = 0.9, 30.0  # the limit keeps silence from becoming loud noise
+_PEAK = 0.9
+_MAX_GAIN = 30.0  # so that silence does not become loud noise
 
 
 def choose_clips(clips: Sequence[Clip]) -> set[int]:
     """The indices of the recordings that fit in a report. Earlier ones have priority."""
-    chosen, seconds_left = set(), 60.0 * MAX_AUDIO_MINUTES
+    chosen = set()
+    seconds_left = 60.0 * MAX_AUDIO_MINUTES
     for index, clip in enumerate(clips):
         if clip.seconds <= seconds_left:
             chosen.add(index)

@@ -1,5 +1,6 @@
 """Comparing a reference with a hypothesis as a reader would, in any script."""
 
+import re
 import unicodedata
 from dataclasses import dataclass
 from functools import cache
@@ -16,13 +17,17 @@ _MAX_SEARCHED_RUN = 100  # the search takes quadratic time
 
 @dataclass(frozen=True)
 class Comparison:
+    """Two texts in columns, by word and by letter."""
+
     words: list[Column]  # in a script without spaces, each letter stands for a word
     letters: list[Column]
     by_character: bool  # whether any of the text is in such a script
 
 
 def compare(reference: str, hypothesis: str) -> Comparison:
-    ref, hyp = (_letters(" ".join(text.split())) for text in (reference, hypothesis))
+    """Line up two texts, so that an error faces the token that is most like it."""
+    ref = _letters(" ".join(reference.split()))
+    hyp = _letters(" ".join(hypothesis.split()))
     words = _align_similar(_join_words(ref), _join_words(hyp))
     return Comparison(words, _align_similar(ref, hyp), any(map(_is_unspaced, ref + hyp)))
 
@@ -30,9 +35,11 @@ def compare(reference: str, hypothesis: str) -> Comparison:
 def split_at_differences(ref: str, hyp: str) -> tuple[list[str], list[str]]:
     """Two words in pieces, of which every second one differs. Unrelated words stay whole."""
     columns = align(_letters(ref), _letters(hyp))
-    if 3 * sum(a == b for a, b in columns) < len(columns):
+    same = [column for column in columns if not _differs(column)]
+    if 3 * len(same) < len(columns):
         return [readable(ref)], [readable(hyp)]
-    refs, hyps = ([""], [""]) if _differs(columns[0]) else ([], [])
+    refs = [""] if _differs(columns[0]) else []
+    hyps = refs.copy()
     for differs, run in groupby(columns, _differs):
         for pieces, letters in zip((refs, hyps), zip(*run, strict=True), strict=True):
             pieces.append("".join(map(readable, letters) if differs else letters))
@@ -51,7 +58,8 @@ def _align_similar(ref: list[str], hyp: list[str]) -> list[Column]:
     columns: list[Column] = []
     for _, group in groupby(align(ref, hyp), _differs):
         run = list(group)
-        refs, hyps = [a for a, _ in run if a], [b for _, b in run if b]
+        refs = [a for a, _ in run if a]
+        hyps = [b for _, b in run if b]
         if len(refs) == len(hyps) or len(run) > _MAX_SEARCHED_RUN:
             columns += run
         else:
@@ -103,10 +111,8 @@ def _join_words(letters: list[str]) -> list[str]:
     for unspaced, group in groupby(letters, _is_unspaced):
         if unspaced:
             words += group
-            continue
-        run = "".join(group)
-        words += [" "] * run.startswith(" ") + run.split()
-        words += [" "] * (run.endswith(" ") and run != " ")
+        else:
+            words += re.findall("^ | $|[^ ]+", "".join(group))  # words, and a space at either end
     return words
 
 

@@ -13,13 +13,15 @@ from deepspeech_app.evaluation.rows import ScoredClip
 
 
 def warnings_about(test: Spans, heard: Heard | None) -> list[str]:
+    """What would make a test set's score mislead, such as rows that were trained on."""
     overlap = describe_overlap(test, heard.trained, "test") if heard else []
     return overlap + describe_voices(test, "test")
 
 
 def novelty_scores(rows: list[ScoredClip], heard: Heard) -> dict[str, Any]:
-    """Voices are scored apart only if both sets name their speakers."""
-    test, trained = spans_of([row.clip for row in rows]), heard.trained
+    """Count what was trained on. Voices are scored apart, if both sets name their speakers."""
+    test = spans_of([row.clip for row in rows])
+    trained = heard.trained
     scores: dict[str, Any] = {
         "trained_rows": int(np.count_nonzero(overlaps(test, trained) >= 0)),
         "trained_speakers": len(test.voices() & trained.voices()),
@@ -46,7 +48,7 @@ def _scores_of(rows: list[ScoredClip], test: Spans, chosen: Mask) -> dict[str, A
 
 
 def voice_lines(scores: dict[str, Any]) -> Iterator[str]:
-    """Nothing if all voices are new, since the overall score says that already."""
+    """A line for the known voices and one for the new. If all are new, neither is needed."""
     if "known_voices" not in scores:
         return
     for key, title in (("known_voices", "Known voices"), ("new_voices", "New voices")):

@@ -138,6 +138,6 @@ def _errors(errors: ErrorCounts) -> Json:
 
 
 def _confusions(occurrences: dict[Column, list[int]]) -> list[Json]:
-    """The most common first. An utterance is listed once for each occurrence in it."""
+    """The confusions, the most common first. An utterance is listed for each occurrence."""
     ordered = sorted(occurrences.items(), key=lambda item: -len(item[1]))
     return [{"pair": [*map(readable, pair)], "rows": indices} for pair, indices in ordered]

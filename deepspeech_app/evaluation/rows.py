@@ -25,11 +25,12 @@ class ScoredClip:
 
 
 def most_suspect_first(rows: Iterable[ScoredClip]) -> list[ScoredClip]:
+    """Sort the rows by how likely their transcripts are to be wrong."""
     return sorted(rows, key=lambda row: (row.confidence, -row.errors.rates()["cer"]))
 
 
 def row_entries(rows: Iterable[ScoredClip], folder: Path) -> list[dict[str, Any]]:
-    """The most suspect first, with paths for a manifest in `folder`."""
+    """The rows as entries of a manifest in `folder`, the most suspect first."""
     return [_entry(row, folder) for row in most_suspect_first(rows)]
 
 

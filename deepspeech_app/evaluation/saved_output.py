@@ -13,7 +13,7 @@ from deepspeech_app.storage.outputs import Writer
 
 @contextmanager
 def saving_output(path: str | None, writer: Writer) -> Iterator[Callable[[LogProbs, str], None]]:
-    """Each utterance is a batch of one. They are spooled to disk to bound memory."""
+    """Yield a function that saves an utterance as a batch of one. They wait on disk."""
     entries: list[tuple[tuple[int, ...], str]] = []
     with tempfile.NamedTemporaryFile() as spool:
 

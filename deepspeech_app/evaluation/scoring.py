@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import closing
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,12 @@ from deepspeech_app.ctc.metrics import count_errors
 from deepspeech_app.data.manifests.writing import write_manifest
 from deepspeech_app.data.spans import spans_of
 from deepspeech_app.errors import SettingError
-from deepspeech_app.evaluation.analysis import Analysis
+from deepspeech_app.evaluation.analysis import speech_scores
 from deepspeech_app.evaluation.novelty import novelty_scores, warnings_about
 from deepspeech_app.evaluation.report import write_report
 from deepspeech_app.evaluation.rows import ScoredClip, row_entries
 from deepspeech_app.evaluation.saved_output import saving_output
-from deepspeech_app.inference.batching import recognising_test_set
+from deepspeech_app.inference.batching import recognise_test_set
 from deepspeech_app.inference.recogniser import Recogniser, open_recogniser
 from deepspeech_app.storage.outputs import Writer
 from deepspeech_app.tasks.task import Task
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 def score_model(
     config: EvaluateConfig, ranks_rows: bool
 ) -> tuple[Task, dict[str, Any], list[ScoredClip]]:
-    """`ranks_rows` gives each row of speech a confidence, which takes a little longer."""
+    """Score a model. `ranks_rows` gives each row of speech a confidence, which takes longer."""
     recogniser = open_recogniser(config.model, config.lm)
     task = recogniser.task
     if (config.report or config.rows) and not task.is_speech:
@@ -42,17 +43,13 @@ def score_model(
         for warning in warnings_about(spans_of(clips), recogniser.heard):
             log.warning("%s", warning)
     rows = list(_scored_rows(recogniser, clips, config, writer, ranks_rows and task.is_speech))
-    scores: dict[str, Any]
+    pairs = [(row.reference, row.hypothesis) for row in rows]
     if task.is_speech:
-        analysis = Analysis()
-        for row in rows:
-            analysis.add(row.reference, row.hypothesis)
-        scores = analysis.scores()
+        scores = speech_scores(pairs)
         if recogniser.heard:
             scores |= novelty_scores(rows, recogniser.heard)
     else:
-        scores = task.score((row.reference, row.hypothesis) for row in rows)
-        scores["utterances"] = len(rows)
+        scores = task.score(pairs) | {"utterances": len(rows)}
     if config.rows:
         write_manifest(config.rows, row_entries(rows, Path(config.rows).parent), writer)
     if config.report:
@@ -73,29 +70,20 @@ def _checked_writer(config: EvaluateConfig, clips: list[Clip]) -> Writer:
 
 
 def _scored_rows(
-    recogniser: Recogniser,
-    clips: list[Clip],
-    config: EvaluateConfig,
-    writer: Writer,
-    ranks: bool,
+    recogniser: Recogniser, clips: list[Clip], config: EvaluateConfig, writer: Writer, ranks: bool
 ) -> Iterator[ScoredClip]:
     alphabet = recogniser.decoder.alphabet
-    options = config.batch_size, config.num_workers, ranks or bool(config.save_output)
-    with (
-        saving_output(config.save_output, writer) as save,
-        recognising_test_set(recogniser, clips, *options) as results,
-    ):
-        for each in results:
-            assert not isinstance(each.transcript, Exception)
-            reference = alphabet.normalise(each.clip.text)
-            hypothesis = each.transcript.text
-            confidence = 0.0
+    keep = ranks or bool(config.save_output)
+    results = recognise_test_set(recogniser, clips, config.batch_size, config.num_workers, keep)
+    with saving_output(config.save_output, writer) as save, closing(results):
+        for clip, hypothesis, log_probs in results:
+            reference = alphabet.normalise(clip.text)
             if config.verbose:
-                log.info("%s\n  Ref: %s\n  Hyp: %s", each.clip.name, reference, hypothesis)
-            if each.log_probs is not None and config.save_output:
-                save(each.log_probs, reference)
-            if each.log_probs is not None and ranks:
-                labels = alphabet.encode(reference)
-                confidence = text_confidence(each.log_probs, labels, alphabet.blank)
+                log.info("%s\n  Ref: %s\n  Hyp: %s", clip.name, reference, hypothesis)
+            if log_probs is not None and config.save_output:
+                save(log_probs, reference)
+            confidence = 0.0
+            if log_probs is not None and ranks:
+                confidence = text_confidence(log_probs, alphabet.encode(reference), alphabet.blank)
             errors = count_errors(reference, hypothesis)
-            yield ScoredClip(each.clip, reference, hypothesis, errors, confidence)
+            yield ScoredClip(clip, reference, hypothesis, errors, confidence)

@@ -1,10 +1,10 @@
 """Transcribing many clips in batches of similar length. Results keep the input's order."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,8 +22,7 @@ _SORT_GROUP = 256  # clips sorted together, which bounds memory
 _BATCH_SECONDS = 120.0
 
 
-@dataclass(frozen=True)
-class Recognition:
+class Recognition(NamedTuple):
     """What a model made of a clip."""
 
     clip: Clip
@@ -66,17 +65,18 @@ def recognise_all(
                 yield result
 
 
-@contextmanager
-def recognising_test_set(
+def recognise_test_set(
     recogniser: Recogniser, clips: list[Clip], size: int, workers: int, keep: bool
-) -> Iterator[Iterator[Recognition]]:
-    """`recognise_all` with a progress bar, for clips of which none may be left out."""
+) -> Generator[tuple[Clip, str, LogProbs | None], None, None]:
+    """Give each clip with its text, below a progress bar. One that cannot be read is fatal."""
 
     def read_whole(clip: Clip) -> list[Samples]:
         return [recogniser.read_test_clip(clip)]
 
     with reading_progress("Transcribing", clips, read_whole, recogniser.sample_rate) as read:
-        yield recognise_all(recogniser, clips, read, size, workers, keep)
+        for clip, heard, log_probs in recognise_all(recogniser, clips, read, size, workers, keep):
+            assert isinstance(heard, Transcript)
+            yield clip, heard.text, log_probs
 
 
 @contextmanager

@@ -4,7 +4,6 @@ import glob
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 
@@ -35,19 +34,20 @@ _NOT_PLAIN = {
 }
 
 
-@dataclass
 class Failures:
-    """One bad input does not stop the rest. The command fails at its end."""
+    """Counts the bad inputs. One does not stop the rest, and the command fails at its end."""
 
-    messages: list[str] = field(default_factory=list)
+    count = 0
 
     def add(self, error: object) -> None:
-        self.messages.append(str(error).rstrip("."))
-        log.error("%s.", self.messages[-1])
+        """Report one now."""
+        self.count += 1
+        log.error("%s.", str(error).rstrip("."))
 
     def check(self, total: int, unit: str) -> None:
-        if self.messages:
-            raise UserError(f"{len(self.messages)} of {total} {unit} could not be used.")
+        """Fail if there were any."""
+        if self.count:
+            raise UserError(f"{self.count} of {total} {unit} could not be used.")
 
 
 def find_files(
@@ -61,8 +61,9 @@ def find_files(
         found = [pattern]
     else:
         found = sorted(filter(os.path.isfile, glob.glob(str(path), recursive=True)))
-    if output_dir:  # the links that an earlier launch put beside its TextGrids
-        files, folder = set(map(os.path.abspath, found)), Path(output_dir).absolute()
+    if output_dir:  # leave out the links that an earlier launch put beside its TextGrids
+        files = set(map(os.path.abspath, found))
+        folder = Path(output_dir).absolute()
         own = (each for each in map(Path, files) if each.is_symlink() and folder in each.parents)
         links = {str(each) for each in own if os.readlink(each) in files}
         found = [each for each in found if os.path.abspath(each) not in links]
@@ -111,50 +112,54 @@ def find_texts(
     audio_path: str, text_path: str | None, suffix: str, output_dir: str | None
 ) -> dict[str, Path]:
     """Each recording that has a text, and that text's file."""
-    paths = find_files(
-        audio_path, partial(find_audio, expected=(suffix, suffix.upper())), output_dir
-    )
-    given, root = Path(text_path or "").expanduser(), Path(audio_path).expanduser()
-    if text_path and not given.is_dir():
+    in_folder = partial(find_audio, expected=(suffix, suffix.upper()))
+    paths = find_files(audio_path, in_folder, output_dir)
+    root = Path(audio_path).expanduser()
+    is_folder = root.is_dir()
+    if not is_folder:
+        root = Path(os.path.commonpath([Path(path).absolute().parent for path in paths]))
+    text_root = Path(text_path).expanduser() if text_path else root
+    if not text_root.is_dir():
         if len(paths) > 1:
             raise SettingError(f"text_path: {len(paths)} recordings need a folder of texts.")
-        return {paths[0]: given}
-    if not root.is_dir():
-        root = Path(os.path.commonpath([Path(path).absolute().parent for path in paths]))
-    listing, owners = cache(_by_folded_name), dict[Path, str]()
-    for path in sorted(map(Path, paths), key=format_rank):
+        return {paths[0]: text_root}
+
+    listing = cache(_by_folded_name)
+    owners: dict[Path, str] = {}  # each text's recording, in the best of its formats
+    for name in sorted(paths, key=lambda name: format_rank(Path(name))):
+        path = Path(name)
         inside = os.path.relpath(path.parent, root)
-        files = listing(given / inside if text_path else path.parent)
-        names = (folded(name + suffix) for name in (path.name, path.stem))
-        text = next((files[name] for name in names if name in files), None)
-        if text and (owner := owners.setdefault(text, str(path))) != str(path):
-            warn_first_few(log, "%s is aligned with %s, and not %s.", text, owner, path.name)
+        files = listing(text_root / inside if text_path else path.parent)
+        text = files.get(folded(path.name + suffix)) or files.get(folded(path.stem + suffix))
+        if text in owners:
+            warn_first_few(log, "%s is aligned with %s, and not %s.", text, owners[text], path.name)
+        elif text:
+            owners[text] = name
     if not owners:
         raise UserError(
             f"No recording has a text, such as {Path(paths[0]).stem}{suffix} for {paths[0]}. "
             "Name it with text_path, or its ending with text_suffix."
         )
-    texts = {path: text for text, path in owners.items()}
-    _report_unpaired(paths, texts, suffix)
-    if Path(audio_path).expanduser().is_dir():
-        for text in walk_files(given if text_path else root):
+
+    texts = {name: text for text, name in owners.items()}
+    if others := [name for name in paths if name not in texts]:
+        named = ", ".join(others[:SHOWN_WARNINGS])
+        if len(others) > SHOWN_WARNINGS:
+            named += ", ..."
+        log.warning("Left out for lack of a %s file (%d): %s", suffix, len(others), named)
+    if is_folder:
+        for text in walk_files(text_root):
             if text.name.lower().endswith(suffix.lower()) and text not in owners:
                 warn_first_few(log, "%s has no recording of the same name. Left out.", text)
-    return {path: texts[str(Path(path))] for path in paths if str(Path(path)) in texts}
-
-
-def _report_unpaired(paths: list[str], texts: dict[str, Path], suffix: str) -> None:
-    if others := [path for path in paths if str(Path(path)) not in texts]:
-        named = ", ".join(others[:SHOWN_WARNINGS]) + ", ..." * (len(others) > SHOWN_WARNINGS)
-        log.warning("Left out for lack of a %s file (%d): %s", suffix, len(others), named)
+    return {name: texts[name] for name in paths if name in texts}
 
 
 def _by_folded_name(folder: Path) -> dict[str, Path]:
-    entries: Iterator[Path] = folder.iterdir() if folder.is_dir() else iter(())
-    return {folded(path.name): path for path in entries}
+    return {folded(path.name): path for path in folder.glob("*")}
 
 
 def read_plain_text(path: Path) -> str:
+    """Read a text to align. A document, or a file that has times already, is refused."""
     if path.suffix.lower() in _NOT_PLAIN:
         raise UserError(f"{path} is not plain text. {_NOT_PLAIN[path.suffix.lower()]}.")
     with open_text(path, "text") as file:

@@ -62,17 +62,20 @@ def _parse(line: bytes) -> _Entry | None:
 
 
 class Journal:
+    """Results by clip. `job` is a hash of the model, the settings and the program."""
+
     def __init__(self, file: IO[bytes], job: str, folder: Path = Path()) -> None:
         self._file = file
         self._job = job
         self._folder = folder
-        self._places: dict[str, tuple[IO[bytes], int]] = {}
+        self._places: dict[str, tuple[IO[bytes], int]] = {}  # results stay on disk until asked for
         if not self.include(file):
             file.write(b"\n")
 
     def include(self, file: IO[bytes]) -> bool:
         """Take up a file's results. Returns whether its last line is whole."""
-        file.seek(place := 0)
+        file.seek(0)
+        place = 0
         line = b"\n"
         for line in file:
             if entry := _parse(line):
@@ -81,12 +84,14 @@ class Journal:
         return line.endswith(b"\n")
 
     def unfinished(self, clips: list[Clip]) -> list[Clip]:
+        """The clips that have no result yet. It says how many others have one."""
         left = [each for each in clips if _key(self._job, each) not in self._places]
         if done := len(clips) - len(left):
             log.info("%d of %d recordings were finished earlier.", done, len(clips))
         return left
 
     def get(self, clip: Clip) -> Any:
+        """A clip's result, or None."""
         if (key := _key(self._job, clip)) not in self._places:
             return None
         file, place = self._places[key]
@@ -94,6 +99,7 @@ class Journal:
         return _Entry(*json.loads(file.readline())).result
 
     def put(self, clip: Clip, result: object) -> None:
+        """Add a clip's result, which must be fit for JSON."""
         key = _key(self._job, clip)
         path = os.path.relpath(clip.path, self._folder)
         entry = _Entry(key, self._job, path, _checksum(clip), result)
@@ -111,19 +117,21 @@ def open_journal(
     clips: list[Clip],
     *settings: object,
 ) -> Iterator[Journal]:
-    """One for stdout or subtitles is deleted when the command succeeds. The others stay.
+    """Open the journal that belongs to a command's output.
 
-    So another `min_confidence`, or one more recording in a folder, costs next to nothing.
+    One for stdout or subtitles is deleted when the command succeeds. The others stay, so another
+    `min_confidence`, or one more recording in a folder, costs next to nothing.
     """
     is_printed = not (config.output or config.output_dir)
     if is_printed and len(clips) < 2:
         yield Journal(io.BytesIO(), "")
         return
     job = _digest(_model_facts(recogniser), settings, program_digest())
-    stays = config.output or config.chosen_format in ("eaf", "textgrid")
+    stays = bool(config.output)
     if config.output:
         path = Path(config.output).with_name(_NAME)
     elif config.output_dir:
+        stays = config.chosen_format in ("eaf", "textgrid")
         path = Path(config.output_dir, _NAME if stays else f"{_NAME}-subtitles")
     else:
         path = cache_folder() / "progress" / _digest(job, [each.path for each in clips])
@@ -146,18 +154,17 @@ def open_journal(
             journal.include(stack.enter_context(other.open("rb")))
         try:
             yield journal
-            is_needed = stays and not is_printed
         except BaseException:
-            is_needed = bool(file.seek(0, os.SEEK_END))
+            stays = file.seek(0, os.SEEK_END) > 0  # if it holds any work
             raise
         finally:
-            if not is_needed:
+            if not stays:
                 with suppress(OSError):
                     path.unlink()
 
 
 def _forget_outdated(path: Path, job: str, clips: list[Clip]) -> None:
-    """Other commands may share the journal, so their results stay while their audio does."""
+    """Delete outdated results. Those of other commands stay for as long as their audio does."""
     wanted = {_key(job, each) for each in clips}
     names = {os.path.relpath(each.path, path.parent) for each in clips}
     is_there = cache(is_unchanged)
@@ -181,16 +188,14 @@ def _forget_outdated(path: Path, job: str, clips: list[Clip]) -> None:
 
 
 def _model_facts(recogniser: Recogniser) -> list[object]:
-    weights, decoder = hashlib.sha256(), recogniser.decoder
-    for tensor in recogniser.model.state_dict().values():
+    """All that a result depends on in the model and its decoder."""
+    model = recogniser.model
+    decoder = recogniser.decoder
+    weights = hashlib.sha256()
+    for tensor in model.state_dict().values():
         weights.update(tensor.cpu().numpy().tobytes())
+    # Files count by their contents, and threads change nothing.
     search = flatten(decoder.config) | {"lm_workers": None, "hotwords_path": None}
     search |= {"lm_path": decoder.lm and decoder.lm.fingerprint, "hotwords": decoder.phrases}
-    model = recogniser.model
-    network = (
-        flatten(model.config),
-        flatten(model.spect),
-        model.architecture,
-        recogniser.clip_seconds,
-    )
-    return [weights.hexdigest(), network, decoder.alphabet, recogniser.precision, search]
+    network = flatten(model.config), flatten(model.spect), model.architecture, weights.hexdigest()
+    return [network, recogniser.clip_seconds, recogniser.precision, decoder.alphabet, search]

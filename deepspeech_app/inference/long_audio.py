@@ -5,7 +5,7 @@ network once. Where there is no pause, the network runs on overlapping windows.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import NamedTuple
@@ -36,7 +36,8 @@ def windowed(
     """Yield each frame once, in order. Windows overlap by half, and are joined where they agree."""
     hop = window_frames // 2
     windows = _windows(blocks, 2 * hop * frame_samples, hop * frame_samples)
-    previous, emitted = None, 0  # the last window's frames, and how many were yielded
+    previous = None  # the last window's frames
+    emitted = 0  # of those
     while batch := list(islice(windows, max(_BATCH_FRAMES // window_frames, 1))):
         for current in run(batch):
             if previous is not None:
@@ -66,8 +67,8 @@ def _join_at(left: LogProbs, right: LogProbs, blank: int) -> int:
     number of labels before it in both windows.
     """
     size = len(left)
-    first, last = size // 4, size - size // 4  # a window's edges lack context
-    paths = [view[first:last].argmax(axis=1) for view in (left, right)]
+    edge = size // 4  # it lacks context
+    paths = [view[edge : size - edge].argmax(axis=1) for view in (left, right)]
     onsets = [(np.diff(path, prepend=blank) != 0) & (path != blank) for path in paths]
     lead = np.cumsum(onsets[0].astype(int) - onsets[1])  # labels that the left view is ahead by
     values, counts = np.unique(lead, return_counts=True)
@@ -75,7 +76,8 @@ def _join_at(left: LogProbs, right: LogProbs, blank: int) -> int:
     is_blank = (paths[0] == blank) & (paths[1] == blank)
     blanks_nearby = np.convolve(is_blank, np.ones(9))[4:-4]
     off_centre = np.abs(np.linspace(-1, 1, len(lead)))
-    return first + int((100 * is_in_step + 20 * is_blank + blanks_nearby - off_centre).argmax())
+    # `lexsort` ranks by its last key first.
+    return edge + int(np.lexsort([off_centre - blanks_nearby, ~is_blank, ~is_in_step])[0])
 
 
 _PAUSE_SECONDS = 0.7  # such a pause always ends a piece
@@ -93,6 +95,8 @@ class _Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class PauseSplitter:
+    """Runs a network on a long recording of speech, from one pause to the next."""
+
     run: Network
     alphabet: Alphabet
     frame_samples: int
@@ -101,31 +105,32 @@ class PauseSplitter:
 
     @property
     def _max_frames(self) -> int:
-        """Of a piece. Twice a short training clip does no harm; twice a long one costs memory."""
-        limit = round(_LONG_CLIP_SECONDS * self.rate / self.frame_samples)
+        """The longest piece. Twice a short training clip is harmless; a long one costs memory."""
+        limit = self._frames_in(_LONG_CLIP_SECONDS)
         return max(min(2 * self.window_frames, limit), self.window_frames)
 
+    def _frames_in(self, seconds: float) -> int:
+        return max(round(seconds * self.rate / self.frame_samples), 1)
+
     def __call__(self, blocks: Iterable[Samples]) -> Iterator[LogProbs]:
-        """Each frame once, in order."""
-        pieces, held = self._split(blocks), None
+        """Yield each frame once, in order."""
+        pieces = self._split(blocks)
+        held = None  # the end of the last stretch, which ends a word if another follows
         for first in pieces:
             if held is not None:
                 yield self._ending_a_word(held)
-            held = None
-            for frames in self._stretch(first, pieces):
-                if held is not None:
-                    yield held
-                held = frames
+            held = yield from self._stretch(first, pieces)
         if held is not None:
             yield held
 
-    def _stretch(self, first: _Piece, rest: Iterator[_Piece]) -> Iterator[LogProbs]:
-        """The frames from one pause to the next."""
+    def _stretch(
+        self, first: _Piece, rest: Iterator[_Piece]
+    ) -> Generator[LogProbs, None, LogProbs]:
+        """Yield the frames from one pause to the next, but for the last ones, which it returns."""
         size = self.frame_samples
         if first.is_steady and first.ends_at_pause:  # a model would find words in it
-            yield self._certain(self.alphabet.blank, math.ceil(len(first.samples) / size))
-            return
-        missing = 0
+            return self._certain(self.alphabet.blank, math.ceil(len(first.samples) / size))
+        missing = 0  # samples that have no frame yet
 
         def blocks() -> Iterator[Samples]:
             nonlocal missing
@@ -135,51 +140,55 @@ class PauseSplitter:
                 if piece.ends_at_pause:
                     return
 
+        # A piece between two pauses fits in one window.
         window = self._max_frames + 4 if first.ends_at_pause else self.window_frames
         last = None
         for frames in windowed(self.run, blocks(), size, window, self.alphabet.blank):
             if last is not None:
                 yield last
-            last, missing = frames, missing - len(frames) * size
+            last = frames
+            missing -= len(frames) * size
         assert last is not None
         # A network gives a frame more or less at a clip's end, which would add up to a drift.
         if missing % size == 0:
             padding = self._certain(self.alphabet.blank, max(missing // size, 0))
             last = np.concatenate([last[: len(last) + missing // size], padding])
-        yield last
+        return last
 
     def _split(self, blocks: Iterable[Samples]) -> Iterator[_Piece]:
-        size, seconds = self.frame_samples, self.frame_samples / self.rate
-        view = self._max_frames + round(_CONTEXT_SECONDS / seconds)
+        size = self.frame_samples
+        view = self._max_frames + self._frames_in(_CONTEXT_SECONDS)
         samples: Samples = np.zeros(0, np.float32)
         levels: Levels = np.zeros(0, np.float32)
-        for block in chain(blocks, [None]):
+        for block in chain(blocks, [None]):  # None is the end, after which all that is left is cut
             if block is not None:
                 samples = np.concatenate([samples, block])
                 new = frame_levels(samples[len(levels) * size :], size, self.rate)
                 levels = np.concatenate([levels, new])
             while len(levels) > (0 if block is None else view):
-                smooth = without_clicks(levels[:view], seconds)
+                smooth = without_clicks(levels[:view], size / self.rate)
                 cut, is_pause = self._next_cut(smooth)
                 end = len(samples) if cut == len(levels) else cut * size
                 yield _Piece(samples[:end], is_steady(smooth[:cut]), is_pause)
-                samples, levels = samples[end:], levels[cut:]
+                samples = samples[end:]
+                levels = levels[cut:]
 
     def _next_cut(self, levels: Levels) -> tuple[int, bool]:
         """Where the first piece ends, and whether that is in a pause."""
-        long, short, margin = (
-            max(round(seconds * self.rate / self.frame_samples), 1)
-            for seconds in (_PAUSE_SECONDS, _SHORT_PAUSE_SECONDS, _MAX_MARGIN_SECONDS)
-        )
+        margin = self._frames_in(_MAX_MARGIN_SECONDS)
         longest = self._max_frames
         threshold = max(pause_threshold(levels), levels.min() + STEADY_DECIBELS / 2)
         starts, stops = runs(levels < threshold).T
-        if len(starts) and starts[0] == 0 and stops[0] > 2 * margin:
-            return min(int(stops[0]) - margin * (stops[0] < len(levels)), longest), True
-        cuts, lengths = np.minimum((starts + stops) // 2, starts + margin), stops - starts
-        is_inside = (starts > 0) & (stops < len(levels)) | (starts > 0) & (lengths > 2 * margin)
-        is_usable = is_inside & (cuts <= longest) & (lengths >= short)
-        if (is_long := is_usable & (lengths >= long)).any():
+        if len(starts) and starts[0] == 0 and stops[0] > 2 * margin:  # a piece of silence
+            end = stops[0] - margin if stops[0] < len(levels) else stops[0]
+            return min(int(end), longest), True
+        cuts = np.minimum((starts + stops) // 2, starts + margin)
+        lengths = stops - starts
+        is_inside = (starts > 0) & ((stops < len(levels)) | (lengths > 2 * margin))
+        is_usable = is_inside & (cuts <= longest)
+        is_usable &= lengths >= self._frames_in(_SHORT_PAUSE_SECONDS)
+        is_long = is_usable & (lengths >= self._frames_in(_PAUSE_SECONDS))
+        if is_long.any():
             return int(cuts[is_long][0]), True
         if len(levels) <= longest:
             return len(levels), True

@@ -22,7 +22,6 @@ from deepspeech_app.config.commands import LoadConfig
 from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.config.train import Device, Precision
 from deepspeech_app.ctc.greedy import LogProbs
-from deepspeech_app.ctc.loss import log_probabilities
 from deepspeech_app.data.batch import pad_signals
 from deepspeech_app.data.heard import Heard
 from deepspeech_app.decoding.decoder import Decoder, IncrementalDecoder, build_decoder
@@ -30,11 +29,7 @@ from deepspeech_app.decoding.transcript import Transcript
 from deepspeech_app.errors import AudioError, SettingError, UserError
 from deepspeech_app.inference.long_audio import PauseSplitter, windowed
 from deepspeech_app.models.base import AcousticModel
-from deepspeech_app.models.device import (
-    autocast,
-    choose_device,
-    half_precision,
-)
+from deepspeech_app.models.device import autocast, choose_device, half_precision
 from deepspeech_app.models.frozen_linear import freeze_linear_layers
 from deepspeech_app.models.processor import limit_kernel_caches, release_freed_memory
 from deepspeech_app.tasks import TASKS
@@ -54,13 +49,14 @@ class Stream:
     def __init__(self, model: AcousticModel, decoder: IncrementalDecoder, sample_rate: int) -> None:
         if reason := model.why_no_streaming():
             raise UserError(f"This model cannot stream: {reason}.")
-        self._frames, self._decoder = model.frame_stream(), decoder
+        self._frames = model.frame_stream()
+        self._decoder = decoder
         self._resampler = Resampler(sample_rate, model.spect.sample_rate)
         self._result: Transcript | None = None
         self._odd_byte = b""
 
     def feed(self, chunk: NDArray[Any] | Tensor | bytes) -> str:
-        """`chunk` is samples, or bytes of mono, 16-bit, little-endian PCM."""
+        """Take samples, or bytes of mono, 16-bit, little-endian PCM. Gives the text so far."""
         if self._result:
             raise UserError("This stream is finished. Start another.")
         if isinstance(chunk, bytes):
@@ -71,6 +67,7 @@ class Stream:
         return self._decoder.text_so_far()
 
     def finish(self) -> Transcript:
+        """End the audio, and give the whole transcript."""
         if not self._result:
             self._decoder.feed(self._frames.feed(self._resampler.finish(), last=True))
             self._result = self._decoder.finish()
@@ -79,6 +76,8 @@ class Stream:
 
 @dataclass(frozen=True)
 class Recogniser:
+    """A network with its decoder. `deepspeech_app.load` gives one."""
+
     model: AcousticModel
     decoder: Decoder
     clip_seconds: float  # the length of the longer training clips
@@ -88,6 +87,7 @@ class Recogniser:
 
     @property
     def sample_rate(self) -> int:
+        """The rate of the samples that the network takes."""
         return self.model.spect.sample_rate
 
     @property
@@ -98,17 +98,18 @@ class Recogniser:
     def transcribe(
         self, audio: Audio, sample_rate: int | None = None, hotwords: Iterable[str] | None = None
     ) -> Transcript:
-        """`audio` is a path, or samples at `sample_rate` (by default, the model's)."""
+        """Transcribe a path, or samples at `sample_rate` (by default, the model's)."""
         decoder = self.decoder.with_hotwords(hotwords)
         return decoder.decode_pieces(self.frames(self._blocks(audio, sample_rate)))
 
     def log_probs(self, audio: Audio, sample_rate: int | None = None) -> Tensor:
-        """[frames, labels], on the CPU."""
+        """The network's output for a path or samples: [frames, labels], on the CPU."""
         return torch.from_numpy(np.concatenate([*self.frames(self._blocks(audio, sample_rate))]))
 
     def stream(
         self, sample_rate: int | None = None, hotwords: Iterable[str] | None = None
     ) -> Stream:
+        """Begin to transcribe audio that is still arriving."""
         decoder = IncrementalDecoder(self.decoder.with_hotwords(hotwords))
         return Stream(self.model, decoder, sample_rate or self.sample_rate)
 
@@ -128,6 +129,7 @@ class Recogniser:
             raise UserError(f"{clip.where}: {error}.") from error
 
     def level_meter(self) -> LevelMeter:
+        """A meter whose frames are the network's."""
         return LevelMeter(self.model.frame_samples, self.sample_rate)
 
     def frames(self, blocks: Iterable[Samples]) -> Iterator[LogProbs]:
@@ -147,7 +149,8 @@ class Recogniser:
             yield from self._in_pieces(chain([head], rest))
 
     def _in_pieces(self, blocks: Iterable[Samples]) -> Iterator[LogProbs]:
-        step, alphabet = self.model.frame_samples, self.decoder.alphabet
+        step = self.model.frame_samples
+        alphabet = self.decoder.alphabet
         rate = self.sample_rate / step
         # A network is most accurate on lengths like those it was trained on.
         size = max(int(min(self.clip_seconds, MAX_UNSPLIT_SECONDS) * rate), _MIN_WINDOW_FRAMES)
@@ -157,18 +160,18 @@ class Recogniser:
 
     @torch.no_grad()
     def run(self, signals: Sequence[Samples]) -> list[LogProbs]:
-        """Whole clips, as one batch."""
-        device, started = self.model.device, time.monotonic()
+        """Run the network on whole clips, as one batch."""
+        device = self.model.device
+        started = time.monotonic()
         lengths = torch.tensor([len(signal) for signal in signals])
         waveforms = to_device(pad_signals(signals, device), self.model.waveform_device)
         with autocast(device, self.precision):
             output = self.model(waveforms, lengths)
-            logits, lengths = output.logits, output.lengths
-        rows = log_probabilities(logits).cpu().numpy()
+        rows = output.log_probs.cpu().numpy()
         if time.monotonic() - started > _SLOW_SECONDS:
             release_freed_memory()
         # Padding gives a frame even to an empty signal, and a label could be read into it.
-        counts = zip(rows, lengths.tolist(), signals, strict=True)
+        counts = zip(rows, output.lengths.tolist(), signals, strict=True)
         return [row[: count if len(signal) else 0] for row, count, signal in counts]
 
     def _blocks(self, audio: Audio, sample_rate: int | None) -> Iterable[Samples]:
@@ -188,8 +191,8 @@ def load_recogniser(
     contents = load_model_file(os.path.expanduser(address), language)
     model = restore_model(contents).to(_named_device(device)).eval()
     frame_seconds = model.frame_samples / model.spect.sample_rate
-    alphabet, own_lm = stored_alphabet(contents), contents.get("language_model")
-    decoder = build_decoder(alphabet, frame_seconds, lm or LmConfig(), own_lm)
+    own_lm = contents.get("language_model")
+    decoder = build_decoder(stored_alphabet(contents), frame_seconds, lm or LmConfig(), own_lm)
     precision = half_precision(model.device) if half else Precision.fp32
     if precision is Precision.bf16:
         freeze_linear_layers(model, torch.bfloat16)
@@ -209,6 +212,7 @@ def _named_device(name: str | None) -> torch.device:
 
 
 def open_recogniser(config: LoadConfig, lm: LmConfig) -> Recogniser:
+    """Open the model that a command's settings name."""
     limit_kernel_caches()
     wanted = Device.cpu if config.cuda is False else Device.auto
     if config.cuda:

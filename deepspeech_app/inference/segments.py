@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -48,20 +48,30 @@ def cut_transcript(
 
 
 def fit_words(words: Sequence[Span], meter: LevelMeter) -> list[Span]:
-    """CTC marks single frames, somewhere near each sound. This gives a word its whole sound."""
-    is_loud, step = meter.loud_frames(), meter.frame_samples / meter.rate
-    reach, fitted = round(_REACH_SECONDS / step), []
-    for number, word in enumerate(words):
-        start, end = round(word.start / step), round(word.end / step)
-        if len(inside := np.flatnonzero(is_loud[start:end])):
-            start, end = start + inside[0], start + inside[-1] + 1
+    """Give each word its whole sound. CTC marks only single frames, somewhere near it."""
+    is_loud = meter.loud_frames()
+    step = meter.frame_samples / meter.rate
+    reach = round(_REACH_SECONDS / step)
+    fitted = []
+    for word, (earliest, latest) in zip(words, _rooms(words, meter.seconds), strict=False):
+        start = round(word.start / step)
+        end = round(word.end / step)
+        inside = start + np.flatnonzero(is_loud[start:end])
+        if len(inside):
+            start = inside[0]
+            end = inside[-1] + 1
         start -= _leading(is_loud[max(start - reach, 0) : start][::-1])
         end += _leading(is_loud[end : end + reach])
-        earliest = (words[number - 1].end + word.start) / 2 if number else 0.0
-        latest = (word.end + words[number + 1].start) / 2 if number + 1 < len(words) else math.inf
-        times = max(start * step, earliest), min(end * step, latest, _floor(meter.seconds))
-        fitted.append(replace(word, start=float(min(times)), end=float(times[1])))
+        last = float(min(end * step, latest, _floor(meter.seconds)))
+        first = float(max(start * step, earliest))
+        fitted.append(replace(word, start=min(first, last), end=last))
     return fitted
+
+
+def _rooms(spans: Sequence[Span], seconds: float) -> Iterator[tuple[float, float]]:
+    """The times that each span may grow to. Neighbours share a gap, so they never overlap."""
+    middles = [(a.end + b.start) / 2 for a, b in pairwise(spans)]
+    return pairwise([0.0, *middles, _floor(seconds)])
 
 
 def _leading(is_loud: Mask) -> int:
@@ -73,17 +83,22 @@ def _floor(seconds: float) -> float:
 
 
 def cut_at_pauses(words: Sequence[Span], max_seconds: float) -> list[slice]:
-    """Rows that fit in `max_seconds` with their margins, unless a single word is longer."""
-    starts, ends = np.array([(word.start, word.end) for word in words]).reshape(-1, 2).T
+    """Cut words into rows that fit in `max_seconds` with their margins, or hold one word."""
+    if not words:
+        return []
+    starts, ends = np.array([(word.start, word.end) for word in words]).T
     pauses = starts[1:] - ends[:-1]
-    merits = pauses + 0.01 + _SENTENCE_BONUS * np.array([ends_sentence(w.text) for w in words[:-1]])
+    bonuses = [_SENTENCE_BONUS if ends_sentence(word.text) else 0 for word in words[:-1]]
+    merits = pauses + 0.01 + bonuses
     cuts = [0, *(np.flatnonzero(pauses >= _PAUSE_SECONDS) + 1).tolist(), len(words)]
-    waiting, parts = list(pairwise(cuts))[::-1] if words else [], []
+    waiting = list(pairwise(cuts))[::-1]
+    parts = []
     while waiting:
         first, stop = waiting.pop()
         if stop - first == 1 or ends[stop - 1] - starts[first] <= max_seconds - 2 * MARGIN_SECONDS:
             parts.append(slice(first, stop))
             continue
+        # A cut counts for less if it leaves a short row. Of equals, the middle one wins.
         before = ends[first : stop - 1] - starts[first]
         shorter = np.minimum(before, ends[stop - 1] - starts[first + 1 : stop])
         weighed = merits[first : stop - 1] * np.minimum(shorter / _SHORT_ROW_SECONDS, 1)
@@ -93,14 +108,12 @@ def cut_at_pauses(words: Sequence[Span], max_seconds: float) -> list[slice]:
 
 
 def with_margins(spans: Sequence[Span], seconds: float) -> list[Span]:
-    """Widen each span a little. Neighbours share a short gap, so they never overlap."""
-    gaps = [(a.end + b.start) / 2 for a, b in pairwise(spans)]
-    limits = zip([0.0, *gaps], [*gaps, _floor(seconds)], spans, strict=False)
+    """Widen each span a little, within a recording of this length."""
     return [
         replace(
             each,
             start=max(each.start - MARGIN_SECONDS, earliest),
             end=min(each.end + MARGIN_SECONDS, latest),
         )
-        for earliest, latest, each in limits
+        for each, (earliest, latest) in zip(spans, _rooms(spans, seconds), strict=False)
     ]

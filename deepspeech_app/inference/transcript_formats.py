@@ -15,15 +15,15 @@ from deepspeech_app.terminal import printable
 Transcribed = tuple[Clip, Transcript]
 
 
-def lines(
-    clip: Clip, transcript: Transcript, config: TranscribeConfig, output_format: Format
-) -> str:
+def lines(clip: Clip, transcript: Transcript, config: TranscribeConfig, form: str) -> str:
+    """One clip's result, in a format that is written as the results come."""
     name = clip.name
-    if output_format in (Format.fasta, Format.fastq):
+    if form in (Format.fasta, Format.fastq):
         record = f"{'_'.join(printable(name).split())}\n{transcript.text}"
-        is_fasta = output_format is Format.fasta
-        return f">{record}" if is_fasta else f"@{record}\n+\n{transcript.phred_qualities()}"
-    if output_format is Format.jsonl:
+        if form == Format.fasta:
+            return f">{record}"
+        return f"@{record}\n+\n{transcript.phred_qualities()}"
+    if form == Format.jsonl:
         entry = {**_source(clip), "text": transcript.text, **_details(transcript, config)}
         if transcript.alternatives:
             entry["alternatives"] = [
@@ -43,11 +43,13 @@ def lines(
 
 
 def _source(clip: Clip) -> dict[str, Any]:
-    """The times of words count from the offset."""
+    """Which audio a result is of. The times of its words count from the offset."""
     source: dict[str, Any] = {"audio_filepath": clip.name}
     if clip.offset is not None:
         source |= {"offset": clip.offset, "duration": round(clip.seconds, 6)}
-    return source | ({} if clip.channel is None else {"channel": clip.channel})
+    if clip.channel is not None:
+        source["channel"] = clip.channel
+    return source
 
 
 def _details(transcript: Transcript, config: TranscribeConfig) -> dict[str, Any]:
@@ -62,9 +64,12 @@ def _details(transcript: Transcript, config: TranscribeConfig) -> dict[str, Any]
 def document(
     results: Iterable[Transcribed], config: TranscribeConfig, lm: LmConfig
 ) -> dict[str, Any]:
-    """`lm` is as the decoder resolved it, with the model's own language model."""
-    alpha, beta, _ = lm.weights
+    """All results, for `format=json`. `lm` is the decoder's, with any model of the run's own."""
     decoder: dict[str, Any] = {"type": "beam" if lm.uses_beam else "greedy"}
+    lm_path = None
+    if lm.lm_path:
+        decoder |= {"alpha": lm.weights.alpha, "beta": lm.weights.beta}
+        lm_path = config.lm.lm_path or config.model.model_path
     return {
         "output": [
             {"transcription": each.text, **_source(clip), **_details(each, config)}
@@ -73,9 +78,7 @@ def document(
         ],
         "_meta": {
             "acoustic_model": {"path": config.model.model_path},
-            "language_model": {
-                "path": config.lm.lm_path or (lm.lm_path and config.model.model_path)
-            },
-            "decoder": decoder | ({"alpha": alpha, "beta": beta} if lm.lm_path else {}),
+            "language_model": {"path": lm_path},
+            "decoder": decoder,
         },
     }

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from deepspeech_app.audio.levels import LevelMeter
 from deepspeech_app.audio.samples import Samples
 from deepspeech_app.clip import Clip
+from deepspeech_app.config.commands import TranscribeConfig
 from deepspeech_app.corpora.timed_clip import TimedClip, restore_timed_clip
 from deepspeech_app.decoding.transcript import Transcript
 from deepspeech_app.errors import AudioError
@@ -20,8 +21,7 @@ def transcribe_all(
     clips: list[Clip],
     journal: Journal,
     failures: Failures,
-    batch_size: int,
-    workers: int,
+    config: TranscribeConfig,
     max_seconds: float | None,
 ) -> Iterator[tuple[Clip, Transcript, list[TimedClip]]]:
     """Transcribe each clip, in order. With `max_seconds`, each is also cut into rows."""
@@ -35,8 +35,7 @@ def transcribe_all(
         return meters[id(clip)].measure(recogniser.read(clip))
 
     def record(result: Recognition) -> None:
-        clip = result.clip
-        transcript = result.transcript
+        clip, transcript, _ = result
         meter = meters.pop(id(clip), None)
         if isinstance(transcript, AudioError):
             failures.add(f"{transcript}, for line {clip.line}" if clip.line else transcript)
@@ -46,11 +45,12 @@ def transcribe_all(
 
     rate = recogniser.sample_rate
     with reading_progress("Transcribing", unfinished, read_and_measure, rate) as read:
-        work = recognise_all(recogniser, unfinished, read, batch_size, workers, False, record)
+        size = config.batch_size
+        work = recognise_all(recogniser, unfinished, read, size, config.num_workers, False, record)
         due = set(map(id, unfinished))
         for clip in clips:
             if id(clip) in due:
-                next(work)
+                next(work)  # which puts this clip's result in the journal
             if stored := journal.get(clip):
                 transcript, plain_rows = stored
                 rows = [restore_timed_clip(row, clip) for row in plain_rows]

@@ -16,6 +16,7 @@ class Patience:
         self._deadline = time.monotonic() + IDLE_SECONDS
 
     def extend(self, seconds: float) -> None:
+        """Push the deadline back."""
         self._deadline = min(self._deadline + seconds, time.monotonic() + IDLE_SECONDS)
 
     def timeout(self) -> asyncio.Timeout:

@@ -33,7 +33,7 @@ class _Clip(NamedTuple):
 
 
 def choose_batch(lengths: list[int], budget: float) -> list[int]:
-    """The oldest clip, so that none waits for ever, and those that are nearest to it in length."""
+    """Choose the oldest clip, so that none waits for ever, and those nearest to it in length."""
     batch = [0]
     for index in sorted(range(1, len(lengths)), key=lambda index: abs(lengths[index] - lengths[0])):
         tried = [lengths[each] for each in (*batch, index)]
@@ -82,16 +82,10 @@ class Scheduler:
         """Transcribe a recording piece by piece. If it is cancelled, it stops after one."""
         pieces = self._recogniser.frames(blocks)
         incremental = IncrementalDecoder(decoder)
-
-        def advance() -> bool:
-            piece = next(pieces, None)
-            if piece is not None:
-                incremental.feed(piece)
-            return piece is not None
-
-        while await asyncio.wrap_future(self._long.submit(advance)):
-            pass
-        return await asyncio.wrap_future(self._long.submit(incremental.finish))
+        submit = self._long.submit
+        while (piece := await asyncio.wrap_future(submit(lambda: next(pieces, None)))) is not None:
+            await asyncio.wrap_future(submit(incremental.feed, piece))
+        return await asyncio.wrap_future(submit(incremental.finish))
 
     async def between_batches(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Call a function on the threads of the short clips."""

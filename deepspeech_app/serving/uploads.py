@@ -81,6 +81,7 @@ class UploadedAudio:
 
     def blocks(self, check_after: float) -> Iterator[Samples]:
         """Decode the file. Past `check_after` seconds, the length that it claims is checked."""
+        longest_claim = self.max_seconds + _CODEC_DELAY_SECONDS
         with tempfile.NamedTemporaryFile() as copy:
             shutil.copyfileobj(self.file, copy)
             copy.flush()
@@ -88,11 +89,10 @@ class UploadedAudio:
                 for block in stream_audio(Clip(copy.name), self.rate, self._warn):
                     before = self.seconds
                     self.seconds += len(block) / self.rate
-                    # The samples are counted too, because a header can be wrong.
-                    if round(self.seconds, 6) > self.max_seconds or (
-                        before <= check_after < self.seconds
-                        and is_longer_than(copy.name, self.max_seconds + _CODEC_DELAY_SECONDS)
-                    ):
+                    is_due = before <= check_after < self.seconds
+                    if is_due and is_longer_than(copy.name, longest_claim):
+                        raise too_long(self.max_seconds)
+                    if round(self.seconds, 6) > self.max_seconds:  # since a header can be wrong
                         raise too_long(self.max_seconds)
                     yield block
                 self.sound_delay = sound_delay(copy.name)

@@ -14,7 +14,8 @@ LABELS = 25  # the blank is 0
 
 def evidence_of(spoken, rng, errors=0.1):
     """Each line's frames hold a label and then two blanks. Some labels are heard wrongly."""
-    path, times = [0] * 10, []
+    path = [0] * 10
+    times = []
     for line in spoken:
         times.append(len(path))
         heard = np.where(rng.random(len(line)) < errors, rng.integers(LABELS, size=len(line)), line)
@@ -55,7 +56,9 @@ def test_true_lines_are_placed_among_unwritten_speech_and_unspoken_text(seed, ki
 
 
 def test_a_long_stretch_of_each_that_does_not_match_is_passed_in_bounded_memory(monkeypatch):
-    rng, sizes, run = np.random.default_rng(0), [], segmentation._Search.run
+    rng = np.random.default_rng(0)
+    sizes = []
+    run = segmentation._Search.run
     before, unwritten, unspoken, after = (random_lines(rng, n) for n in (12, 60, 90, 12))
     monkeypatch.setattr(segmentation, "_MAX_CELLS", 1_000_000)
 
@@ -86,7 +89,8 @@ def test_a_line_that_was_never_spoken_is_skipped():
 
 
 def test_three_times_the_audio_is_three_times_the_search(monkeypatch):
-    cells, within_budget = [], segmentation._within_budget
+    cells = []
+    within_budget = segmentation._within_budget
 
     def counted(*arguments):
         frames, places = within_budget(*arguments)

@@ -41,8 +41,11 @@ def test_a_pruned_model_scores_as_in_kenlm(seed, order):
     counts = [f"ngram {n}={len(level)}\n" for n, level in enumerate(levels, 1)]
     sections = [f"\n\\{n}-grams:\n{''.join(level)}" for n, level in enumerate(levels, 1)]
     Path("lm.arpa").write_text("".join(["\\data\\\n", *counts, *sections, "\n\\end\\\n"]))
-    ours, theirs = load_language_model("lm.arpa"), KenLmWords("lm.arpa")
-    words, context, total = rng.choice(list("abcdez"), 30).tolist(), theirs.start(), 0
+    ours = load_language_model("lm.arpa")
+    theirs = KenLmWords("lm.arpa")
+    words = rng.choice(list("abcdez"), 30).tolist()
+    context = theirs.start()
+    total = 0
     for word in words:
         context, score = theirs.score(context, word)
         total += score
@@ -108,7 +111,8 @@ def test_a_word_in_an_old_code_page_is_known_and_does_not_spoil_the_others():
 
 def test_a_large_file_is_parsed_again_only_if_it_or_its_cache_entry_changes(monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", "cache")
-    parsed, read_arpa = [], language_model.read_arpa
+    parsed = []
+    read_arpa = language_model.read_arpa
     monkeypatch.setattr(language_model, "read_arpa", lambda f: parsed.append(f) or read_arpa(f))
 
     def load(text):
@@ -143,7 +147,8 @@ def test_unigram_probabilities_follow_chen_and_goodmans_discounts():
 @pytest.mark.parametrize("space", ["|", "_", "\u2581", "<SPACE>", "<sp>"])
 def test_a_model_by_character_may_write_its_space_in_other_ways(space):
     text = "".join(estimate(["ab a", "ba b a"], True))
-    usual, other = from_arpa_text(text), from_arpa_text(text.replace("<space>", space))
+    usual = from_arpa_text(text)
+    other = from_arpa_text(text.replace("<space>", space))
     expected = score_of(usual, ["a", "b", "<space>", "b", "</s>"])
     assert written(other, "ab b") == pytest.approx(expected)
     assert other.share_ending_in("ab") == 1

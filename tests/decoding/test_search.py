@@ -25,8 +25,9 @@ from tests.support.reference_search import KenLmWords, ReferenceSearch
 def by_hand(words):
     """ARPA's log10 probability of a sentence."""
     alone = {"a": -0.4, "ab": -0.9, "</s>": -0.5}
+    backoff = {"a": -0.3}
     return sum(
-        -0.1 if (last, word) == ("a", "ab") else alone.get(word, -2.0) - 0.3 * (last == "a")
+        -0.1 if (last, word) == ("a", "ab") else alone.get(word, -2.0) + backoff.get(last, 0)
         for last, word in itertools.pairwise(["<s>", *words, "</s>"])
     )
 
@@ -57,14 +58,18 @@ def paths_by_labels(log_probs, blank):
 @pytest.mark.parametrize("phrases", [[], ["ab", "a a"]])
 @given(seed=st.integers(0, 999), frames=st.integers(1, 5))
 def test_a_wide_beam_matches_exhaustive_search(lm, pieces, with_lm, phrases, seed, frames):
-    log_probs, blank, expected = random_frames(seed, frames), pieces.index(""), {}
+    log_probs = random_frames(seed, frames)
+    blank = pieces.index("")
+    expected = {}
     for labels, paths in paths_by_labels(log_probs, blank).items():
         words = "".join(pieces[label] for label in labels).split()
         score = np.logaddexp.reduce([score for score, _ in paths])
         unknown = sum(word not in ("a", "ab") for word in words)
-        score += with_lm * (0.7 * math.log(10) * by_hand(words) + 1.5 * len(words) - 2 * unknown)
+        if with_lm:
+            score += 0.7 * math.log(10) * by_hand(words) + 1.5 * len(words) - 2 * unknown
         pairs = [n for n, pair in enumerate(itertools.pairwise(words)) if pair == ("a", "a")]
-        score += bool(phrases) * 0.8 * 2 * (words.count("ab") + len(pairs))
+        if phrases:
+            score += 0.8 * 2 * (words.count("ab") + len(pairs))
         expected[tuple(words)] = max(score, expected.get(tuple(words), -math.inf))
     weights = {"lm_path": "lm", "alpha": 0.7, "beta": 1.5, "unknown_penalty": 2} if with_lm else {}
     config = LmConfig(DecoderType.beam, beam_width=999, top_paths=3, **weights)
@@ -200,13 +205,15 @@ def test_a_hotword_wins_only_as_whole_words(phrases, expected):
 
 
 def test_a_hotword_that_the_language_model_lacks_escapes_a_closed_vocabulary():
-    lm, frames = from_arpa_text("".join(estimate(["aa"], False))), ["a", "ab"]
+    lm = from_arpa_text("".join(estimate(["aa"], False)))
+    frames = ["a", "ab"]
     assert best_text(LETTERS, frames, lm, unknown_penalty=999) == "aa"
     assert best_text(LETTERS, frames, lm, ["ab"], unknown_penalty=999) == "ab"
 
 
 def test_a_script_without_spaces_gets_hotwords_and_a_language_model_by_character():
-    pieces, frames = ("", *"我在再北背京"), ["我", "再在", "背北", "京"]
+    pieces = ("", *"我在再北背京")
+    frames = ["我", "再在", "背北", "京"]
     assert best_text(pieces, frames) == "我再背京"
     assert best_text(pieces, frames, phrases=["北京"]) == "我再北京"
     lm = from_arpa_text("".join(estimate(["他在北京", "我在家", "再见", "背包"], True)))

@@ -49,9 +49,8 @@ def test_a_test_set_shows_progress_before_its_first_result(model, corpus, monkey
     monkeypatch.setattr(batching, "progress_bar", lambda title: nullcontext(shares.append))
     recogniser = deepspeech_app.load(model)
     clips = recogniser.test_clips(str(corpus / "val.jsonl"))
-    with batching.recognising_test_set(recogniser, clips, 2, 0, False) as results:
-        next(results)
-        assert len(shares) >= 3  # five clips, in twos
+    next(batching.recognise_test_set(recogniser, clips, 2, 0, False))
+    assert len(shares) >= 3  # five clips, in twos
     assert shares == sorted(set(shares))
     assert shares[-1] == pytest.approx(1)
 

@@ -12,14 +12,15 @@ from deepspeech_app.clip import Clip
 from deepspeech_app.config.commands import EvaluateConfig, LoadConfig
 from deepspeech_app.ctc.metrics import count_errors
 from deepspeech_app.evaluation import clips, report
-from deepspeech_app.evaluation.analysis import Analysis
+from deepspeech_app.evaluation.analysis import speech_scores
 from deepspeech_app.evaluation.rows import ScoredClip
 from tests.support.browser import browser_page, needs_browser
 
 pytestmark = needs_browser
 
 RATE = 5000  # not one that MP3 allows
-DESKTOP, PHONE = {"width": 1200, "height": 800}, {"width": 360, "height": 640}
+DESKTOP = {"width": 1200, "height": 800}
+PHONE = {"width": 360, "height": 640}
 
 
 def tone(seconds, hertz=440, level=0.5):
@@ -71,11 +72,10 @@ def page(_browser):
 
 
 def show(page, rows, title="model on test.jsonl"):
-    analysis, path = Analysis(), Path("report.html").resolve()
-    for each in rows:
-        analysis.add(each.reference, each.hypothesis)
+    path = Path("report.html").resolve()
+    scores = speech_scores((each.reference, each.hypothesis) for each in rows)
     with path.open("wb") as file:
-        report.write_report(file, title, analysis.scores(), rows, samples_of, RATE)
+        report.write_report(file, title, scores, rows, samples_of, RATE)
     page.goto("about:blank")  # the same address again would be a reload, which keeps the filters
     page.goto(path.as_uri())
 
@@ -138,7 +138,8 @@ def test_a_quiet_clip_at_an_odd_rate_is_audible_at_its_own_pitch(page):
 
 
 def test_rows_beyond_the_limit_have_no_audio_and_the_user_is_told(page, monkeypatch):
-    warnings, third = [], 20 * clips.MAX_AUDIO_MINUTES
+    warnings = []
+    third = 20 * clips.MAX_AUDIO_MINUTES
     monkeypatch.setattr(report.log, "warning", lambda form, text: warnings.append(text))
     lengths = {0.9: third, 0.1: 4 * third, 0.2: third, 0.3: 2 * third}
     show(page, [row("a", "a", confidence, seconds) for confidence, seconds in lengths.items()])

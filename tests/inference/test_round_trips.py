@@ -18,6 +18,7 @@ from deepspeech_app.config.commands import (
     TranscriptFormat,
 )
 from deepspeech_app.corpora.prepare import prepare
+from deepspeech_app.errors import count_hidden_warnings
 from deepspeech_app.inference import recogniser
 from tests.support import tones
 from tests.support.media import encode_video
@@ -54,6 +55,16 @@ def test_an_aligned_rows_text_is_only_speech_and_its_line_is_kept(caplog):
     assert [(row["text"], row.get("speaker")) for row in rows] == SPEECH
     assert [row["offset"] for row in rows] == pytest.approx(times[:, 0], abs=0.15)
     assert "not found" not in caplog.text
+
+
+def test_a_row_is_said_to_be_left_out_only_if_it_is(caplog):
+    align_lines(output="all.jsonl")
+    spoken = [row for row in read_lines("all.jsonl") if row["text"]]
+    for limit in (row["confidence"] for row in spoken):  # rounded, so some are above the true one
+        caplog.clear()
+        count_hidden_warnings()
+        align_lines(output="some.jsonl", min_confidence=limit)
+        assert caplog.text.count("Left out.") == len(spoken) - len(read_lines("some.jsonl"))
 
 
 @pytest.mark.parametrize("form", CORPORA)

@@ -17,7 +17,8 @@ from tests.support import tones
 
 
 def words_of(timings, text="a"):
-    words, time = [], 0.0
+    words = []
+    time = 0.0
     for pause, length in timings:
         words.append(Span(text, time + pause, time := time + pause + length, 1))
     return words
@@ -59,7 +60,8 @@ def test_what_is_written_reads_back_with_the_same_rows(suffix, rows, caplog):
         times = start / 1000, (start + length) / 1000
         source = Clip("a b.wav", speaker=speaker, channel=channel)
         timed.append(timed_clip(source, Span(text, *times, 0.5), [Span(text, *times, 1)]))
-    is_elan, path = suffix == "eaf", Path(f"a b.{suffix}")
+    is_elan = suffix == "eaf"
+    path = Path(f"a b.{suffix}")
     path.write_text(eaf_text(timed, "a b.wav", Path()) if is_elan else textgrid_text(timed, 6))
     with caplog.at_level(logging.WARNING):
         found = list((read_elan if is_elan else read_textgrid)(path, []))

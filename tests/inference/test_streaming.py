@@ -19,7 +19,8 @@ OTHER |= {"conv_kernels": [[3, 11], [3, 1]], "conv_strides": [[2, 2], [2, 2]]}
 @given(st.sampled_from([0, 1, 480, 5000, 79_999]), st.lists(st.integers(0, 80_000), max_size=30))
 def test_any_chunking_gives_the_offline_output(options, length, cuts):
     recogniser = random_recogniser(UnidirectionalConfig, **options)
-    stream, chunks = recogniser.model.frame_stream(), np.split(SIGNAL[:length], sorted(cuts))
+    stream = recogniser.model.frame_stream()
+    chunks = np.split(SIGNAL[:length], sorted(cuts))
     streamed = np.concatenate([*map(stream.feed, chunks), stream.feed(SIGNAL[:0], last=True)])
     np.testing.assert_allclose(streamed, recogniser.run([SIGNAL[:length]])[0], atol=1e-4, rtol=0)
 
@@ -31,11 +32,13 @@ def test_frames_come_out_after_the_stated_delay():
 
 
 def test_bytes_at_another_rate_give_partial_text_and_then_the_offline_transcript():
-    recogniser, pcm = random_recogniser(UnidirectionalConfig), (SIGNAL * 32767).astype("<i2")
+    recogniser = random_recogniser(UnidirectionalConfig)
+    pcm = (SIGNAL * 32767).astype("<i2")
     rows = recogniser.model.output.weight.data
     rows[0] = rows[1:].mean(0)  # so that the blank never wins
     soundfile.write("a.wav", pcm, 22_050)
-    stream, data = recogniser.stream(22_050), pcm.tobytes()
+    stream = recogniser.stream(22_050)
+    data = pcm.tobytes()
     partials = [stream.feed(data[start : start + 7001]) for start in range(0, len(data), 7001)]
     text = stream.finish().text
     assert text == recogniser.transcribe("a.wav").text
@@ -44,7 +47,8 @@ def test_bytes_at_another_rate_give_partial_text_and_then_the_offline_transcript
 
 
 def test_a_long_recording_goes_through_the_stream_with_the_same_result():
-    recogniser, long = random_recogniser(UnidirectionalConfig), np.tile(SIGNAL, 17)
+    recogniser = random_recogniser(UnidirectionalConfig)
+    long = np.tile(SIGNAL, 17)
     np.testing.assert_allclose(recogniser.log_probs(long), recogniser.run([long])[0], atol=1e-4)
 
 
