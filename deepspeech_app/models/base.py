@@ -39,11 +39,15 @@ class ModelOutput:
 
 
 class ParameterGroup(NamedTuple):
+    """Weights that share a learning rate."""
+
     parameters: list[nn.Parameter]
     rate_scale: float = 1.0  # multiplies the scheduled learning rate
 
 
 class FrameStream(Protocol):
+    """Runs a model on audio as it arrives."""
+
     def feed(self, samples: Samples, last: bool = False) -> LogProbs:
         """Return the frames that no later sample can change."""
 
@@ -56,7 +60,9 @@ class AcousticModel(nn.Module, ABC):
     def __init__(self, config: ModelConfig, spect: SpectConfig, frame_samples: int) -> None:
         """`frame_samples` is the number of samples from one output frame to the next."""
         super().__init__()
-        self.config, self.spect, self.frame_samples = config, spect, frame_samples
+        self.config = config
+        self.spect = spect
+        self.frame_samples = frame_samples
         self.architecture: dict[str, Any] = {}  # stored, and passed back as keyword arguments
 
     @abstractmethod
@@ -75,6 +81,7 @@ class AcousticModel(nn.Module, ABC):
         return spect.bands, feature_frames(spect, samples), spect.hop_samples / spect.sample_rate
 
     def parameter_groups(self) -> list[ParameterGroup]:
+        """All the weights, grouped by their learning rate."""
         return [ParameterGroup(list(self.parameters()))]
 
     def hidden_matrices(self) -> list[nn.Parameter]:
@@ -99,29 +106,36 @@ class AcousticModel(nn.Module, ABC):
         return None
 
     def changing_state(self) -> dict[str, Tensor]:
+        """The weights and buffers outside the constant module."""
         prefix = f"{self.constant_module()}."
         return {name: t for name, t in self.state_dict().items() if not name.startswith(prefix)}
 
     def load_changing_state(self, weights: dict[str, Tensor]) -> None:
-        own, weights = self.state_dict(), self.constant_state() | weights
+        """Load what `changing_state` gave, or a whole state."""
+        own = self.state_dict()
+        weights = self.constant_state() | weights
         self.load_state_dict({name: sharded_like(x, own.get(name)) for name, x in weights.items()})
 
     def constant_state(self) -> dict[str, Tensor]:
+        """The weights and buffers of the constant module."""
         name = self.constant_module()
         return self.get_submodule(name).state_dict(prefix=f"{name}.") if name else {}
 
     def clone(self) -> Self:
+        """A copy that shares the constant module."""
         shared = [self.get_submodule(name)] if (name := self.constant_module()) else []
         return copy.deepcopy(self, {id(module): module for module in shared})
 
     def why_no_streaming(self) -> str | None:
-        """None if `frame_stream` works."""
+        """The reason that the model cannot stream, or None if `frame_stream` works."""
         return "it needs the whole recording. Train with model=unidirectional"
 
     def frame_stream(self) -> FrameStream:
+        """Start on a new recording."""
         raise NotImplementedError
 
     def describe(self) -> str:
+        """A few words for the start of a run's log."""
         return str(self.config.kind)
 
     @property

@@ -13,7 +13,7 @@ _TYPICAL_FRAMES = 256
 
 
 def frozen_linear(layer: nn.Linear, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
-    """It holds a copy of the weights, and has no gradient."""
+    """A faster `layer.forward`. It holds a copy of the weights, and has no gradient."""
     weight = layer.weight.detach().to(dtype)
     bias = None if layer.bias is None else layer.bias.detach().to(dtype)
     if not (weight.is_cpu and _has_onednn(dtype)):
@@ -38,6 +38,7 @@ def _has_onednn(dtype: torch.dtype) -> bool:
 
 
 def freeze_linear_layers(model: nn.Module, dtype: torch.dtype) -> None:
+    """Make each of a model's linear layers run as `frozen_linear`."""
     for layer in model.modules():
         if isinstance(layer, nn.Linear):
             vars(layer)["forward"] = frozen_linear(layer, dtype)

@@ -90,7 +90,7 @@ def test_validation_saving_and_inference_stay_on_the_device(on_meta, name):
         add_language_model(run)
         assert run.state.results.language_model
     model = run.state.model.eval()
-    model.uses_cache = False  # as once it is loaded from its file
+    model.cached_encoder = None  # as once it is loaded from its file
     decoder = build_decoder(run.data.alphabet, 0.02, LmConfig())
     recogniser, signal = Recogniser(model, decoder, 4, TASKS["speech"]), np.zeros(9001, "f")
     with LikeCuda() as device:

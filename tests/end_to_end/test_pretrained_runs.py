@@ -20,7 +20,7 @@ from tests.support.loopback import free_port, wait_until
 from tests.support.processes import Process, run, start_ranks
 from tests.support.proxy import BUCKET
 
-ENCODE = "deepspeech_app.models.pretrained.network:Pretrained._encode_clip"
+ENCODE = "deepspeech_app.models.pretrained.cached_encoder:CachedEncoder._encode_clip"
 
 
 def count_encodings():

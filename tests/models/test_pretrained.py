@@ -17,7 +17,7 @@ from deepspeech_app.export.onnx_model import OnnxModel
 from deepspeech_app.export.quantisation import quantise
 from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.models.padding import Padding
-from deepspeech_app.models.pretrained import network
+from deepspeech_app.models.pretrained import cached_encoder, network
 from deepspeech_app.models.pretrained.labels import published_labels
 from deepspeech_app.models.pretrained.pitch import Pitch
 from deepspeech_app.models.pretrained.published import open_published
@@ -91,16 +91,18 @@ def test_bf16_is_close_to_fp32_and_leaves_the_weights_alone(family):
 
 def test_the_cache_is_filled_in_bf16_only_where_that_is_fast_and_allowed(monkeypatch):
     def cached(is_fast, allowed):
-        monkeypatch.setattr(network, "has_fast_bf16", lambda _: is_fast)
+        monkeypatch.setattr(cached_encoder, "has_fast_bf16", lambda _: is_fast)
         model, _ = build("whisper", allow_bf16=allowed, cache_dir="cache")
-        return model._cached_outputs(noise(1, 8000), torch.tensor([8000]))[0].tobytes()
+        model.start_training()
+        return model.encode(noise(1, 8000), torch.tensor([8000])).tolist()
 
     assert cached(True, True) != cached(True, False) == cached(False, True)
 
 
 def test_the_cache_is_keyed_by_the_clip_and_the_encoder():
     def entries_after(model, samples):
-        model._cached_outputs(torch.full((1, samples), 0.1), torch.tensor([samples]))
+        model.start_training()
+        model.precompute(torch.full((1, samples), 0.1), torch.tensor([samples]))
         return len(list(Path("cache").glob("*.cached")))
 
     model, _ = build("whisper", cache_dir="cache")

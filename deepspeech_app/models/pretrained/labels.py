@@ -58,7 +58,8 @@ def fitted_rules(rules: TextConfig, published: TextConfig) -> TextConfig:
 
 
 def _tokenizer(model: Published) -> Any:
-    library, source = hub.transformers(), model.source
+    library = hub.transformers()
+    source = model.source
     if not model.has_ctc_layer:
         raise UserError(
             f"{source.name} has no CTC output layer, which hf:// and model.keep_output_layer need. "
@@ -134,7 +135,9 @@ def _writes_in_parts(letters: str) -> bool:
 
 def _lone_jamo() -> dict[str, str]:
     """From the jamo that NFD gives to those of a keyboard, which have the same names."""
-    leads, vowels, tails = range(0x1100, 0x1113), range(0x1161, 0x1176), range(0x11A8, 0x11C3)
+    leads = range(0x1100, 0x1113)
+    vowels = range(0x1161, 0x1176)
+    tails = range(0x11A8, 0x11C3)
     return {
         jamo: unicodedata.lookup(f"HANGUL LETTER {unicodedata.name(jamo).split()[-1]}")
         for jamo in map(chr, [*leads, *vowels, *tails])

@@ -14,13 +14,16 @@ from deepspeech_app.models.padding import Padding
 PITCH_FEATURES = 16
 
 _RATE = 16_000  # at which the sizes below are counted in samples
-_WINDOW, _FFT_SIZE = 640, 1024
+_WINDOW = 640
+_FFT_SIZE = 1024
 _BINS = np.arange(3, 96)  # 50 to 1500 Hz
 _LAGS = np.arange(40, 267)  # 400 down to 60 Hz
 _OCTAVE_COST = 0.06  # favours a period over its multiples, which correlate as well
 
 
 class Pitch(nn.Module):
+    """Gives each frame's relative pitch, and how periodic it is."""
+
     dft: Tensor
     cosines: Tensor
     octaves: Tensor
@@ -52,10 +55,8 @@ class Pitch(nn.Module):
             magnitudes = (real.square() + imaginary.square()).sqrt()
             energy = magnitudes.sum(2, keepdim=True) + 1e-3
             scores = magnitudes @ self.cosines / energy + _OCTAVE_COST * self.octaves
-            pitch, periodicity = (
-                (100 * scores).softmax(2) @ self.octaves[:, None],
-                scores.amax(2, True),
-            )
+            pitch = (100 * scores).softmax(2) @ self.octaves[:, None]  # a soft argmax
+            periodicity = scores.amax(2, keepdim=True)
         loudness = (energy / energy.amax(1, keepdim=True)).log()
         voicing = (4 * periodicity - 1).clamp(0, 1) * (loudness + 3.5).clamp(0, 1)
         mean = _weighted_mean(pitch, voicing)
