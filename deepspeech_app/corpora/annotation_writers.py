@@ -17,14 +17,15 @@ from xml.etree.ElementTree import Element, SubElement
 
 from praatio.utilities import textgrid_io
 
-from deepspeech_app.corpora.annotations import WRITTEN
-from deepspeech_app.corpora.tiers import CONFIDENCE, OWN_ROLES, UTTERANCES, WORDS, own_tier_name
+from deepspeech_app.corpora.tiers import CONFIDENCE, UTTERANCES, WORDS, WRITTEN
 from deepspeech_app.corpora.timed_clip import TimedClip
 from deepspeech_app.decoding.transcript import Span
 from deepspeech_app.storage.store import is_remote
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _SCHEMA = "http://www.mpi.nl/tools/elan/EAFv3.0.xsd"
+_UNTIMED = "Symbolic_Association"
+_CONSTRAINTS = {UTTERANCES: None, WORDS: "Included_In", CONFIDENCE: _UNTIMED, WRITTEN: _UNTIMED}
 
 
 @dataclass
@@ -37,14 +38,19 @@ class _Track:
     rows: list[TimedClip] = field(default_factory=list)
 
     def name(self, role: str) -> str:
-        return own_tier_name(role, self.speaker, self.channel, self.layer)
+        """The name of its tier for a role, in the form that `Tier` reads back."""
+        name = f"{role}@{self.speaker}" if self.speaker else role
+        if self.channel is not None:
+            name += f" [channel {self.channel}]"
+        return f"{name} [{self.layer + 1}]" if self.layer else name
 
 
 def _tracks(rows: Iterable[TimedClip]) -> list[_Track]:
     tracks: dict[tuple[str | None, int | None, int], _Track] = {}
     for row in sorted(rows, key=lambda row: row.span.start):
         speaker = _one_line(row.clip.speaker or "") or None
-        for key in ((speaker, row.clip.channel, layer) for layer in count()):
+        for layer in count():
+            key = speaker, row.clip.channel, layer
             taken = tracks.setdefault(key, _Track(*key)).rows
             if not taken or taken[-1].span.end <= row.span.start:
                 taken.append(row)
@@ -57,7 +63,7 @@ def _one_line(text: str) -> str:
 
 
 def _words(row: TimedClip) -> Iterator[Span]:
-    """Neither program allows an interval of no length."""
+    """A row's words, without those of no length, which neither program allows."""
     return (word for word in row.words if word.end > word.start)
 
 
@@ -83,13 +89,14 @@ def textgrid_text(rows: Iterable[TimedClip], seconds: float) -> str:
 
 
 def eaf_text(rows: Iterable[TimedClip], recording: str, folder: Path | None) -> str:
-    """`folder` is where the file will be, for a link that survives a move of both."""
+    """The contents of an ELAN file. `folder` is where it will be, for a relative link."""
     date = datetime.now().astimezone().isoformat(timespec="seconds")
     root = Element("ANNOTATION_DOCUMENT", AUTHOR="", DATE=date, FORMAT="3.0", VERSION="3.0")
     root.set("{http://www.w3.org/2001/XMLSchema-instance}noNamespaceSchemaLocation", _SCHEMA)
     header = SubElement(root, "HEADER", MEDIA_FILE="", TIME_UNITS="milliseconds")
     SubElement(header, "MEDIA_DESCRIPTOR", _media(recording, folder))
-    times, numbers = SubElement(root, "TIME_ORDER"), count(1)
+    times = SubElement(root, "TIME_ORDER")
+    numbers = count(1)
 
     def annotate(tier: Element, kind: str, text: str, **attributes: str) -> str:
         attributes["ANNOTATION_ID"] = f"a{next(numbers)}"
@@ -97,35 +104,33 @@ def eaf_text(rows: Iterable[TimedClip], recording: str, folder: Path | None) -> 
         SubElement(annotation, "ANNOTATION_VALUE").text = _one_line(text)
         return attributes["ANNOTATION_ID"]
 
+    def slot(seconds: float) -> str:
+        name = f"ts{len(times) + 1}"
+        SubElement(times, "TIME_SLOT", TIME_SLOT_ID=name, TIME_VALUE=str(round(1000 * seconds)))
+        return name
+
     def timed(tier: Element, span: Span) -> str:
-        slots = {f"TIME_SLOT_REF{n}": f"ts{len(times) + n}" for n in (1, 2)}
-        for slot, time in zip(slots.values(), (span.start, span.end), strict=True):
-            SubElement(times, "TIME_SLOT", TIME_SLOT_ID=slot, TIME_VALUE=str(round(1000 * time)))
+        slots = {"TIME_SLOT_REF1": slot(span.start), "TIME_SLOT_REF2": slot(span.end)}
         return annotate(tier, "ALIGNABLE_ANNOTATION", span.text, **slots)
 
     for track in _tracks(rows):
-        utterances, words, confidences = (_tier(root, track, role) for role in OWN_ROLES)
-        written = {}
+        utterances = _tier(root, track, UTTERANCES)
+        words = _tier(root, track, WORDS)
+        confidences = _tier(root, track, CONFIDENCE)
+        if any(row.written for row in track.rows):
+            written = _tier(root, track, WRITTEN)
         for row in track.rows:
             parent = timed(utterances, row.span)
             annotate(confidences, "REF_ANNOTATION", f"{row.confidence:.2f}", ANNOTATION_REF=parent)
             for word in _words(row):
                 timed(words, word)
             if row.written:
-                written[parent] = row.written
-        if written:
-            tier = _tier(root, track, WRITTEN)
-            for parent, text in written.items():
-                annotate(tier, "REF_ANNOTATION", text, ANNOTATION_REF=parent)
-    times[:] = sorted(times, key=lambda slot: int(slot.attrib["TIME_VALUE"]))
+                annotate(written, "REF_ANNOTATION", row.written, ANNOTATION_REF=parent)
+    times[:] = sorted(times, key=lambda each: int(each.attrib["TIME_VALUE"]))
     SubElement(header, "PROPERTY", NAME="lastUsedAnnotationId").text = str(next(numbers) - 1)
     _declare_types(root)
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
-
-
-_UNTIMED = "Symbolic_Association"
-_CONSTRAINTS = {UTTERANCES: None, WORDS: "Included_In", CONFIDENCE: _UNTIMED, WRITTEN: _UNTIMED}
 
 
 def _tier(root: Element, track: _Track, role: str) -> Element:
@@ -141,22 +146,30 @@ def _declare_types(root: Element) -> None:
     for role, constraint in _CONSTRAINTS.items():
         kind = SubElement(root, "LINGUISTIC_TYPE", LINGUISTIC_TYPE_ID=role)
         kind.set("TIME_ALIGNABLE", str(constraint != _UNTIMED).lower())
-        kind.attrib |= {"CONSTRAINTS": constraint} if constraint else {}
+        if constraint:
+            kind.set("CONSTRAINTS", constraint)
     for constraint in filter(None, dict.fromkeys(_CONSTRAINTS.values())):
         SubElement(root, "CONSTRAINT", STEREOTYPE=constraint, DESCRIPTION="")
 
 
 def _media(recording: str, folder: Path | None) -> dict[str, str]:
     """The attributes that link a recording. ELAN neither writes nor reads percent escapes."""
-    is_wav, guess = recording.lower().endswith(".wav"), mimetypes.guess_type(recording)[0] or ""
-    kind = "audio/x-wav" if is_wav else "video/*" if guess.startswith("video") else "audio/*"
-    path = Path(os.path.abspath(recording))
-    links = {
-        "MEDIA_URL": recording if is_remote(recording) else f"file:///{path.as_posix().lstrip('/')}"
-    }
-    if folder and not is_remote(recording):
-        relative = Path(
-            os.path.relpath(path.parent.resolve() / path.name, folder.resolve())
-        ).as_posix()
-        links["RELATIVE_MEDIA_URL"] = relative if relative.startswith("../") else f"./{relative}"
-    return {key: _NOT_IN_XML.sub("_", link) for key, link in links.items()} | {"MIME_TYPE": kind}
+    links = {"MEDIA_URL": recording}
+    if not is_remote(recording):
+        path = Path(os.path.abspath(recording))
+        links["MEDIA_URL"] = f"file:///{path.as_posix().lstrip('/')}"
+        if folder:
+            relative = os.path.relpath(path.parent.resolve() / path.name, folder.resolve())
+            relative = Path(relative).as_posix()
+            links["RELATIVE_MEDIA_URL"] = (
+                relative if relative.startswith("../") else f"./{relative}"
+            )
+    links["MIME_TYPE"] = _media_type(recording)
+    return {key: _NOT_IN_XML.sub("_", link) for key, link in links.items()}
+
+
+def _media_type(recording: str) -> str:
+    if recording.lower().endswith(".wav"):
+        return "audio/x-wav"
+    guess = mimetypes.guess_type(recording)[0] or ""
+    return "video/*" if guess.startswith("video") else "audio/*"

@@ -32,6 +32,7 @@ Links = dict[str, str]  # a member's name, and the name that it leads to
 
 
 def is_archive(path: Path) -> bool:
+    """Whether its name is that of a zip or tar file."""
     return path.name.lower().endswith((".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz"))
 
 
@@ -49,7 +50,7 @@ def unpack(archive: Path, folder: Path) -> Path:
         links = extract(archive, partial)
     except _UNPACKING_ERRORS as error:
         shutil.rmtree(partial, ignore_errors=True)
-        reason = str(error).splitlines()[0].rstrip(":")
+        reason = str(error).partition("\n")[0].rstrip(":") or "it is cut short"  # a bare EOFError
         raise UserError(f"Cannot unpack {archive}: {reason}.") from error
     partial.mkdir(parents=True, exist_ok=True)  # the archive may be empty
     for name in _make_links(partial.resolve(), links):
@@ -104,7 +105,7 @@ def _beside(name: str, destination: str) -> str:
 
 
 def _make_links(root: Path, links: Links) -> list[str]:
-    """Each is made straight to a real path inside `root`. Returns those that could not be."""
+    """Link each name straight to a real path inside `root`. Returns those that have none."""
     for _ in range(_MAX_CHAIN):
         links = {name: goal for name, goal in links.items() if not _make_link(root, name, goal)}
     return sorted(links)
@@ -113,7 +114,8 @@ def _make_links(root: Path, links: Links) -> list[str]:
 def _make_link(root: Path, name: str, goal: str) -> bool:
     try:
         folder = Path(os.path.realpath((root / name).parent))
-        link, real = folder / Path(name).name, Path(os.path.realpath(root / goal))
+        link = folder / Path(name).name
+        real = Path(os.path.realpath(root / goal))
         if not (folder.is_relative_to(root) and real.is_relative_to(root) and real.exists()):
             return False
         folder.mkdir(parents=True, exist_ok=True)

@@ -22,14 +22,14 @@ _MEANT_AS_TIMES = re.compile(r"\W*\d+:\S*\s*-->")
 _NOT_A_CUE = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)\b")
 _VOICE = re.compile(r"<v(?:\.[^\s<>]*)?\s([^<>]+)>")
 _LINE_BREAK = re.compile(r"<br\s*/?>|\\N", re.IGNORECASE)
-_TAG = re.compile(
-    r"<rt>[^<]*</rt>|</?[A-Za-z][^<>]*>|<[ /]*[ibus] *>|<\d+:[\d:.,]+>|\{[^{}]*\}",
-)
+_TAG = re.compile(r"<rt>[^<]*</rt>|</?[A-Za-z][^<>]*>|<[ /]*[ibus] *>|<\d+:[\d:.,]+>|\{[^{}]*\}")
 _DIRECTION_MARKS = re.compile("[\u200e\u200f\u202a-\u202e]")
 
 
 @dataclass(frozen=True)
 class Cue:
+    """Text that is on the screen between two times."""
+
     start: float
     end: float
     text: str  # a line for each row on the screen, so an empty top row gives an empty first line
@@ -39,6 +39,7 @@ class Cue:
 
 
 def read_cues(path: Path, content: str) -> list[Cue]:
+    """Parse a file's content, in the format that its suffix names."""
     if path.suffix.lower() in SUBSTATION_SUFFIXES:
         return _substation_cues(path, content)
     return list(_srt_or_vtt_cues(path, content.split("\n")))
@@ -71,7 +72,8 @@ def _srt_or_vtt_cues(path: Path, lines: list[str]) -> Iterator[Cue]:
         text = ""
         if blocks and _is_text_of_cue(*blocks[0], head):
             first, text = blocks.pop(0)
-            text = text if first == head + 1 else f"\n{text}"
+            if first > head + 1:
+                text = f"\n{text}"  # an empty top row
         _report_strays(path, blocks)
         where = f"{path}:{head + 1}"
         if times := _TIMES.match(lines[head]):

@@ -20,7 +20,7 @@ _PAUSE_SECONDS = 1.0
 
 
 def download(url: str, folder: Path) -> Path:
-    """Resumes a partial download, also one from an earlier command."""
+    """Fetch a URL into a folder, once. It resumes a partial download, also an earlier command's."""
     path = folder / f"{zlib.crc32(url.encode()):08x}-{Path(urlsplit(url).path).name}"
     if path.is_file():
         return path
@@ -46,12 +46,15 @@ def download(url: str, folder: Path) -> Path:
 
 
 def _fetch_rest(url: str, partial: Path, size: int) -> None:
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={size}-"} if size else {})
+    headers = {"Accept-Encoding": "identity"}
+    if size:
+        headers["Range"] = f"bytes={size}-"
     with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as reply:
         if reply.status_code == 416:  # the file is already complete
             return
         reply.raise_for_status()
-        size = size if reply.status_code == 206 else 0  # some servers ignore the range
+        if reply.status_code != 206:  # some servers ignore the range
+            size = 0
         total = size + int(reply.headers.get("Content-Length", 0))
         with partial.open("ab" if size else "wb") as file, closing(ProgressBar()) as bar:
             for chunk in reply.iter_content(1 << 16):

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ from xml.parsers import expat
 from pympi import Elan
 
 from deepspeech_app.corpora.recordings import Link, check_size
-from deepspeech_app.corpora.tiers import Document, Interval, Tier, with_text
+from deepspeech_app.corpora.tiers import Tier, with_text
 from deepspeech_app.errors import UserError
 from deepspeech_app.text.encoding import open_bytes
 
@@ -27,17 +28,15 @@ class _Place(NamedTuple):
     order: tuple[int, ...]  # in that stretch: its word's number, then its morpheme's, and so on
 
 
-def load_elan(path: Path) -> Document:
+def load_elan(path: Path) -> tuple[list[Tier], list[Link]]:
+    """A file's tiers, and the recordings that it names."""
     check_size(path)
     try:
         _refuse_doctype(path)
         with contextlib.redirect_stdout(io.StringIO()):  # it remarks on newer versions
             eaf = Elan.Eaf(str(path))
         places = _places(eaf)
-        tiers = [
-            Tier(name, with_text(_intervals(eaf, name, places)), *_participant_and_type(eaf, name))
-            for name in eaf.tiers
-        ]
+        tiers = [_tier(eaf, name, places) for name in eaf.tiers]
         links = [
             Link(media[key], int(media.get("TIME_ORIGIN") or 0) / 1000)
             for media in eaf.media_descriptors
@@ -50,11 +49,11 @@ def load_elan(path: Path) -> Document:
         raise
     except Exception as error:  # the library raises nothing more exact
         raise UserError(f"{path} is a damaged ELAN file: {error!r:.100}.") from error
-    return Document(tiers, links)
+    return tiers, links
 
 
 def _refuse_doctype(path: Path) -> None:
-    """Entities can only be declared there, and can name other files or expand without end."""
+    """Refuse the one place for entities, which can name other files or expand without end."""
 
     def refuse(*_: object) -> None:
         raise UserError(f"{path} has a DOCTYPE, which ELAN never writes and is not read.")
@@ -65,29 +64,31 @@ def _refuse_doctype(path: Path) -> None:
         parser.ParseFile(file)
 
 
-def _participant_and_type(eaf: Any, name: str) -> tuple[str | None, str | None]:
-    own = attributes = eaf.tiers[name][2]
-    for _ in range(_MAX_DEPTH):
-        if attributes.get("PARTICIPANT") or attributes.get("PARENT_REF") not in eaf.tiers:
-            break
-        attributes = eaf.tiers[attributes["PARENT_REF"]][2]
-    return attributes.get("PARTICIPANT") or None, own.get("LINGUISTIC_TYPE_REF")
-
-
-def _intervals(eaf: Any, name: str, places: dict[str, _Place]) -> list[Interval]:
+def _tier(eaf: Any, name: str, places: dict[str, _Place]) -> Tier:
     """A tier's stretches. Parts with no times of their own, such as words, are joined."""
-    aligned, referring = eaf.tiers[name][:2]
+    aligned, referring, attributes, _ = eaf.tiers[name]
     texts = {key: text for key, (_, _, text, _) in aligned.items()}
     texts |= {key: text for key, (_, text, _, _) in referring.items()}
     parts: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for key in sorted(texts, key=lambda key: places[key].order):
         parts[places[key].slots].append(texts[key])
 
-    def seconds(slot: str) -> float | None:
-        return None if eaf.timeslots[slot] is None else float(eaf.timeslots[slot] / 1000)
+    def seconds(slot: str) -> float:
+        return math.nan if eaf.timeslots[slot] is None else float(eaf.timeslots[slot] / 1000)
 
-    intervals = [(seconds(a), seconds(b), " ".join(words)) for (a, b), words in parts.items()]
-    return sorted(intervals, key=lambda interval: interval[0] or 0)
+    in_order = sorted(parts, key=lambda slots: eaf.timeslots[slots[0]] or 0)
+    intervals = with_text((seconds(a), seconds(b), " ".join(parts[a, b])) for a, b in in_order)
+    return Tier(name, intervals, _participant(eaf, name), attributes.get("LINGUISTIC_TYPE_REF"))
+
+
+def _participant(eaf: Any, name: str) -> str | None:
+    """A tier's own, or that of the nearest tier above it which has one."""
+    attributes = eaf.tiers[name][2]
+    for _ in range(_MAX_DEPTH):
+        if attributes.get("PARTICIPANT") or attributes.get("PARENT_REF") not in eaf.tiers:
+            break
+        attributes = eaf.tiers[attributes["PARENT_REF"]][2]
+    return attributes.get("PARTICIPANT") or None
 
 
 def _places(eaf: Any) -> dict[str, _Place]:

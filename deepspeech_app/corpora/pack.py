@@ -47,7 +47,7 @@ Index = dict[str, list[int]]  # a row's number: the start, size and CRC-32 of it
 
 
 def pack(config: PackConfig, show: Callable[[float], None]) -> str:
-    """Shards that are there already are kept. Returns a line that describes the result."""
+    """Write the shards that the target lacks, and its manifest. Returns a line about them."""
     store = open_store(config.target)
     present = set(store.list())
     writer = Writer("pack", config.overwrite)
@@ -100,7 +100,8 @@ def _plan_shards(table: ClipTable, seconds: float) -> dict[str, Indices]:
     shards = {}
     for number, part in enumerate(np.split(rows, np.flatnonzero(np.diff(starts)) + 1)):
         columns = np.stack([part, table.text_checksums[part], table.audio_checksums[part]])
-        shards[f"shard-{number:05d}-{hashlib.sha256(columns.tobytes()).hexdigest()[:8]}.tar"] = part
+        digest = hashlib.sha256(columns.tobytes()).hexdigest()
+        shards[f"shard-{number:05d}-{digest[:8]}.tar"] = part
     return shards
 
 
@@ -110,7 +111,8 @@ def _index_name(shard: str) -> str:
 
 def _refuse_other_data(manifest: str, table: ClipTable) -> None:
     """A pack is brought up to date, but a mistyped target must not cost another corpus its own."""
-    digests, texts = set(table.audio_checksums.tolist()), set(table.texts)
+    digests = set(table.audio_checksums.tolist())
+    texts = set(table.texts)
     is_kept = [
         clip.digest in digests or clip.text in texts
         for clip in read_manifest(manifest)
@@ -123,7 +125,7 @@ def _refuse_other_data(manifest: str, table: ClipTable) -> None:
 
 
 def _delete_outdated(store: Store, present: set[str], planned: Iterable[str]) -> None:
-    """They may hold audio that was withdrawn. Those that another manifest lists stay."""
+    """Delete the shards that no manifest lists, since they may hold audio that was withdrawn."""
     needed = set(_SHARD.findall(" ".join(planned)))
     for name in present - {MANIFEST}:
         if name.endswith(".jsonl"):
@@ -173,11 +175,14 @@ def _is_recognised(data: bytes) -> bool:
 
 
 def _encode_exactly(samples: Any, rate: int) -> tuple[str, bytes]:
-    file, integers = io.BytesIO(), (samples * 32_768).clip(-32_768, 32_767).astype(np.int16)
+    """As FLAC if that loses nothing, and otherwise as floats."""
+    integers = (samples * 32_768).clip(-32_768, 32_767).astype(np.int16)
     if len(samples) and rate <= 655_350 and np.array_equal(integers / 32_768, samples):
+        file = io.BytesIO()
         soundfile.write(file, integers, rate, format="FLAC")
         return ".flac", file.getvalue()
     # Not soundfile's WAV, whose header for floats holds the time of writing.
+    # AU's is the mark `.snd`, the data's start and size, 6 for floats, the rate and the channels.
     header = np.array([0x2E736E64, 24, samples.nbytes, 6, rate, 1], ">u4")
     return ".au", header.tobytes() + samples.astype(">f4").tobytes()
 

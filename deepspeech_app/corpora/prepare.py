@@ -14,6 +14,7 @@ from deepspeech_app.config.commands import Corpus, PrepareConfig
 from deepspeech_app.corpora import annotations, readers, subtitles, tables
 from deepspeech_app.corpora.archives import is_archive, unpack
 from deepspeech_app.corpora.download import download
+from deepspeech_app.corpora.split_names import named_split, words_of
 from deepspeech_app.corpora.splitting import (
     add_missing_splits,
     describe_split,
@@ -22,7 +23,6 @@ from deepspeech_app.corpora.splitting import (
     without_repeats,
 )
 from deepspeech_app.data.manifests.writing import manifest_entry, seen_from, write_manifest
-from deepspeech_app.data.splitting import SIDE_NAMES, stated_side
 from deepspeech_app.errors import (
     SettingError,
     UserError,
@@ -138,10 +138,10 @@ def _has_metadata(source: Path, config: PrepareConfig) -> bool:
     """Whether a folder's texts are in metadata files, and not beside each clip."""
     if config.text_suffix or not source.is_dir() or not tables.metadata_files(source):
         return False
-    clips = filter(is_audio, walk_files(source))
-    return config.corpus is Corpus.manifest or not any(
-        c.with_suffix(".txt").exists() for c in clips
-    )
+    if config.corpus is Corpus.manifest:
+        return True
+    recordings = filter(is_audio, walk_files(source))
+    return not any(path.with_suffix(".txt").exists() for path in recordings)
 
 
 def _sources(config: PrepareConfig) -> list[str]:
@@ -162,9 +162,8 @@ def _each_once(clips: list[Clip]) -> list[Clip]:
     """Leave out the rows that are listed again, as merged sources may overlap."""
     distinct: dict[Clip, Clip] = {}
     for clip in clips:
-        unlisted = clip._replace(
-            path=str(Path(clip.path)), manifest="", line=None, own_columns=None
-        )
+        path = str(Path(clip.path))
+        unlisted = clip._replace(path=path, manifest="", line=None, own_columns=None)
         distinct.setdefault(unlisted, clip)
     if repeats := len(clips) - len(distinct):
         log.info("Rows that are listed again, and used once: %d.", repeats)
@@ -208,4 +207,4 @@ def _entry(clip: Clip, target: Path) -> dict[str, Any]:
 
 
 def _names_split(name: str, cell: object) -> bool:
-    return name.strip().lower() == "split" and stated_side(str(cell)) in SIDE_NAMES.values()
+    return name.strip().lower() == "split" and bool(named_split(words_of(str(cell))))

@@ -1,6 +1,7 @@
 """Finding annotation files, and the recording that each one describes."""
 
 import logging
+import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -11,8 +12,11 @@ from urllib.parse import unquote
 
 from deepspeech_app.audio.decode import sound_delay
 from deepspeech_app.audio.source import SUFFIXES, is_audio
+from deepspeech_app.clip import Clip
+from deepspeech_app.corpora.split_names import split_of_folder
 from deepspeech_app.errors import UserError, warn_first_few
 from deepspeech_app.storage.folders import walk_files
+from deepspeech_app.storage.outputs import Writer
 
 log = logging.getLogger(__name__)
 
@@ -40,17 +44,21 @@ class Match(NamedTuple):
     path: Path
     origin: float  # as in a link, and negative if the annotations' clock starts before the sound
     is_far: bool = False  # it was found in another folder, by its name alone
+    split: str = "train"
+    is_draft: bool = False  # the annotation file is still as `transcribe` wrote it
 
-    def segment(self, start: float, end: float) -> tuple[float, float] | None:
-        """An annotation's offset and duration, unless its speech lies before the sound starts."""
-        if start + max(self.origin, 0.0) < -_MAX_LEAD_SECONDS:
-            return None
+    def clip(self, start: float, end: float, text: str) -> Clip | None:
+        """An annotation's clip, unless its speech lies before the sound starts."""
         offset = max(start + self.origin, 0.0)
         stop = end + self.origin
-        return (round(offset, 6), round(stop - offset, 6)) if stop > offset else None
+        if stop <= offset or start + max(self.origin, 0.0) < -_MAX_LEAD_SECONDS:
+            return None
+        times = round(offset, 6), round(stop - offset, 6)
+        return Clip(str(self.path), *times, text=text, is_draft=self.is_draft, split=self.split)
 
 
 def annotation_files(source: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """`source` itself if it is a file, or else the files below it with these suffixes."""
     endings = tuple(suffix.lower() for suffix in suffixes)
     if source.is_file():
         return [source]
@@ -60,11 +68,13 @@ def annotation_files(source: Path, suffixes: tuple[str, ...]) -> list[Path]:
 
 
 def check_size(path: Path) -> None:
+    """Refuse an annotation file that is too large to parse in memory."""
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB. Split it up.")
 
 
 def folded(stem: str) -> str:
+    """A name in a form that ignores its case, and how a file system stores its accents."""
     return unicodedata.normalize("NFC", stem).casefold()
 
 
@@ -75,6 +85,7 @@ def find_recordings(source: Path, links: Mapping[Path, Sequence[Link]]) -> dict[
     claims: defaultdict[Path, list[Path]] = defaultdict(list)
     for path, match in found.items():
         claims[match.path.resolve()].append(path)
+    transcribe = Writer("transcribe")
     kept = {}
     for path, match in found.items():
         if match.is_far:
@@ -85,8 +96,15 @@ def find_recordings(source: Path, links: Mapping[Path, Sequence[Link]]) -> dict[
                 warn_first_few(log, template, path, match.path, rivals[0])
                 continue
             warn_first_few(log, "%s is taken to describe %s, by its name.", path, match.path)
+        split, _ = split_of_folder(path, source)
+        is_draft = transcribe.wrote(path.resolve())
+        if is_draft and split != "train":
+            template = "%s is in a held-out folder, but is a model's uncorrected text. Left out."
+            warn_first_few(log, template, path)
+            continue
         # A player's clock starts with the picture, and our offsets with the sound.
-        kept[path] = match._replace(origin=match.origin - sound_delay(str(match.path)))
+        origin = match.origin - sound_delay(str(match.path))
+        kept[path] = match._replace(origin=origin, split=split, is_draft=is_draft)
     return kept
 
 
@@ -98,16 +116,16 @@ class _Recordings:
         self._by_folder: defaultdict[Path, list[Path]] = defaultdict(list)
         self._annotations = Counter(path.parent for path in annotations)
         folder = source if source.is_dir() else source.parent
-        # Lossless formats come first in SUFFIXES, and videos last.
         for path in sorted(filter(is_audio, walk_files(folder)), key=format_rank):
             self._by_stem[folded(path.stem)].append(path)
             self._by_folder[path.parent].append(path)
 
     def find(self, annotation: Path, links: Sequence[Link]) -> Match | None:
+        """The recording that a file links to, or else the likeliest one by name or place."""
         named = [(path, link.origin) for link in links for path in link.paths()]
         named.sort(key=lambda pair: format_rank(pair[0]))
         for path, origin in named:
-            if is_audio(path) and _exists(annotation.parent / path):
+            if is_audio(path) and os.path.isfile(annotation.parent / path):
                 return Match(annotation.parent / path, origin)
         origin = named[0][1] if named else 0.0
         stems = [(PureWindowsPath(path).stem, start) for path, start in named]
@@ -136,11 +154,5 @@ class _Recordings:
 
 
 def format_rank(path: Path) -> int:
+    """A key that sorts lossless formats first, then lossy ones, videos and other files."""
     return SUFFIXES.index(path.suffix.lower()) if is_audio(path) else len(SUFFIXES)
-
-
-def _exists(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:  # such as a name that is too long
-        return False

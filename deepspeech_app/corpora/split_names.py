@@ -7,19 +7,22 @@ from deepspeech_app.data.splitting import SIDE_NAMES
 
 
 def split_from_name(name: str) -> str:
-    """train, val or test, from a name such as dev-clean."""
+    """train, val or test, from a name such as dev-clean, an4_test or eval2000."""
+    if split := named_split(words_of(name)):
+        return split
     if name.startswith(("dev", "val")):
         return "val"
     return "test" if name.startswith(("test", "eval")) else "train"
 
 
 def words_of(*names: str) -> list[str]:
+    """The words of these names, in lower case."""
     return [word for name in names for word in re.split(r"[\W_]", name.lower())]
 
 
 def named_split(words: list[str]) -> str | None:
     """train, val or test, if one of these words is the name of a split."""
-    return next((split_from_name(word) for word in words if word in SIDE_NAMES), None)
+    return next((SIDE_NAMES[word].name.lower() for word in words if word in SIDE_NAMES), None)
 
 
 def split_of_folder(path: Path, source: Path) -> tuple[str, list[str]]:

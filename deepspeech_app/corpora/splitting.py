@@ -35,7 +35,7 @@ def without_repeats(clips: list[Clip]) -> list[Clip]:
 
 
 def warn_of_conflicts(clips: list[Clip]) -> None:
-    """Nothing tells which of two people's transcripts of the same speech is the corrected one."""
+    """Warn of speech that has two people's transcripts, since nothing tells which is corrected."""
     written = [each for each in clips if not each.is_draft]
     texts: dict[int, str] = {}
     for key, each in zip(spans_of(written).keys().tolist(), written, strict=True):

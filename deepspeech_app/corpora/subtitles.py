@@ -8,10 +8,8 @@ from pathlib import Path
 
 from deepspeech_app.clip import Clip
 from deepspeech_app.corpora.cues import SUBSTATION_SUFFIXES, Cue, read_cues
-from deepspeech_app.corpora.drafts import with_drafts_marked
 from deepspeech_app.corpora.recordings import Match, annotation_files, check_size, find_recordings
 from deepspeech_app.corpora.rolling import without_repeats
-from deepspeech_app.corpora.split_names import split_of_folder
 from deepspeech_app.errors import SettingError, warn_first_few
 from deepspeech_app.text import unspoken
 from deepspeech_app.text.encoding import open_text
@@ -24,18 +22,14 @@ _NEW_SPEAKER = re.compile(r"^ *(?:[-\u2013]|>>+)", re.MULTILINE)
 
 
 def read_subtitles(source: Path, suffix: str | None) -> Iterator[Clip]:
-    files = _one_for_each_recording(source, suffix)
-    return with_drafts_marked((path, _rows(path, found, source)) for path, found in files)
-
-
-def _rows(path: Path, found: Match, source: Path) -> Iterator[Clip]:
-    split = split_of_folder(path, source)[0]
-    for cue in _spoken_cues(path):
-        if times := found.segment(cue.start, cue.end):
-            yield Clip(str(found.path), *times, text=cue.text, speaker=cue.voice, split=split)
-        else:
-            template = "%s: %.60r lies before the sound starts. Left out."
-            warn_first_few(log, template, cue.where, cue.text)
+    """The spoken cues of the subtitle files in `source`."""
+    for path, recording in _one_for_each_recording(source, suffix):
+        for cue in _spoken_cues(path):
+            if clip := recording.clip(cue.start, cue.end, cue.text):
+                yield clip._replace(speaker=cue.voice)
+            else:
+                template = "%s: %.60r lies before the sound starts. Left out."
+                warn_first_few(log, template, cue.where, cue.text)
 
 
 def _one_for_each_recording(source: Path, suffix: str | None) -> Iterator[tuple[Path, Match]]:
@@ -96,7 +90,7 @@ def _only_speech(cue: Cue, speakers: set[str]) -> Cue:
             texts.append(text)
             voices.add(name)
     text = unspoken.close_blanks("\n".join(texts))
-    _warn_if_kept(unspoken.find_brackets(text), cue)
+    _warn_if_kept(unspoken.ROUND_BRACKETS.search(text), cue)
     only_voice = voices.pop() if len(voices) == 1 else None
     return replace(cue, text=text, voice=cue.voice or only_voice)
 

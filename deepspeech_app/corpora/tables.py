@@ -10,7 +10,7 @@ from deepspeech_app.corpora.split_names import named_split, words_of
 from deepspeech_app.data.manifests import files as manifests
 from deepspeech_app.data.manifests.locating import locate
 from deepspeech_app.data.manifests.row import Reading
-from deepspeech_app.data.splitting import SIDE_NAMES, UNKNOWN_SPLIT, Side, stated_side
+from deepspeech_app.data.splitting import UNKNOWN_SPLIT
 from deepspeech_app.errors import warn_first_few
 from deepspeech_app.storage.folders import walk_files
 
@@ -27,11 +27,11 @@ def read_manifest(source: Path, audio_folder: Path, split: str | None = None) ->
     """The usable rows of a manifest. Audio that is inside it is copied to `audio_folder`."""
     reading = Reading(str(source), audio_folder=audio_folder, keeps_columns=True)
     clips = list(manifests.read_manifest(str(source), reading))
-    has_splits = any(stated_side(clip.split) in SIDE_NAMES.values() for clip in clips)
+    has_splits = any(named_split(words_of(cell)) for cell in {clip.split for clip in clips})
     for clip in clips:
         if clip.problem:
             warn_first_few(log, "%s: %s. Left out.", clip.where, clip.problem)
-        elif has_splits and stated_side(clip.split) is Side.UNUSED:
+        elif has_splits and clip.split and not named_split(words_of(clip.split)):
             warn_first_few(log, "%s: %s. Left out.", clip.where, UNKNOWN_SPLIT)
         elif not (path := locate(clip.path, clip.manifest)):
             warn_first_few(log, "%s: %s does not exist. Left out.", clip.where, clip.path)
@@ -61,13 +61,14 @@ def metadata_files(folder: Path) -> list[Path]:
 
 
 def read_audio_folder(source: Path, audio_folder: Path) -> Iterator[Clip]:
+    """The rows of an AudioFolder's lists. The folders above a list may name its split."""
     for path in metadata_files(source):
         folders = path.relative_to(source).parts[:-1]
         yield from read_manifest(path, audio_folder, named_split(words_of(*reversed(folders))))
 
 
 def read_parquet(source: Path, audio_folder: Path) -> Iterator[Clip]:
-    """The hub names the split in the file, as in test-00000-of-00002.parquet, or in a folder."""
+    """The rows of Parquet files. A folder or a name, as in test-00000.parquet, gives the split."""
     names = {
         path: words_of(path.name, *reversed(path.relative_to(source).parts[:-1]))
         for path in annotation_files(source, (".parquet",))

@@ -6,13 +6,13 @@ as praatio drops the sign of a time, fails on an exponent, and takes some texts 
 
 import math
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
+from deepspeech_app.corpora.recordings import Link, check_size
+from deepspeech_app.corpora.tiers import Interval, Tier, with_text
 from deepspeech_app.errors import UserError
-
-Intervals = list[tuple[float, float, str]]
+from deepspeech_app.text.encoding import open_text
 
 _TOKEN = re.compile(
     # Scripts forget to double the quotes in a text. In the long form, the line's end closes it.
@@ -25,7 +25,15 @@ _TOKEN = re.compile(
 )
 
 
-def interval_tiers(path: Path, content: str) -> list[tuple[str, Intervals]]:
+def load_textgrid(path: Path) -> tuple[list[Tier], list[Link]]:
+    """A file's tiers. It has no links, since a TextGrid cannot name its recording."""
+    check_size(path)
+    with open_text(path, "TextGrid") as file:
+        tiers = interval_tiers(path, file.read())
+    return [Tier(name, with_text(intervals)) for name, intervals in tiers], []
+
+
+def interval_tiers(path: Path, content: str) -> list[tuple[str, list[Interval]]]:
     """Each interval tier's name and intervals. Point tiers have no stretches of speech."""
     if "ooTextFile" not in content[:100]:
         raise UserError(f"{path} is not a TextGrid in text form. In Praat, use Save as text file.")
@@ -59,10 +67,8 @@ class _Values:
     def __init__(self, path: Path, content: str) -> None:
         self._path = path
         self._content = content
-        self._tokens: Iterator[re.Match[str]] = (
-            token for token in _TOKEN.finditer(content) if token.lastgroup
-        )
-        self._place = 0
+        self._tokens = (token for token in _TOKEN.finditer(content) if token.lastgroup)
+        self._place = 0  # of the last token, for messages
 
     def text(self) -> str:
         token = self._next()

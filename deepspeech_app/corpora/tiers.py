@@ -2,23 +2,28 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from deepspeech_app.corpora.recordings import Link
 from deepspeech_app.text.scripts import join_lines
 
 # The tiers that `align` and `transcribe` write, as in `words@Ana [channel 1] [2]`. The last number
 # is for rows that overlap others, which one tier cannot hold.
-UTTERANCES, WORDS, CONFIDENCE = OWN_ROLES = "utterances", "words", "confidence"
+UTTERANCES = "utterances"
+WORDS = "words"
+CONFIDENCE = "confidence"
+WRITTEN = "written"  # a line with its comments and label
+OWN_ROLES = (UTTERANCES, WORDS, CONFIDENCE, WRITTEN)
 _OWN_NAME = re.compile(
     rf"({'|'.join(OWN_ROLES)})(?:@(.+?))?(?: \[channel (\d{{1,3}})\])?(?: \[\d+\])?", re.DOTALL
 )
 
-Interval = tuple[float | None, float | None, str]  # a time is None if it was never set
+Interval = tuple[float, float, str]  # a time is NaN if it was never set
 
 
 @dataclass(frozen=True)
 class Tier:
+    """One tier of an annotation file."""
+
     name: str
     intervals: list[Interval]  # only those with text
     speaker: str | None = None
@@ -32,27 +37,16 @@ class Tier:
 
     @property
     def named_speaker(self) -> str | None:
+        """Its participant, or else the speaker in its name."""
         if own := _OWN_NAME.fullmatch(self.name):
             return self.speaker or own[2]
         return self.speaker or self.name.partition("@")[2] or self.name.rpartition(" - ")[0] or None
 
     @property
     def channel(self) -> int | None:
+        """The channel in its name, which only our own tiers have."""
         own = _OWN_NAME.fullmatch(self.name)
         return int(own[3]) if own and own[3] else None
-
-
-def own_tier_name(role: str, speaker: str | None, channel: int | None, layer: int) -> str:
-    name = f"{role}@{speaker}" if speaker else role
-    if channel is not None:
-        name += f" [channel {channel}]"
-    return f"{name} [{layer + 1}]" if layer else name
-
-
-@dataclass(frozen=True)
-class Document:
-    tiers: list[Tier]
-    links: list[Link] = field(default_factory=list)
 
 
 def with_text(intervals: Iterable[Interval]) -> list[Interval]:

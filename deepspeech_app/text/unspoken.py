@@ -12,7 +12,7 @@ from deepspeech_app.text.scripts import join_lines
 BLANK = "\n"
 
 _COMMENT = re.compile(r"\[[^\[\]]*\]")
-_ROUND_BRACKETS = re.compile(r"[(\uff08]([^()\uff08\uff09]*)[)\uff09]")
+ROUND_BRACKETS = re.compile(r"[(\uff08]([^()\uff08\uff09]*)[)\uff09]")
 _ASIDE = r"(?:\[[^\[\]]*\]|\([^()]*\))"
 _NAME_WORD = r"[^\s:\uff1a,;!?\"()\[\]<>]{1,30}"
 _LABEL = re.compile(
@@ -62,7 +62,7 @@ def _is_in_capitals(lines: Iterable[str]) -> bool:
     letters = 0
     for line in lines:
         label = find_label(line)
-        rest = _ROUND_BRACKETS.sub("", blank_comments(line[label.end() :] if label else line))
+        rest = ROUND_BRACKETS.sub("", blank_comments(line[label.end() :] if label else line))
         capitals += sum(map(str.isupper, rest))
         letters += sum(map(str.isalpha, rest))
     return capitals > letters / 2
@@ -99,12 +99,7 @@ def blank_sounds(text: str) -> str:
         stands_out = has_small_letters and found[1].isupper()
         return BLANK * len(found[0]) if stands_out or _is_sound(found) else found[0]
 
-    return _ROUND_BRACKETS.sub(blank, text)
-
-
-def find_brackets(text: str) -> re.Match[str] | None:
-    """The first pair of round brackets."""
-    return _ROUND_BRACKETS.search(text)
+    return ROUND_BRACKETS.sub(blank, text)
 
 
 def _is_sound(found: re.Match[str]) -> bool:

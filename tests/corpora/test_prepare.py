@@ -14,6 +14,7 @@ from deepspeech_app.clip import Clip
 from deepspeech_app.config.commands import Corpus, PrepareConfig
 from deepspeech_app.corpora.archives import unpack
 from deepspeech_app.corpora.prepare import prepare
+from deepspeech_app.corpora.readers import read_kaldi
 from deepspeech_app.errors import UserError
 from tests.data.test_peoples_manifests import save_parquet
 from tests.support import media
@@ -232,6 +233,17 @@ def test_a_folder_with_any_text_suffix(suffix):
     for end in (".txt", ".mb", ".mb.cleaned"):
         Path(f"in/a.1{end}").write_text(end)
     assert prepared("folder", text_suffix=suffix) == [("a.1.wav", None, 10, ".mb.cleaned", None)]
+
+
+@pytest.mark.parametrize(
+    ("name", "split"),
+    [("an4_test", "test"), ("eval2000", "test"), ("dev93", "val"), ("valencian_train", "train")],
+)
+def test_a_kaldi_folders_name_gives_its_split(name, split):
+    recording(f"{name}/a.wav")
+    Path(name, "wav.scp").write_text("a a.wav\n")
+    Path(name, "text").write_text("a one\n")
+    assert [clip.split for clip in read_kaldi(Path(name))] == [split]
 
 
 def test_parquet_keeps_the_hubs_splits_and_puts_the_clips_in_the_target():

@@ -107,6 +107,16 @@ def test_a_changed_byte_in_a_compressed_tar_file_is_found():
         unpack(archive, Path("into"))
 
 
+def test_a_zip_member_that_ends_early_is_a_message(monkeypatch):
+    def end_early(*_):
+        raise EOFError  # as zipfile does, with no words
+
+    zipfile.ZipFile("a.zip", "w").close()
+    monkeypatch.setattr(zipfile.ZipFile, "extractall", end_early)
+    with pytest.raises(UserError, match=r"Cannot unpack a\.zip: it is cut short"):
+        unpack(Path("a.zip"), Path("into"))
+
+
 def test_fetching_replaces_no_file_of_the_users_and_keeps_their_edits():
     write_tar("corpus.tgz", {"a.txt": b"theirs", "b.txt": b"theirs"})
     own = [

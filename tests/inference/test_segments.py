@@ -72,6 +72,17 @@ def test_what_is_written_reads_back_with_the_same_rows(suffix, rows, caplog):
     assert {Path(u.path).name for u in found} == {"a b.wav"}
 
 
+@pytest.mark.parametrize("suffix", ["eaf", "TextGrid"])
+def test_the_written_tier_reads_back_with_its_speaker_and_channel(suffix):
+    tones.record("a.wav", ["a"])
+    source = Clip("a.wav", speaker="Ana", channel=1)
+    rows = [timed_clip(source, Span("hi", 0, 1, 1), [], written="hi [waves]")]
+    path = Path(f"a.{suffix}")
+    path.write_text(eaf_text(rows, "a.wav", Path()) if suffix == "eaf" else textgrid_text(rows, 1))
+    [clip] = (read_elan if suffix == "eaf" else read_textgrid)(path, ["written"])
+    assert (clip.text, clip.speaker, clip.channel) == ("hi [waves]", "Ana", 1)
+
+
 def test_other_libraries_find_the_tiers_and_the_link():
     words = Span("Hi", 1.1, 1.4, 1), Span("there.", 1.5, 1.9, 1)
     rows = [timed_clip(Clip("sound/a.wav"), Span("Hi there.", 1, 2, 0.876), words)]
