@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepspeech_app.decoding.trie import Indices, Trie, parents_of, spell
-from deepspeech_app.text.alphabet import UNSPACED
+from deepspeech_app.text.scripts import UNSPACED
 
 _SPACE = ord(" ")
 

@@ -9,9 +9,10 @@ from typing import Any
 
 from deepspeech_app.config.text import Case, TextConfig, Tokens
 from deepspeech_app.text.rules import normalise_text
+from deepspeech_app.text.scripts import UNSPACED
 
-# Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han.
-UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]")
+BLANK = ""  # the empty string cannot clash with anything in a transcript
+_WORD_START = "\u2581"  # sentencepiece's mark
 
 
 def case_of(words: Iterable[str]) -> Case:
@@ -26,10 +27,6 @@ def is_unspaced(texts: Iterable[str]) -> bool:
     """Whether the texts are mostly in a script without spaces between words."""
     joined = "".join(texts)
     return 2 * len(UNSPACED.findall(joined)) > len(joined)
-
-
-BLANK = ""  # the empty string cannot clash with anything in a transcript
-WORD_START = "\u2581"  # sentencepiece's mark
 
 
 @dataclass(frozen=True)
@@ -59,7 +56,7 @@ class Alphabet:
         if self.config.tokens in (Tokens.word, Tokens.phoneme):
             return tuple(f" {label} " if label else BLANK for label in self.labels)
         if self.config.tokens is Tokens.bpe:
-            return tuple(label.replace(WORD_START, " ") for label in self.labels)
+            return tuple(label.replace(_WORD_START, " ") for label in self.labels)
         return self.labels
 
     @cached_property

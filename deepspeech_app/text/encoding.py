@@ -25,17 +25,18 @@ _UNMARKED = (
 )
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x19]")
 
-_code_pages: list[str] = []  # the command's `encoding` key, if it has one
+_code_page = "windows-1252"  # or the command's `encoding` key
 
 
 def use_code_page(name: str | None) -> None:
     """Read every file that is not Unicode in this encoding, in place of Windows-1252."""
-    _code_pages[:] = [codecs.lookup(name).name] if name else []
+    global _code_page
+    _code_page = codecs.lookup(name).name if name else "windows-1252"
 
 
 def encodings() -> list[str]:
     """The encodings that are tried in turn, on bytes without a byte-order mark."""
-    return ["utf-8", *(_code_pages or ["windows-1252"])]
+    return ["utf-8", _code_page]
 
 
 @contextmanager
@@ -81,8 +82,9 @@ def _encoding(data: bytes, path: object) -> str:
     # Such bytes are valid UTF-8, so UTF-16 that the user has named must be tried first.
     starts_badly = _CONTROL_BYTE.search(data[:2])
     has_controls = starts_badly or b"\0" in data
-    named = encodings()[-1]
-    tried = [named] if has_controls and named.startswith(("utf-16", "utf-32")) else encodings()
+    tried = encodings()
+    if has_controls and _code_page.startswith(("utf-16", "utf-32")):
+        tried = [_code_page]
     # The library looks for a byte-order mark only in four bytes or more.
     decoded = UnicodeDammit(data.ljust(4), user_encodings=tried)
     text = decoded.unicode_markup or ""
@@ -94,7 +96,7 @@ def _encoding(data: bytes, path: object) -> str:
             raise UserError(_UNMARKED % (path,))
         warn_first_few(log, _UNMARKED, path)  # it may be only a stray byte in one row
     if text and has_failed:
-        raise UserError(f"{path} is not UTF-8, UTF-16 or {named} text. {_ADVICE}.")
+        raise UserError(f"{path} is not UTF-8, UTF-16 or {_code_page} text. {_ADVICE}.")
     if encoding == "windows-1252":
         lines = enumerate(text.splitlines(), 1)
         number, line = next(((n, x) for n, x in lines if not x.isascii()), (1, ""))

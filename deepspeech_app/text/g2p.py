@@ -1,6 +1,5 @@
 """Pronunciations from eSpeak NG, for words that a lexicon lacks."""
 
-import importlib
 import logging
 import threading
 from functools import cache, lru_cache
@@ -14,18 +13,18 @@ _quiet = logging.Logger("phonemizer", logging.ERROR)
 
 
 def pronounce(word: str, config: TextConfig) -> str:
-    """IPA phonemes with spaces between them. Empty without `g2p`, or if the word has no sound."""
-    if not config.g2p:
-        return ""
+    """IPA phonemes with spaces between them. Empty if the word has no sound."""
+    voice = config.language if config.g2p == "espeak" else config.g2p
     with _lock:
-        return _pronounce(word, str(config.language if config.g2p == "espeak" else config.g2p))
+        return _pronounce(word, str(voice))
 
 
 @lru_cache(maxsize=100_000)
 def _pronounce(word: str, voice: str) -> str:
-    backend = _backend(voice)
-    separator = importlib.import_module("phonemizer.separator").Separator(phone=" ", word="\t")
-    return " ".join(" ".join(backend.phonemize([word], separator, strip=True)).split())
+    separators = require("phonemizer.separator", "g2p", "data.text.g2p")
+    separator = separators.Separator(phone=" ", word="\t")
+    lines = _backend(voice).phonemize([word], separator, strip=True)
+    return " ".join(" ".join(lines).split())
 
 
 @cache

@@ -1,12 +1,16 @@
 """Spelling out numerals, as the language writes and says them."""
 
-import importlib
 import re
 from decimal import Decimal
 from functools import cache, lru_cache
 from typing import Any
 
 from deepspeech_app.errors import SettingError, require
+
+# This module is imported only for data.text.numbers.
+babel = require("babel", "text", "data.text.numbers")
+babel_numbers = require("babel.numbers", "text", "data.text.numbers")
+num2words = require("num2words", "text", "data.text.numbers")
 
 _MAX_DIGITS = 15  # a longer numeral is a code, and is read digit by digit
 # With its separators, and any suffix. French parts thousands by a space that does not break.
@@ -38,7 +42,7 @@ def _marks(code: str) -> tuple[str, str]:
     own = _thousands_mark(code)
     if not own:
         return _ALWAYS_THOUSANDS, "."
-    point = str(_babel()[1].get_decimal_symbol(code))
+    point = str(babel_numbers.get_decimal_symbol(code))
     return _ALWAYS_THOUSANDS + (_COMMAS if own == "," else own.strip()), point
 
 
@@ -83,18 +87,17 @@ def spell_numerals(text: str, language: str) -> str:
 @lru_cache(maxsize=4096)
 def _words(numeral: str, code: str) -> str:
     if not numeral.isdecimal() and len(numeral) <= _MAX_DIGITS:
-        babel, numbers = _babel()
         try:
             typed = re.sub(r"\s", _thousands_mark(code), numeral)
-            value = numbers.parse_decimal(typed, locale=code, strict=True)
+            value = babel_numbers.parse_decimal(typed, locale=code, strict=True)
             return _say(int(value), code) if value == int(value) else _say_fraction(value, code)
-        except (numbers.NumberFormatError, babel.UnknownLocaleError):
+        except (babel_numbers.NumberFormatError, babel.UnknownLocaleError):
             pass  # a date, a list or another language's separator
     return " ".join(_say_digits(digits, code) for digits in re.findall(r"\d+", numeral))
 
 
 def _say_digits(digits: str, code: str) -> str:
-    is_code = len(digits) > _MAX_DIGITS or not int(digits[0])
+    is_code = len(digits) > _MAX_DIGITS or int(digits[0]) == 0
     return " ".join(_say(int(part), code) for part in (digits if is_code else [digits]))
 
 
@@ -115,14 +118,14 @@ def _say(value: float, code: str, kind: str = "cardinal") -> str:
     """A number in words. What cannot be said stays a numeral, and `check` says so."""
     _converter(code)  # refuses a language that num2words lacks
     try:
-        words = importlib.import_module("num2words").num2words(value, lang=code, to=kind)
+        words = num2words.num2words(value, lang=code, to=kind)
     except (ArithmeticError, LookupError, NotImplementedError, TypeError, ValueError):
         words = ""
     return str(words or value).replace(",", "")
 
 
 def _converter(code: str) -> Any:
-    known = require("num2words", "text", "data.text.numbers").CONVERTER_CLASSES
+    known = num2words.CONVERTER_CLASSES
     if converter := known.get(code) or known.get(code.partition("_")[0]):
         return converter
     raise SettingError(
@@ -133,12 +136,7 @@ def _converter(code: str) -> Any:
 
 @cache
 def _thousands_mark(code: str) -> str:
-    babel, numbers = _babel()
     try:
-        return str(numbers.get_group_symbol(code))
+        return str(babel_numbers.get_group_symbol(code))
     except (babel.UnknownLocaleError, ValueError):
         return ""
-
-
-def _babel() -> tuple[Any, Any]:
-    return require("babel", "text", "data.text.numbers"), importlib.import_module("babel.numbers")

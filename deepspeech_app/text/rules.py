@@ -37,7 +37,7 @@ def normalise_text(text: str, rules: TextConfig, case: Case | None = None) -> st
         text = numerals.plain_numerals(text, str(rules.language))
     if rules.numbers:
         text = numerals.spell_numerals(text, str(rules.language))
-    text = in_case(text, case or rules.case, rules.language, rules.edition)
+    text = _in_case(text, case or rules.case, rules.language, rules.edition)
     if rules.punctuation is Punctuation.remove:
         text = _remove_punctuation(text, rules.letters, rules.edition)
     if not text.isascii():  # changing the case can undo the Unicode normalisation
@@ -46,10 +46,10 @@ def normalise_text(text: str, rules: TextConfig, case: Case | None = None) -> st
 
 
 def _replace(text: str, rules: TextConfig) -> str:
-    """If the rules give all text one case, either case matches."""
+    """Apply the table of replacements. If the rules give all text one case, either matches."""
     options = rules.case, rules.language, rules.edition
     replacer = _replacer(tuple(rules.replace.items()), rules.unicode.value, options)
-    return replacer(in_case(text, *options))
+    return replacer(_in_case(text, *options))
 
 
 @lru_cache(maxsize=8)
@@ -57,7 +57,7 @@ def _replacer(
     pairs: tuple[tuple[str, str], ...], form: Any, options: tuple[Case, str | None, int]
 ) -> Callable[[str], str]:
     """One pass, with the longest match first, so the table's order does not matter."""
-    table = {in_case(unicodedata.normalize(form, old), *options): new for old, new in pairs}
+    table = {_in_case(unicodedata.normalize(form, old), *options): new for old, new in pairs}
     keys = [re.escape(old) for old in sorted(table, key=len, reverse=True)]
     # An accent alone also matches inside a letter that Unicode writes as one character.
     accents = {
@@ -108,11 +108,11 @@ def _space_if_punctuation(character: str) -> str:
     return " " if unicodedata.category(character).startswith("P") else character
 
 
-def in_case(text: str, case: Case, language: str | None = None, edition: int = 0) -> str:
+def _in_case(text: str, case: Case, language: str | None, edition: int) -> str:
     """Convert a text to a case, with the language's own rule for dotted and dotless i."""
     if case is Case.keep:
         return text
-    has_dotless_i = bool(language) and re.split("[-_]", str(language))[0] in _WITH_DOTLESS_I
+    has_dotless_i = language is not None and re.split("[-_]", language)[0] in _WITH_DOTLESS_I
     if case is Case.uppercase:
         return (text.replace("i", "\u0130") if has_dotless_i else text).upper()
     if has_dotless_i:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-_WITHOUT_SPACES = re.compile(
+UNSPACED = re.compile(
     "["
     "\u0e00-\u109f\ua9e0-\ua9ff\uaa60-\uaa7f"  # Thai, Lao, Tibetan and Myanmar
     "\u1780-\u17ff\u1950-\u1aaf\uaa80-\uaadf"  # Khmer, Buginese and the Tai scripts
@@ -32,7 +32,7 @@ _FLAG = re.compile("[\U0001f1e6-\U0001f1ff]{2}")
 
 def is_written_without_spaces(character: str) -> bool:
     """Whether the character's script puts no spaces between words."""
-    return bool(_WITHOUT_SPACES.match(character))
+    return bool(UNSPACED.match(character))
 
 
 def can_cut(text: str, place: int) -> bool:

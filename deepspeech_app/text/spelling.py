@@ -43,7 +43,7 @@ def ends_sentence(word: str) -> bool:
     return bool(_SENTENCE_END.search(word))
 
 
-def is_sound(piece: str) -> bool:
+def _is_sound(piece: str) -> bool:
     """Whether this text is spoken, unlike a space or punctuation."""
     return any(unicodedata.category(character)[0] in "LMN" for character in piece)
 
@@ -52,7 +52,7 @@ def sound_labels(alphabet: Alphabet) -> list[bool]:
     """Whether each label is spoken. A phoneme is, whichever sign it is written with."""
     if alphabet.config.tokens is Tokens.phoneme:
         return [bool(label) for label in alphabet.labels]
-    return [is_sound(piece) for piece in alphabet.pieces]
+    return [_is_sound(piece) for piece in alphabet.pieces]
 
 
 def spell(word: str, alphabet: Alphabet) -> list[int | None]:
@@ -108,4 +108,4 @@ def _known(text: str, alphabet: Alphabet) -> list[int] | None:
     if alphabet.unknown(alphabet.split(normalised)) - {" "}:
         return None
     is_phonetic = alphabet.config.tokens is Tokens.phoneme
-    return [n for n in alphabet.encode(normalised) if is_phonetic or is_sound(alphabet.pieces[n])]
+    return [n for n in alphabet.encode(normalised) if is_phonetic or _is_sound(alphabet.pieces[n])]

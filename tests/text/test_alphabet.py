@@ -60,6 +60,9 @@ def test_fine_tuning_adds_labels_after_the_old_ones():
 
 def test_scripts_without_spaces_are_recognised():
     assert is_unspaced(["今日は良い天気", "สวัสดี"])
+    assert all(
+        is_unspaced([text]) for text in ("ꦲꦏ꧀ꦱꦫꦗꦮ", "ᬅᬓ᭄ᬱᬭᬩᬮᬶ", "ꆈꌠꉙ")
+    )  # Javanese, Balinese, Yi
     assert not is_unspaced(["yes", "안녕 하세요", "привет"])
 
 
