@@ -5,6 +5,7 @@ import pytest
 import yaml
 
 from deepspeech_app.cli.parsing.commands import COMMANDS, all_keys, presets
+from deepspeech_app.cli.parsing.hydra_app import compose_request
 from tests.support.processes import ROOT, run
 
 
@@ -85,6 +86,19 @@ def test_every_recipe_composes_with_either_optimizer_and_model(recipe, choices):
 @pytest.mark.parametrize("path", ["a=b.jsonl", "déjà vu (1), [2].jsonl", "007", "it's\\"])
 def test_a_path_is_taken_as_typed(path):
     assert f"manifest {path}:" in run("train", f"data.train_manifest={path}", code=1).err
+
+
+@pytest.mark.parametrize(
+    ("section", "key"),
+    [
+        ("data.spect={mel_bands : 9}", "data.spect.mel_bands"),
+        ("data={spect:{mel_bands:9}}", "data.spect.mel_bands"),
+        ("optim={learning_rate:0.1}", "optim.learning_rate"),
+        ("checkpointing={load_auto_checkpoint:false}", "checkpointing.load_auto_checkpoint"),
+    ],
+)
+def test_a_section_that_is_typed_whole_counts_as_typing_just_its_keys(section, key):
+    assert compose_request([section]).typed == {key}
 
 
 def test_control_characters_in_a_message_are_escaped():

@@ -19,19 +19,17 @@ class Command:
     name: str
     schema: type[Section]
     example: str
-    own_summary: str | None = None  # by default, the schema's docstring
+    own_summary: str | None = None
 
     @property
     def summary(self) -> str:
+        """What it does, which by default is its schema's docstring."""
         return self.own_summary or str(self.schema.__doc__)
 
     @property
     def config_name(self) -> str:
+        """The name that Hydra knows its config by. `doctor` shares that of `train`."""
         return "train" if self.schema is TrainConfig else self.name
-
-    @property
-    def module(self) -> str:
-        return f"deepspeech_app.cli.{self.name.replace('-', '_')}"
 
     @property
     def groups(self) -> dict[str, dict[str, type[Section]]]:
@@ -86,11 +84,13 @@ class Key:
 
     @property
     def types(self) -> tuple[Any, ...]:
+        """Its type, or each of them if it may be null."""
         is_optional = type(None) in get_args(self.type)
         return get_args(self.type) if is_optional else (self.type,)
 
     @property
     def choices(self) -> list[str]:
+        """The names of its values, if it is an enum."""
         enums = [kind for kind in self.types if isinstance(kind, type) and issubclass(kind, Enum)]
         return [member.name for kind in enums for member in kind]
 

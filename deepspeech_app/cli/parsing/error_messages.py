@@ -38,7 +38,8 @@ def unknown_key(command: Command, name: str) -> SettingError:
         if name in presets():
             return SettingError(f"A preset needs a plus sign: +{name}={'|'.join(presets()[name])}.")
         names += [*command.groups, *(f"+{preset}" for preset in presets())]
-    ending = _SHORT_NAMES.get(name.split(".")[-1], name.split(".")[-1])
+    ending = name.split(".")[-1]
+    ending = _SHORT_NAMES.get(ending, ending)
 
     def similarity(other: str) -> float:
         """People often get the last word nearly right, and its group wrong."""
@@ -88,7 +89,7 @@ def explain(command: Command, error: Exception, overrides: dict[str, str]) -> Se
         return unknown_key(command, name)
     if name in overrides and "${" not in overrides[name]:
         return _wrong_type(keys[name], overrides[name])
-    reason = str(cause or error).strip().splitlines()[0]
+    reason = str(cause or error).strip().partition("\n")[0]
     return SettingError(f"{name}: {reason}" if name else reason)
 
 

@@ -19,6 +19,7 @@ class KeyHelp(NamedTuple):
 
     @property
     def section(self) -> str:
+        """The key without its last word."""
         return self.name.rpartition(".")[0]
 
 

@@ -37,7 +37,7 @@ from deepspeech_app.training import signals
 
 log = logging.getLogger(__name__)
 
-MAX_SLURM_TIMEOUTS = 1000  # six weeks, at the launcher's default limit of an hour
+_MAX_SLURM_TIMEOUTS = 1000  # six weeks, at the launcher's default limit of an hour
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class _JobError(BaseException):
     """Carries an error past Hydra, which would otherwise print its own line above the message."""
 
 
-def register(command: Command) -> None:
+def _register(command: Command) -> None:
     """Tell Hydra a command's schema, and the options of its choices."""
     store = ConfigStore.instance()
     open_groups: dict[str, Any] = dict.fromkeys(command.groups, MISSING)
@@ -77,11 +77,11 @@ def _requeue_slurm_jobs_by_default() -> None:
     group = "hydra/launcher"
     if "submitit_slurm.yaml" in store.list(group):  # it comes with the sweeps extra
         schema = store.load(f"{group}/submitit_slurm.yaml")
-        schema.node.max_num_timeout = MAX_SLURM_TIMEOUTS
+        schema.node.max_num_timeout = _MAX_SLURM_TIMEOUTS
         store.store("submitit_slurm", schema.node, group=group, provider=schema.provider)
 
 
-def to_dataclass(command: Command, config: DictConfig) -> Any:
+def _to_dataclass(command: Command, config: DictConfig) -> Any:
     _refuse_unknown_keys(command, config, command.schema, "")
     return OmegaConf.to_object(config)
 
@@ -93,19 +93,21 @@ def compose_request(overrides: list[str]) -> Request:
 
 
 def compose_settings(command: str, overrides: list[str]) -> Any:
+    """Any command's settings for these overrides, without running it."""
     with _composed(COMMANDS[command], overrides) as (config, _):
         return config
 
 
 @contextmanager
 def _composed(command: Command, overrides: list[str]) -> Iterator[tuple[Any, list[str]]]:
-    """The caller may be a Hydra app too, so its instance is set aside meanwhile."""
-    register(command)
-    quoted, theirs = quote_text(command, overrides), GlobalHydra.instance().hydra
+    """Yield the settings and the quoted overrides, while Hydra is initialised."""
+    _register(command)
+    quoted = quote_text(command, overrides)
+    theirs = GlobalHydra.instance().hydra  # the caller may be a Hydra app too
     GlobalHydra.instance().clear()
     try:
         with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-            yield to_dataclass(command, hydra.compose(command.config_name, quoted)), quoted
+            yield _to_dataclass(command, hydra.compose(command.config_name, quoted)), quoted
     except (HydraException, OmegaConfBaseException) as error:
         raise explain(command, error, by_key(overrides)) from None
     finally:
@@ -117,6 +119,7 @@ def _refuse_unknown_keys(command: Command, node: DictConfig, cls: Any, prefix: s
     fields = {field.name: field.type for field in dataclasses.fields(cls)}
     for name in map(str, node.keys()):
         if name not in fields:
+            # Name the whole key that was typed, and not only its first unknown word.
             while isinstance(child := OmegaConf.select(node, name), DictConfig) and child:
                 name += f".{next(iter(child))!s}"
             raise unknown_key(command, prefix + name)
@@ -129,7 +132,7 @@ def _refuse_unknown_keys(command: Command, node: DictConfig, cls: Any, prefix: s
 def run_with_hydra(command: Command, arguments: list[str]) -> None:
     """Run a command, or a sweep of it, as a Hydra app."""
     refuse_flags(command, arguments)
-    register(command)
+    _register(command)
     _requeue_slurm_jobs_by_default()
     name = command.name
     launcher = os.getpid()
@@ -169,10 +172,11 @@ def _run_job(name: str, config: DictConfig) -> Any:
     if job.in_sweep:
         log.info("\nJob %d: %s", hydra_config.job.num + 1, " ".join(job.overrides))
     try:
-        settings = to_dataclass(command, config)
+        settings = _to_dataclass(command, config)
         use_code_page(settings.encoding if isinstance(settings, ReadsText) else None)
+        module = importlib.import_module(f"deepspeech_app.cli.{name.replace('-', '_')}")
         try:
-            return importlib.import_module(command.module).run(settings, job)
+            return module.run(settings, job)
         finally:
             count_hidden_warnings()
     except (UserError, OSError, OmegaConfBaseException) as error:

@@ -39,7 +39,7 @@ def as_overrides(settings: Mapping[str, Any]) -> list[str]:
 
 def _typed(value: Any) -> str:
     if isinstance(value, Mapping):
-        return f"{{{','.join(f'{key}:{_typed(item)}' for key, item in value.items())}}}"
+        return "{" + ",".join(f"{key}:{_typed(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
         return f"[{','.join(map(_typed, value))}]"
     if isinstance(value, str | os.PathLike):
@@ -68,6 +68,7 @@ def _quote_argument(argument: str, types: dict[str, tuple[Any, ...]], in_sweep: 
     head = argument[: match.start(2)]
     kinds = types.get(key, ())
     if Any in kinds and value[:1] + value[-1:] in ("[]", "{}"):
+        # A sweep's lists or mappings are parted by the commas between them.
         values = re.split(r"(?<=[\]}]),(?=[\[{])", value) if in_sweep else [value]
         is_table = key.endswith("replace") and value.startswith("{")
         if is_table or key == "lm.hotwords" or not _parse(argument):
@@ -104,8 +105,8 @@ def _quote_items(value: str, as_pairs: bool) -> str:
     if _PAIR.sub("", value[1:-1]).strip():
         raise SettingError(f"Cannot read {value}. Write {{key:value,key:value}}.")
     if as_pairs:
-        return f"[{','.join(f'[{quoted(old)},{quoted(new)}]' for old, new in pairs)}]"
-    return f"{{{','.join(f'{key}:{quoted(item)}' for key, item in pairs)}}}"
+        return "[" + ",".join(f"[{quoted(old)},{quoted(new)}]" for old, new in pairs) + "]"
+    return "{" + ",".join(f"{key}:{quoted(item)}" for key, item in pairs) + "}"
 
 
 def _parse(argument: str) -> Override | None:

@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
 from omegaconf import OmegaConf
 
 from deepspeech_app.cli.parsing.commands import CONF
-from deepspeech_app.cli.parsing.overrides import by_key
 from deepspeech_app.config.fields import GROUPS, flatten, flatten_plain
 from deepspeech_app.config.request import Request
 from deepspeech_app.config.resolve import resolve
@@ -28,16 +28,14 @@ def training_request(
 
 def _typed_keys(keys: set[str], overrides: list[str]) -> frozenset[str]:
     typed = set()
-    for name, value in by_key(overrides).items():
-        typed.add(f"{name}.kind" if name in GROUPS else name)
-        typed |= {key for key in keys if name.startswith(f"{key}.")}  # an entry of a mapping
-        typed |= {key for key in keys if key.startswith(f"{name}.") and _is_in(key, value)}
+    for override in OverridesParser.create().parse_overrides(overrides):
+        if override.is_delete():
+            continue
+        # A section may be typed whole, as in data.spect={mel_bands:8}.
+        for name in flatten_plain({override.key_or_group: override.value()}):
+            typed.add(f"{name}.kind" if name in GROUPS else name)
+            typed |= {key for key in keys if name.startswith(f"{key}.")}  # an entry of a mapping
     return frozenset(typed & keys)
-
-
-def _is_in(key: str, mapping: str) -> bool:
-    """Whether a typed section, as in `data.spect={mel_bands:8}`, sets this key."""
-    return mapping.startswith("{") and f"{key.rpartition('.')[2]}:" in mapping
 
 
 def _recipe_keys(keys: set[str], overrides: list[str], config_name: str) -> dict[str, set[str]]:
