@@ -19,21 +19,25 @@ from deepspeech_app.text.vocabulary import build_alphabet, read_labels
 
 
 def run(config: CheckConfig, job: Job) -> None:
-    data, train = config.data, load_clips([config.manifest], AudioCheck.EVERYTHING)
+    """Print a manifest's statistics, warnings and problems. It fails if a row cannot be used."""
+    data = config.data
+    train = load_clips([config.manifest], AudioCheck.EVERYTHING)
     if data.labels_path:
         alphabet = read_labels(data.labels_path, data.text)
     else:
         alphabet = build_alphabet(train.texts, data.text)
-    speed, rows = data.fastest_speed, np.arange(len(train))
+    rows = np.arange(len(train))
     frames = partial(deepspeech_frames, data.spect, config.time_stride)
-    screening.screen_for_training(train, rows, alphabet, frames, data.spect.sample_rate, speed)
+    rate = data.spect.sample_rate
+    screening.screen_for_training(train, rows, alphabet, frames, rate, data.fastest_speed)
     sides = choose_sides(train, None, 0, None)
     trained = np.intersect1d(train.usable(), np.flatnonzero(sides == Side.TRAIN))
     screening.warn_of_duplicates(train, trained)
     sets = [train]
     warnings = describe_unused(sides)
     if config.val_manifest:
-        sets.append(val := load_clips([config.val_manifest], AudioCheck.EVERYTHING))
+        val = load_clips([config.val_manifest], AudioCheck.EVERYTHING)
+        sets.append(val)
         screening.warn_of_unknown_labels(val, np.arange(len(val)), alphabet)
         screening.warn_of_overlap(val, train, trained)
         held = val.spans().take(val.usable())

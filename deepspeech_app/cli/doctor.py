@@ -21,9 +21,8 @@ def run(config: TrainConfig, job: Job) -> None:
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise SettingError("doctor tries one device. Run it without torchrun.")
     resolved = training_request(config, job.overrides, job.config_name).config
-    _show("System", checks.describe_system())
-    _show("Versions", checks.describe_versions())
-    _show("CPU", checks.describe_processor())
+    for name, text in checks.describe_machine().items():
+        _show(name, text)
     _show("Settings", " ".join(job.overrides) or "the defaults")
     device, description = checks.find_device(config.training.wanted_device)
     _show("Device", description)
@@ -47,7 +46,8 @@ def _try_training(trials: checks.Trials) -> dict[str, bool]:
     for other in (Precision.fp32, Precision.bf16, Precision.fp16):
         if other is not used:
             _report(other, partial(trials.speed, other), "not usable")
-    return passed | {"Resume": _report("Resume", trials.resume)}
+    passed["Resume"] = _report("Resume", trials.resume)
+    return passed
 
 
 def _report(name: str, check: Callable[[], str], on_failure: str = "FAILED") -> bool:
@@ -62,7 +62,7 @@ def _report(name: str, check: Callable[[], str], on_failure: str = "FAILED") -> 
 
 
 def _show(name: str, text: str) -> None:
-    """The home folder often holds the user's name, which a bug report should not."""
+    """Print a line of the report, without the home folder, which often holds the user's name."""
     if signals.received():  # it has ended the trial too, so this would be no finding
         raise signals.Preempted(signals.received())
     text = text.replace(f"{Path.home()}{os.sep}", f"~{os.sep}").replace("\n", "\n" + 10 * " ")

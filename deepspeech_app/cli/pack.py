@@ -7,6 +7,7 @@ from deepspeech_app.terminal import progress_bar
 
 
 def run(config: PackConfig, job: Job) -> None:
+    """Pack a manifest's audio into shards."""
     with progress_bar("Packing") as show:
         summary = pack(config, show)
     print(summary)

@@ -6,5 +6,6 @@ from deepspeech_app.corpora.prepare import prepare
 
 
 def run(config: PrepareConfig, job: Job) -> None:
+    """Write a corpus's manifests, and print what each holds."""
     for line in prepare(config):
         print(line)

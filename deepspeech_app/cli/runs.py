@@ -24,7 +24,8 @@ def run(config: RunsConfig, job: Job) -> None:
         print(json.dumps(rows, indent=2, ensure_ascii=False))
     elif config.format is TableFormat.csv:
         writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerows([rows[0], *(map(escape_cell, row.values()) for row in rows)])
+        writer.writerow(rows[0])
+        writer.writerows(map(escape_cell, row.values()) for row in rows)
     else:
         table = [list(rows[0]), *([_text_cell(value) for value in row.values()] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]

@@ -20,11 +20,14 @@ _MARK_IN_A_WORD = re.compile(
     r"(?<=[^\W\d])([^\w\s])(?=[^\W\d])|(^['\u2019](?=\w)|(?<=\w)['\u2019](?!\w))"
 )
 _SPOKEN_SIGN = re.compile("[%‰&@#§]")  # Unicode counts them as punctuation
-_RARE_COUNT, _RARE_SHARE = 10, 1e-3  # a label is rare below both
+# A label is rare below both.
+_RARE_COUNT = 10
+_RARE_SHARE = 1e-3
 
 
 def describe(table: ClipTable, alphabet: Alphabet) -> Iterator[str]:
-    rows = [row for row in range(len(table)) if row not in table.problems]
+    """The lines of the report, on the rows that can be used."""
+    rows = table.usable().tolist()
     durations = table.durations[rows]
     hours = durations.sum() / 3600
     yield f"{len(rows)} usable rows of {len(table)}: {hours:.2f} hours ({60 * hours:.1f} min)"
@@ -36,30 +39,29 @@ def describe(table: ClipTable, alphabet: Alphabet) -> Iterator[str]:
     shortest, median, longest = np.percentile(durations, [0, 50, 100])
     yield f"Lengths: {shortest:.2f} to {longest:.2f} s, median {median:.2f} s"
     yield from _histogram(durations)
-    counts = Counter(
-        t for row in rows for t in alphabet.split(alphabet.normalise(table.texts[row]))
-    )
+    texts = [table.texts[row] for row in rows]
+    counts = Counter(label for text in texts for label in alphabet.split(alphabet.normalise(text)))
     yield ""
     yield f"Alphabet ({len(counts)}): {_listed(sorted(counts))}"
     limit = min(_RARE_COUNT, max(2, _RARE_SHARE * counts.total()))
     if rare := sorted((count, label) for label, count in counts.items() if count < limit):
         yield f"Rare: {_listed([f'{label} ({count})' for count, label in rare], ', ')}"
-    letters = "".join(counts) * (alphabet.config.tokens is not Tokens.phoneme)
-    if case_of(letters) is Case.keep and letters.lower() != letters:
-        yield "Both letter cases occur; data.text.case=lowercase would merge them."
-    marks = set(letters) - {"'", *alphabet.config.letters}
-    if any(unicodedata.category(mark).startswith("P") for mark in marks):
-        yield "Punctuation occurs; data.text.punctuation=remove would leave it out."
-    yield from _text_advice([table.texts[row] for row in rows], letters, alphabet.config)
+    letters = "" if alphabet.config.tokens is Tokens.phoneme else "".join(counts)
+    yield from _text_advice(texts, letters, alphabet.config)
 
 
 def _text_advice(texts: list[str], letters: str, rules: TextConfig) -> Iterator[str]:
+    """The text rules that may be needed. `letters` are those that the present rules leave."""
+    if case_of(letters) is Case.keep and letters.lower() != letters:
+        yield "Both letter cases occur; data.text.case=lowercase would merge them."
+    if any(map(_is_punctuation, set(letters) - {"'", *rules.letters})):
+        yield "Punctuation occurs; data.text.punctuation=remove would leave it out."
     examples: dict[str, str] = {}
     for word in dict.fromkeys(word for text in texts for word in text.split()):
         for inner, edge in _MARK_IN_A_WORD.findall(word):
             mark = (inner or edge).replace("\u2019", "'")
             is_kept = mark in rules.letters.replace("\u2019", "'") or (inner and mark == "'")
-            if unicodedata.category(mark)[0] == "P" and not is_kept:
+            if _is_punctuation(mark) and not is_kept:
                 examples.setdefault(mark, word)
     if examples:
         shown = _listed([f"{mark} in {word[:30]}" for mark, word in examples.items()], ", ")
@@ -80,6 +82,10 @@ def _text_advice(texts: list[str], letters: str, rules: TextConfig) -> Iterator[
         yield "A dotted or dotless I occurs; data.text.language=tr gives them Turkish case rules."
 
 
+def _is_punctuation(character: str) -> bool:
+    return unicodedata.category(character).startswith("P")
+
+
 def _histogram(durations: Seconds) -> Iterator[str]:
     counts, edges = np.histogram(durations, bins=min(10, len(np.unique(durations))))
     for count, low, high in zip(counts, edges, edges[1:], strict=False):
@@ -89,4 +95,4 @@ def _histogram(durations: Seconds) -> Iterator[str]:
 
 def _listed(items: list[str], separator: str = " ") -> str:
     shown = separator.join("<space>" if item == " " else item for item in items[:_MAX_SHOWN])
-    return shown + " ..." * (len(items) > _MAX_SHOWN)
+    return f"{shown} ..." if len(items) > _MAX_SHOWN else shown

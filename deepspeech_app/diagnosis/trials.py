@@ -22,10 +22,9 @@ from deepspeech_app.training import signals
 from deepspeech_app.training.reports import StepReport
 from deepspeech_app.training.state import TrainingState
 
-MAX_STEPS = 12
+_MAX_STEPS = 12
 _MIN_STEPS = 3
 _ENOUGH_SECONDS = 4  # of steps
-_MAX_CLIPS = {"cpu": 48, "encoder on a cpu": 8, "accelerator": 512}
 
 
 class TrialError(UserError):
@@ -38,7 +37,7 @@ class StartError(TrialError):
 
 @dataclass
 class Measurement(Callback):
-    """Stops the run with a real signal: after `last_step`, or else once it has seen enough."""
+    """Records a run, and stops it with a real signal: at `last_step`, or once it has enough."""
 
     last_step: int | None = None
     steps: list[StepReport] = field(default_factory=list)
@@ -46,15 +45,18 @@ class Measurement(Callback):
     peak_bytes: int = 0
 
     def on_start(self, state: TrainingState) -> None:
+        """Note the model, which also shows that the run has started."""
         self.model = state.model.describe()
 
     def on_step(self, state: TrainingState, report: StepReport) -> None:
+        """Record the step, and send the signal if it is time."""
         self.steps.append(report)
         self.peak_bytes = _peak_bytes(state.model.device)
+        last = report.step + 1  # one more step follows the signal
         seconds = sum(each.seconds for each in self.steps[1:])
-        has_enough = report.step + 1 >= _MIN_STEPS and seconds > _ENOUGH_SECONDS
-        # One more step follows the signal.
-        if report.step + 1 >= (self.last_step or MAX_STEPS) or (has_enough and not self.last_step):
+        has_enough = last >= _MAX_STEPS or (last >= _MIN_STEPS and seconds > _ENOUGH_SECONDS)
+        should_stop = last >= self.last_step if self.last_step else has_enough
+        if should_stop:
             signal.raise_signal(signal.SIGTERM)
 
     @property
@@ -80,15 +82,16 @@ def trial_config(
 ) -> TrainConfig:
     """The user's network and data, on a few clips. It writes only in and beside `folder`."""
     model = config.model
-    kind = "cpu" if device.type == "cpu" else "accelerator"
+    cpu_clips = 48
     if isinstance(model, PretrainedConfig):
         model = replace(model, cache_dir=str(folder.parent / "cache"))
-        kind = kind.replace("cpu", "encoder on a cpu")
+        cpu_clips = 8  # an encoder is slow there
+    max_clips = cpu_clips if device.type == "cpu" else 512
     training = replace(
         config.training,
         precision=precision,
-        epochs=2 * MAX_STEPS,
-        max_steps=2 * MAX_STEPS,
+        epochs=2 * _MAX_STEPS,
+        max_steps=2 * _MAX_STEPS,
         validate_each_epoch=False,
         validate_every=0,
         deterministic=True,
@@ -98,7 +101,7 @@ def trial_config(
         config,
         model=model,
         training=training,
-        data=replace(config.data, max_clips=_MAX_CLIPS[kind], sortagrad=False),
+        data=replace(config.data, max_clips=max_clips, sortagrad=False),
         checkpointing=FileCheckpointingConfig(
             str(folder), checkpoint_seconds=0, continue_from=config.checkpointing.continue_from
         ),
@@ -139,6 +142,7 @@ def _work(config: TrainConfig, last_step: int | None, replies: Connection) -> No
         reason = outcome.result.get("reason")
         replies.send(TrialError(reason) if reason else measurement)
     except UserError as error:
-        replies.send((TrialError if measurement.model else StartError)(str(error)))
+        kind = TrialError if measurement.model else StartError
+        replies.send(kind(str(error)))
     except Exception as error:  # a bug report needs it, and the other trials go on
         replies.send(TrialError(f"{type(error).__name__}: {error}"))
