@@ -14,8 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepspeech_app.config.decoding import LmConfig
-from deepspeech_app.ctc.greedy import LogProbs, for_kernel
+from deepspeech_app.ctc.greedy import LogProbs
 from deepspeech_app.decoding import beam_kernel as kernel
+from deepspeech_app.decoding.frames import for_kernel
 from deepspeech_app.decoding.hotwords import NO_HOTWORDS, Hotwords
 from deepspeech_app.decoding.language_model import NO_MODEL, LanguageModel
 from deepspeech_app.decoding.trie import Indices, code_points

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from deepspeech_app.config.decoding import DecoderType, LmConfig, as_list
-from deepspeech_app.ctc.greedy import LogProbs, Token, certain_frames, greedy_decode
+from deepspeech_app.ctc.greedy import LogProbs, Token, greedy_decode
+from deepspeech_app.decoding.frames import certain_frames
 from deepspeech_app.decoding.hotwords import Hotwords, build_hotwords
 from deepspeech_app.decoding.language_model import (
     LanguageModel,

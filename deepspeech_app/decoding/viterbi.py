@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepspeech_app.compiled import compiled
-from deepspeech_app.ctc.greedy import LogProbs, Token, ctc_states, for_kernel, tokens_of
+from deepspeech_app.ctc.greedy import LogProbs, Token, tokens_of
+from deepspeech_app.decoding.frames import ctc_states, for_kernel
 
 
 def align(log_probs: LogProbs, labels: Sequence[int], blank: int) -> list[Token]:

@@ -10,12 +10,12 @@ from typing import Any
 from deepspeech_app.checkpoint.loading import model_files
 from deepspeech_app.clip import Clip
 from deepspeech_app.config.commands import EvaluateConfig
-from deepspeech_app.ctc.greedy import text_confidence
 from deepspeech_app.ctc.metrics import count_errors
 from deepspeech_app.data.manifests.writing import write_manifest
 from deepspeech_app.data.spans import spans_of
 from deepspeech_app.errors import SettingError
 from deepspeech_app.evaluation.analysis import speech_scores
+from deepspeech_app.evaluation.confidence import text_confidence
 from deepspeech_app.evaluation.novelty import novelty_scores, warnings_about
 from deepspeech_app.evaluation.report import write_report
 from deepspeech_app.evaluation.rows import ScoredClip, row_entries

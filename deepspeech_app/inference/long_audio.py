@@ -22,7 +22,8 @@ from deepspeech_app.audio.levels import (
     without_clicks,
 )
 from deepspeech_app.audio.samples import Samples
-from deepspeech_app.ctc.greedy import LogProbs, certain_frames
+from deepspeech_app.ctc.greedy import LogProbs
+from deepspeech_app.decoding.frames import certain_frames
 from deepspeech_app.text.alphabet import Alphabet
 
 Network = Callable[[Sequence[Samples]], list[LogProbs]]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from deepspeech_app.alignment import segmentation
 from deepspeech_app.alignment.anchors import find_anchors
 from deepspeech_app.alignment.segmentation import Gap, collect_evidence, place_text
-from deepspeech_app.ctc.greedy import text_confidence
+from deepspeech_app.evaluation.confidence import text_confidence
 
 LABELS = 25  # the blank is 0
 
