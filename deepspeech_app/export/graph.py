@@ -79,7 +79,7 @@ def _streaming_graph(onnx: Any, recogniser: Recogniser) -> Any:
         raise UserError(f"streaming=true, but this model cannot stream: {reason}.")
     assert isinstance(recogniser.model, DeepSpeech)
     step, axes = StreamStep(recogniser.model), {"samples": {0: "chunk"}, "log_probs": {0: "time"}}
-    state = step.first_state()
+    state = step.first_state()._asdict()
     for name in [name for name, tensor in state.items() if not len(tensor)]:
         state[name] = torch.zeros(2, *state[name].shape[1:])  # tracing would drop an empty one
         axes |= {key: {0: f"{key}_length"} for key in (name, f"next_{name}")}

@@ -1,7 +1,8 @@
 """DeepSpeech2: a spectrogram, convolutions, recurrent layers, and a label for each frame."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from itertools import zip_longest
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +11,7 @@ from torch.nn import functional
 from deepspeech_app.config.model import DeepSpeechConfig, SpectConfig, UnidirectionalConfig
 from deepspeech_app.models.base import AcousticModel, ModelOutput
 from deepspeech_app.models.batch_norm import MaskedBatchNorm, statistics_kept
-from deepspeech_app.models.deepspeech.recurrent import Recurrent
+from deepspeech_app.models.deepspeech.recurrent import Carry, Recurrent
 from deepspeech_app.models.deepspeech.streaming import DeepSpeechStream
 from deepspeech_app.models.features import Count, Masks, Spectrogram, feature_frames
 from deepspeech_app.models.padding import Padding
@@ -25,18 +26,15 @@ def strided(size: Count, stride: int) -> Count:
 
 
 def deepspeech_frames(spect: SpectConfig, time_stride: int, samples: Count) -> Count:
+    """The network's output frames for a clip, which needs no network to be built."""
     return strided(feature_frames(spect, samples), time_stride)
 
 
-class FrameNorm(nn.Module):
+class FrameNorm(nn.LayerNorm):
     """LayerNorm, with the arguments of MaskedBatchNorm. It does not depend on the batch."""
 
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.weight, self.bias = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
-
-    def forward(self, x: Tensor, padding: Padding) -> Tensor:
-        return functional.layer_norm(x, self.weight.shape, self.weight, self.bias)
+    def forward(self, x: Tensor, padding: Padding | None = None) -> Tensor:
+        return super().forward(x)
 
 
 def _norm(config: DeepSpeechConfig, width: int) -> nn.Module:
@@ -46,7 +44,7 @@ def _norm(config: DeepSpeechConfig, width: int) -> nn.Module:
 def convolve(x: Tensor, weight: Tensor, bias: Tensor, stride: tuple[int, int]) -> Tensor:
     """Convolve [batch, frames, bands, channels], padded by half the kernel.
 
-    `weight` is [outputs, inputs, time, frequency].
+    Channels come last because that order is the fast one. `weight` is [outputs, inputs, time, frequency].
     """
     if x.shape[2] == weight.shape[3] == 1:
         # For raw signal, time goes on the last axis, which is the vectorised one. A transpose
@@ -69,7 +67,7 @@ def _conv2d(x: Tensor, weight: Tensor, bias: Tensor, stride: tuple[int, int]) ->
 
 
 class ConvBlock(nn.Module):
-    """Works on [batch, frames, bands, channels], which is the fast, channels-last order."""
+    """A convolution, BatchNorm and a clipped ReLU, over [batch, frames, bands, channels]."""
 
     def __init__(self, inputs: int, channels: int, kernel: list[int], stride: list[int]) -> None:
         super().__init__()
@@ -85,6 +83,8 @@ class ConvBlock(nn.Module):
 
 
 class RecurrentBlock(nn.Module):
+    """A recurrent layer with dropout. All but the first have a norm, and may be residual."""
+
     def __init__(self, inputs: int, config: DeepSpeechConfig, first: bool) -> None:
         super().__init__()
         bidirectional = not isinstance(config, UnidirectionalConfig)
@@ -93,15 +93,10 @@ class RecurrentBlock(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
         self.residual = config.residual and not first
 
-    def forward(self, x: Tensor, padding: Padding) -> Tensor:
+    def forward(self, x: Tensor, padding: Padding, carry: Carry | None = None) -> Tensor:
         inputs = x if self.norm is None else self.norm(x, padding)
-        output: Tensor = self.dropout(self.rnn(inputs, padding))
+        output: Tensor = self.dropout(self.rnn(inputs, padding, carry))
         return x + output if self.residual else output
-
-    def stream(self, x: Tensor, padding: Padding, state: Any) -> tuple[Tensor, Any]:
-        """Continue a unidirectional layer from the `state` that the last call returned, or None."""
-        output, state = self.rnn.cell(x if self.norm is None else self.norm(x, padding), state)
-        return x + output if self.residual else output, state
 
 
 class Lookahead(nn.Module):
@@ -117,18 +112,22 @@ class Lookahead(nn.Module):
 
 
 class DeepSpeech(AcousticModel):
+    """The network in three stages, `convolve`, `recur` and `head`, which a stream runs too."""
+
     config: DeepSpeechConfig
 
     def __init__(self, config: DeepSpeechConfig, spect: SpectConfig, labels: int) -> None:
         super().__init__(config, spect, spect.hop_samples * config.time_stride)
         self.features = Spectrogram(spect, config.normalization)
         self.convs = nn.ModuleList()
-        bands, channels = spect.bands, 1
+        bands = spect.bands
+        channels = 1
         for outputs, kernel, stride in zip(
             config.conv_channels, config.conv_kernels, config.conv_strides, strict=True
         ):
             self.convs.append(ConvBlock(channels, outputs, kernel, stride))
-            bands, channels = strided(bands, stride[0]), outputs
+            bands = strided(bands, stride[0])
+            channels = outputs
         width = config.hidden_size
         self.rnns = nn.ModuleList(
             RecurrentBlock(width if layer else bands * channels, config, first=layer == 0)
@@ -144,11 +143,9 @@ class DeepSpeech(AcousticModel):
         self, waveforms: Tensor, lengths: Tensor, masks: Masks | None = None
     ) -> ModelOutput:
         x, padding = self.convolve(waveforms, lengths, masks)
-        early_logits = []
-        for block in self.rnns:
-            x = block(x, padding)
-            early_logits.append(partial(self._early_logits, x, padding))
-        return ModelOutput(self.head(x, padding), padding.lengths, early_logits)
+        layers = self.recur(x, padding)
+        early_logits = [partial(self._early_logits, layer, padding) for layer in layers]
+        return ModelOutput(self.head(layers[-1], padding), padding.lengths, early_logits)
 
     def _early_logits(self, x: Tensor, padding: Padding) -> Tensor:
         with statistics_kept(self.output_norm):
@@ -157,15 +154,23 @@ class DeepSpeech(AcousticModel):
     def convolve(
         self, waveforms: Tensor, lengths: Tensor, masks: Masks | None = None
     ) -> tuple[Tensor, Padding]:
-        """The features and the convolutions."""
+        """Run the features and the convolutions."""
         x, padding = self.features(waveforms, lengths, masks)
         x = x[..., None]  # [batch, frames, bands, 1]
         for block in self.convs:
             x, padding = block(x, padding)
         return x.transpose(2, 3).flatten(2), padding  # [batch, frames, channels * bands]
 
+    def recur(self, x: Tensor, padding: Padding, carries: Sequence[Carry] = ()) -> list[Tensor]:
+        """Run the recurrent layers, and give each one's output. A stream has a carry for each."""
+        outputs = []
+        for block, carry in zip_longest(self.rnns, carries):
+            x = block(x, padding, carry)
+            outputs.append(x)
+        return outputs
+
     def head(self, x: Tensor, padding: Padding) -> Tensor:
-        """The lookahead and the output layer."""
+        """Run the lookahead and the output layer."""
         if self.lookahead is not None:
             x = self.lookahead(x, padding)
         logits: Tensor = self.output(self.output_norm(x, padding))

@@ -1,5 +1,7 @@
 """One recurrent layer, with a fast and exact path for each kind of device."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import rnn
@@ -12,6 +14,13 @@ from deepspeech_app.tensors import to_device
 _CELLS = {RnnType.lstm: nn.LSTM, RnnType.gru: nn.GRU, RnnType.rnn: nn.RNN}
 
 
+@dataclass
+class Carry:
+    """A layer's state from one chunk of a stream to the next. The layer replaces `vectors`."""
+
+    vectors: Tensor  # [1, width], or for an LSTM [2, width]
+
+
 class Recurrent(nn.Module):
     """[batch, frames, inputs] to [batch, frames, width]; two directions are summed."""
 
@@ -20,11 +29,24 @@ class Recurrent(nn.Module):
         self.kind = kind
         self.cell = _CELLS[kind](inputs, width, batch_first=True, bidirectional=bidirectional)
 
-    def forward(self, x: Tensor, padding: Padding) -> Tensor:
-        """The output's padded frames hold arbitrary finite values."""
+    def forward(self, x: Tensor, padding: Padding, carry: Carry | None = None) -> Tensor:
+        """Run the layer. The output's padded frames hold arbitrary finite values."""
+        if carry is not None:
+            return self._continue(x, carry)
         if x.is_cpu or x.is_mps:
             return self.run_padded(x, padding)
         return self.run_packed(x, padding)
+
+    def _continue(self, x: Tensor, carry: Carry) -> Tensor:
+        output: Tensor
+        vectors = carry.vectors[:, None]  # a batch of one
+        if self.kind is RnnType.lstm:
+            output, pair = self.cell(x, (vectors[:1], vectors[1:]))
+            vectors = torch.cat(pair)
+        else:
+            output, vectors = self.cell(x, vectors)
+        carry.vectors = vectors[:, 0]
+        return output
 
     def run_packed(self, x: Tensor, padding: Padding) -> Tensor:
         """cuDNN's fast path. On a CPU, its backward pass grows with the square of the length."""
@@ -33,11 +55,11 @@ class Recurrent(nn.Module):
             return output
         # Sorted here, on the CPU: letting torch unsort the lengths would wait for the device.
         lengths, order = padding.lengths.sort(descending=True, stable=True)
-        order, back = (to_device(i, x.device) for i in (order, order.argsort()))
-        packed = rnn.pack_padded_sequence(x.index_select(0, order), lengths, batch_first=True)
+        longest_first = x.index_select(0, to_device(order, x.device))
+        packed = rnn.pack_padded_sequence(longest_first, lengths, batch_first=True)
         both, _ = rnn.pad_packed_sequence(self.cell(packed)[0], True, total_length=padding.frames)
         forwards, backwards = both.chunk(2, dim=2)
-        return (forwards + backwards).index_select(0, back)
+        return (forwards + backwards).index_select(0, to_device(order.argsort(), x.device))
 
     def run_padded(self, x: Tensor, padding: Padding) -> Tensor:
         """Run each direction separately, with the padding last, where it affects no real frame."""
