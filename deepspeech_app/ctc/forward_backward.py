@@ -22,9 +22,10 @@ def scaled_ctc_loss(
     log_probs: Tensor, lengths: Tensor, targets: Tensor, target_lengths: Tensor, blank: int
 ) -> Tensor | None:
     """As `ctc_loss`, or None if the result would not be exact."""
-    batch, frames, _ = log_probs.shape
+    batch, frames, labels = log_probs.shape
     states = batch_states(targets, target_lengths, blank)
-    index, last = states.expand(frames, -1, -1), 2 * target_lengths.numpy()
+    index = states.expand(frames, -1, -1)
+    last = 2 * target_lengths.numpy()  # each clip's last state
 
     # [1 + frames, batch, states]. After a clip's last frame, its paths stay in the last blank.
     emissions = torch.empty(frames + 1, *states.shape, dtype=torch.float64)
@@ -34,20 +35,19 @@ def scaled_ctc_loss(
         emissions[length:, row, last[row]] = 1
     may_skip = (states != states.roll(2, 1)).double().numpy()
 
-    table, log_scale = np.zeros(emissions.shape), np.zeros(batch)
+    table = np.zeros(emissions.shape)
+    log_scale = np.zeros(batch)
     _forward(emissions.numpy(), may_skip, table, log_scale)
     with np.errstate(all="ignore"):
         log_likelihood = (np.log(table[-1, range(batch), last]) + log_scale).sum()
     _multiply_by_backward(table, emissions.numpy(), may_skip, np.zeros((3, states.shape[1] + 2)))
     posteriors = torch.from_numpy(table)[:-1]
-    occupancy = posteriors.new_zeros(frames, batch, log_probs.shape[2]).scatter_add_(
-        2, index, posteriors
-    )
+    occupancy = posteriors.new_zeros(frames, batch, labels).scatter_add_(2, index, posteriors)
     total = occupancy.sum(2, keepdim=True)
     if not total.min() > _MIN_TOTAL:
         return None
     is_real = torch.arange(frames)[:, None] < lengths
-    gradient = (occupancy / total * is_real[..., None]).transpose(0, 1).to(log_probs.dtype)
+    gradient = (occupancy / total).where(is_real[..., None], 0).transpose(0, 1).to(log_probs.dtype)
     # The first term is zero. Its gradient is the posterior of each label at each frame.
     return -((log_probs - log_probs.detach()) * gradient).sum() - float(log_likelihood)
 
@@ -58,16 +58,18 @@ def _forward(emissions: Table, may_skip: Table, table: Table, log_scale: Table) 
     for clip in range(len(may_skip)):
         table[0, clip, :2] = 1
         for frame in range(len(table)):
-            now, before, emitted = (
-                table[frame, clip],
-                table[frame - 1, clip],
-                emissions[frame, clip],
-            )
+            now = table[frame, clip]
+            before = table[frame - 1, clip]
+            emitted = emissions[frame, clip]
             if frame:
                 now[0] = before[0]
                 if len(now) > 1:
                     now[1] = before[0] + before[1]
-                later, skips, one_back, here = now[2:], may_skip[clip, 2:], before[1:], before[2:]
+                # Shifted views, because a loop over `state - 1` would not be vectorised.
+                later = now[2:]
+                skips = may_skip[clip, 2:]
+                one_back = before[1:]
+                here = before[2:]
                 for state in range(len(later)):
                     later[state] = before[state] * skips[state] + one_back[state] + here[state]
             for state in range(len(now)):
@@ -80,13 +82,18 @@ def _forward(emissions: Table, may_skip: Table, table: Table, log_scale: Table) 
 def _multiply_by_backward(table: Table, emissions: Table, may_skip: Table, work: Table) -> None:
     """Multiply the table by the backward probabilities, up to one factor for each frame."""
     states = table.shape[2]
-    rest, here, one_on, two_on, skips = work[0, :states], work[1], work[1, 1:], work[1, 2:], work[2]
+    rest = work[0, :states]  # the probability of the frames that follow, from each state
+    here = work[1]
+    one_on = here[1:]
+    two_on = here[2:]
+    skips = work[2]
     for clip in range(len(may_skip)):
         rest[:] = 1
         for state in range(states - 2):
             skips[state] = may_skip[clip, state + 2]
         for frame in range(len(table) - 1, 0, -1):
-            emitted, before = emissions[frame, clip], table[frame - 1, clip]
+            emitted = emissions[frame, clip]
+            before = table[frame - 1, clip]
             for state in range(states):
                 here[state] = rest[state] * emitted[state]
             for state in range(states):
@@ -99,7 +106,7 @@ def _multiply_by_backward(table: Table, emissions: Table, may_skip: Table, work:
 
 @compiled
 def _rescale(row: Table) -> float:
-    """A row that has nearly underflowed becomes zero, so that the caller detects it."""
+    """Divide a row by its largest value, and give that. Near underflow, the row becomes zero."""
     largest = 0.0
     for value in row:
         largest = max(largest, value)

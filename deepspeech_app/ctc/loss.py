@@ -16,11 +16,12 @@ LONG_TARGET = 32  # labels; below this, torch's loss is as quick as ours, and ne
 
 
 def frames_needed(labels: Sequence[object]) -> int:
-    """CTC needs a frame for each label, and a blank between repeated labels."""
+    """The fewest frames for a text: one for each label, and a blank between repeated ones."""
     return len(labels) + sum(a == b for a, b in itertools.pairwise(labels))
 
 
 def log_probabilities(logits: Tensor) -> Tensor:
+    """Normalise logits over their last dimension, in float32 or better."""
     return logits.to(torch.promote_types(logits.dtype, torch.float32)).log_softmax(-1)
 
 
@@ -57,11 +58,11 @@ def smoothing_loss(
     utterance, so the mean is multiplied by the target's length, to keep the same balance.
     """
     _, frames, labels = log_probs.shape
-    per_label = torch.full([labels], weights[1] / (labels - 1))
-    per_label[blank] = weights[0]
+    blank_weight, others_weight = weights
+    per_label = torch.full([labels], others_weight / (labels - 1))
+    per_label[blank] = blank_weight
     is_real = torch.arange(frames) < lengths[:, None]
-    per_frame = is_real * (target_lengths / (lengths * labels))[:, None]
-    per_label, per_frame = (
-        to_device(x.to(log_probs.dtype), log_probs.device) for x in (per_label, per_frame)
-    )
+    per_frame = torch.where(is_real, (target_lengths / (lengths * labels))[:, None], 0)
+    per_label = to_device(per_label.to(log_probs.dtype), log_probs.device)
+    per_frame = to_device(per_frame.to(log_probs.dtype), log_probs.device)
     return -(log_probs @ per_label * per_frame).sum()

@@ -8,6 +8,11 @@ from rapidfuzz.distance import Levenshtein
 
 from deepspeech_app.errors import require
 
+# Bonito's rules for aligning a basecall.
+_GAP_OPEN = 8
+_GAP_EXTEND = 4
+_MIN_COVERAGE = 0.5
+
 
 @dataclass(frozen=True)
 class ErrorCounts:
@@ -24,7 +29,7 @@ class ErrorCounts:
         return ErrorCounts(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
     def rates(self) -> dict[str, float]:
-        """In percent. If the references have no words, each insertion counts as 100."""
+        """The error rates, in percent. With no reference words, each insertion counts as 100."""
         return {
             "wer": 100 * self.word_errors / max(self.words, 1),
             "cer": 100 * self.character_errors / max(self.characters, 1),
@@ -33,6 +38,7 @@ class ErrorCounts:
 
 
 def count_errors(reference: str, hypothesis: str) -> ErrorCounts:
+    """Count the errors of one utterance."""
     words = reference.split()
     return ErrorCounts(
         utterances=1,
@@ -49,10 +55,6 @@ def score_text(pairs: Iterable[tuple[str, str]]) -> dict[str, float]:
     return sum((count_errors(*pair) for pair in pairs), ErrorCounts()).rates()
 
 
-_GAP_OPEN, _GAP_EXTEND = 8, 4
-_MIN_COVERAGE = 0.5
-
-
 def basecall_accuracy(reference: str, call: str) -> float:
     """Bonito's accuracy: matches divided by the columns of the best local alignment, in percent."""
     parasail = require("parasail", "basecall", "Scoring basecalls")
@@ -63,7 +65,8 @@ def basecall_accuracy(reference: str, call: str) -> float:
     )
     if alignment.score <= 0:
         return 0.0
-    aligned_call, aligned_reference = alignment.traceback.query, alignment.traceback.ref
+    aligned_call = alignment.traceback.query
+    aligned_reference = alignment.traceback.ref
     if len(aligned_reference) - aligned_reference.count("-") < _MIN_COVERAGE * len(reference):
         return 0.0
     matches = sum(a == b for a, b in zip(aligned_call, aligned_reference, strict=True))
@@ -72,10 +75,10 @@ def basecall_accuracy(reference: str, call: str) -> float:
 
 def score_calls(pairs: Iterable[tuple[str, str]]) -> dict[str, float]:
     """Scores over (reference, basecall) pairs. `accuracy` is the median."""
-    scored = [(basecall_accuracy(reference, call), not call) for reference, call in pairs]
-    values = [value for value, _ in scored]
+    pairs = list(pairs)
+    values = [basecall_accuracy(reference, call) for reference, call in pairs]
     return {
         "accuracy": statistics.median(values),
         "mean_accuracy": statistics.fmean(values),
-        "empty": 100 * statistics.fmean(is_empty for _, is_empty in scored),
+        "empty": 100 * statistics.fmean(not call for _, call in pairs),
     }

@@ -40,11 +40,10 @@ class MaskedBatchNorm(nn.Module):
         rows = x.flatten(0, 1)
         is_padded = len(padding.real_rows) < len(rows)
         real = rows.index_select(0, padding.real_rows) if is_padded else rows
-        mean, variance = torch.zeros_like(self.running_mean), torch.zeros_like(self.running_var)
+        mean = torch.zeros_like(self.running_mean)
+        variance = torch.zeros_like(self.running_var)
         real = self._normalise(real, mean, variance, True)
-        self.batch_stats = torch.cat(
-            [mean.new_full([1], real.numel() // len(mean)), mean, variance]
-        )
+        self._record(real.numel() // len(mean), mean, variance)
         if is_padded:
             real = real.new_zeros(rows.shape).index_copy_(0, padding.real_rows, real)
         return real.view_as(x)
@@ -55,6 +54,9 @@ class MaskedBatchNorm(nn.Module):
         flat = functional.batch_norm(flat, mean, variance, self.weight, self.bias, training, 1.0)
         return flat.view(x.shape)
 
+    def _record(self, count: int, mean: Tensor, variance: Tensor) -> None:
+        self.batch_stats = torch.cat([mean.new_full([1], count), mean, variance]).detach()
+
     def update_running_stats(self, stats: Tensor) -> None:
         """Move towards the pooled statistics of [micro-batches, batch_stats]."""
         channels = len(self.running_mean)
@@ -62,7 +64,8 @@ class MaskedBatchNorm(nn.Module):
         total = counts.sum()
         mean = (counts * means).sum(0) / total.clamp(min=1)
         squares = (counts - 1).clamp(min=0) * variances + counts * (means - mean).square()
-        momentum = MOMENTUM * (total > 1).to(mean.dtype)
+        # An `if` would wait for the device.
+        momentum = torch.where(total > 1, mean.new_full([], MOMENTUM), 0)
         self.running_mean.lerp_(mean, momentum)
         self.running_var.lerp_(squares.sum(0) / (total - 1).clamp(min=1), momentum)
 
@@ -75,13 +78,16 @@ class InputNorm(MaskedBatchNorm):
         del self.weight, self.bias
 
     def forward(self, x: Tensor, padding: Padding, keep: Tensor | int = 1) -> Tensor:
-        """`keep` multiplies the channels. The padding comes out finite, but not zero."""
-        mean, variance, rows = self.running_mean, self.running_var, padding.real_rows
+        """Standardise the channels, and multiply them by `keep`. Padding stays finite, not zero."""
+        rows = padding.real_rows
         if self.training and len(rows) > 1:
             sample = x.flatten(0, 1)[rows[:: 1 + len(rows) // _SAMPLED_FRAMES]].float()
             mean = sample.mean(0)
             variance = (sample - mean).square().sum(0) / (len(sample) - 1)
-            self.batch_stats = torch.cat([mean.new_full([1], len(sample)), mean, variance]).detach()
+            self._record(len(sample), mean, variance)
+        else:
+            mean = self.running_mean
+            variance = self.running_var
         scale = keep * (variance + 1e-5).rsqrt()
         return torch.addcmul(-mean * scale, x, scale)
 
@@ -107,6 +113,7 @@ class BatchStatistics:
     def __init__(self, model: nn.Module) -> None:
         self._masked = [layer for layer in model.modules() if isinstance(layer, MaskedBatchNorm)]
         stock = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
+        # Each buffer of torch's own layers, its value before the step, and its layer.
         self._buffers = [(b, b.clone(), layer) for layer in stock for b in layer.buffers()]
         self._sizes = [len(layer.batch_stats) for layer in self._masked]
         self._sizes += [buffer.numel() for buffer, _, _ in self._buffers]
@@ -123,7 +130,7 @@ class BatchStatistics:
         return parts
 
     def apply(self, rows: Tensor) -> None:
-        """`rows` has the result of `take` for each micro-batch of the step."""
+        """Update the running statistics. `rows` has what `take` gave for each micro-batch."""
         parts = iter(rows.split(self._sizes, dim=1) if self._sizes else [])
         for masked in self._masked:
             masked.update_running_stats(next(parts))

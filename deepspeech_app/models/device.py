@@ -45,7 +45,7 @@ def choose_device(
 
 
 def why_no_cuda(local_rank: int | None = None) -> str | None:
-    """If there is no reason, this rank's GPU has become the current one."""
+    """Say why CUDA cannot be used. With no reason, this rank's GPU is now the current one."""
     name = f"torch {torch.__version__}"
     if not torch.backends.cuda.is_built():
         return f"{name} was built without CUDA. {_PYTORCH_BUILDS}"
@@ -75,6 +75,7 @@ def _nvidia_gpu() -> str:
 
 
 def choose_precision(precision: Precision, device: torch.device) -> Precision:
+    """Settle `auto` for this device."""
     if precision is not Precision.auto:
         return precision
     # Not bf16: every GPU with tensor cores has fp16, and cuDNN's recurrent kernels are made for it.
@@ -99,6 +100,7 @@ def half_precision(device: torch.device) -> Precision:
 
 
 def autocast(device: torch.device, precision: Precision) -> torch.autocast:
+    """The context in which a model runs in this precision."""
     dtype = _HALF_TYPES.get(precision)
     return torch.autocast(device.type, dtype, enabled=dtype is not None)
 
@@ -113,7 +115,7 @@ def seed_generators(device: torch.device, seed: int) -> None:
 
 
 def set_deterministic(device: torch.device, wanted: bool) -> None:
-    """CPU kernels are deterministic already."""
+    """Choose whether an accelerator's kernels must be repeatable. A CPU's always are."""
     torch.backends.cudnn.deterministic = wanted
     torch.backends.cudnn.benchmark = False  # it would search again for every batch's shape
     if device.type != "cpu":

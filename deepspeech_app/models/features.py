@@ -16,7 +16,8 @@ Count = TypeVar("Count", int, Tensor, NDArray[np.int64])
 
 _POWER_FLOOR = 1e-7  # just above the quantisation noise of 16-bit audio, in one band
 _MIN_DEVIATION = 1e-3  # digital silence has none
-_SPEECH_RANGE, _DYNAMIC_RANGE = 6.0, 16.0  # 26 dB and 70 dB below the loudest frame, in nats
+_SPEECH_RANGE = 6.0  # nats: speech is within 26 dB of the loudest frame
+_DYNAMIC_RANGE = 16.0  # nats: 70 dB
 CAUSAL_FRAMES = 300
 _CAUSAL_VARIANCE_FLOOR = 0.1
 _PRIOR_FRAMES = 30  # in a clip of one word, a band's mean is mostly the word, and not the channel
@@ -31,11 +32,15 @@ class Masks(NamedTuple):
 
 def feature_frames(spect: SpectConfig, samples: Count) -> Count:
     """Frames in a clip. They are centred on the hops, so even an empty clip has one."""
-    frames: Count = (samples - (samples > 0) * (spect.window_samples % 2)) // spect.hop_samples + 1
+    # An odd window needs one more sample. There is no `if`, since `samples` may be an array.
+    centre = (samples > 0) * (spect.window_samples % 2)
+    frames: Count = (samples - centre) // spect.hop_samples + 1
     return frames
 
 
 class PowerSpectrum(nn.Module):
+    """The power in each frequency bin of each frame."""
+
     window: Tensor
 
     def __init__(self, spect: SpectConfig) -> None:
@@ -46,7 +51,8 @@ class PowerSpectrum(nn.Module):
 
     def forward(self, waveforms: Tensor, lengths: Tensor) -> Tensor:
         """[batch, samples] to [batch, frames, frequency bins]."""
-        size, hop = self.spect.window_samples, self.spect.hop_samples
+        size = self.spect.window_samples
+        hop = self.spect.hop_samples
         padded = _reflect(waveforms, lengths, size // 2)
         if torch.onnx.is_in_onnx_export():  # which has no complex numbers
             basis = np.fft.rfft(np.eye(size)).T
@@ -55,17 +61,22 @@ class PowerSpectrum(nn.Module):
             real, imaginary = parts.transpose(1, 2).split(size // 2 + 1, dim=2)
         else:
             spectra = torch.fft.rfft(padded.unfold(1, size, hop) * self.window)
-            real, imaginary = spectra.real, spectra.imag
+            real = spectra.real
+            imaginary = spectra.imag
         power: Tensor = real.square() + imaginary.square()
         return power
 
 
 class Spectrogram(nn.Module):
+    """The features that `data.spect` asks for, normalised, and then masked."""
+
     mel: Tensor | None
 
     def __init__(self, spect: SpectConfig, normalization: Normalization) -> None:
         super().__init__()
-        self.spect, self.normalization, self.power = spect, normalization, PowerSpectrum(spect)
+        self.spect = spect
+        self.normalization = normalization
+        self.power = PowerSpectrum(spect)
         mel = mel_filters(spect) if spect.features is Features.log_mel else None
         self.register_buffer("mel", mel, persistent=False)
 
@@ -103,12 +114,13 @@ def _reflect(waveforms: Tensor, lengths: Tensor, margin: int) -> Tensor:
     steps = torch.arange(1, margin + 1)
     sources = torch.cat([steps.flip(0).minimum(last), (last - steps).clamp(min=0)], 1)
     targets = torch.cat([torch.zeros_like(last) + steps - 1, last + margin + steps], 1)
-    sources, targets = (to_device(x, waveforms.device) for x in (sources, targets))
+    mirrored = waveforms.gather(1, to_device(sources, waveforms.device))
     padded = functional.pad(waveforms, (margin, margin))
-    return padded.scatter_(1, targets, waveforms.gather(1, sources))
+    return padded.scatter_(1, to_device(targets, waveforms.device), mirrored)
 
 
 def _normalise(x: Tensor, padding: Padding, per_band: bool) -> Tensor:
+    """Standardise each clip by its real frames, as a whole or band by band."""
     over = (1,) if per_band else (1, 2)
     count = padding.real.sum(1)[:, None, None] * (1 if per_band else x.shape[2])
     x = x - x[:, :1, :1]  # silence becomes exact zeros, rather than magnified rounding errors
@@ -137,10 +149,11 @@ def _normalise_by_speech(x: Tensor, padding: Padding) -> Tensor:
 def _normalise_causally(x: Tensor) -> Tensor:
     """Normalise each frame by the mean and standard deviation of the last CAUSAL_FRAMES."""
     moments = torch.stack([torch.ones_like(x[:, :, 0]), x.mean(2), x.square().mean(2)], dim=1)
-    recent = functional.avg_pool1d(
-        functional.pad(moments, (CAUSAL_FRAMES - 1, 0)), CAUSAL_FRAMES, 1
-    )
-    mean, square = recent[:, 1] / recent[:, 0], recent[:, 2] / recent[:, 0]
+    moments = functional.pad(moments, (CAUSAL_FRAMES - 1, 0))
+    recent = functional.avg_pool1d(moments, CAUSAL_FRAMES, 1)
+    share = recent[:, 0]  # of the window, which at first reaches back before the clip
+    mean = recent[:, 1] / share
+    square = recent[:, 2] / share
     variance = (square - mean.square()).clamp(min=0) + _CAUSAL_VARIANCE_FLOOR
     return (x - mean[..., None]) / variance.sqrt()[..., None]
 

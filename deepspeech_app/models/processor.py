@@ -11,13 +11,14 @@ from typing import Any
 
 import torch
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
-_MALLOC_DEFAULTS = {_M_TRIM_THRESHOLD: 128 * 1024, _M_MMAP_MAX: 65_536}
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
 
 
 @cache
 def cpu_capabilities() -> Mapping[str, Any]:
-    """It has at least `cpu_name`, and on x86 `avx512_bf16`."""
+    """Facts about this processor: at least `cpu_name`, and on x86 `avx512_bf16`."""
     if hasattr(torch.cpu, "get_capabilities"):  # not in older releases, such as 2.7
         return torch.cpu.get_capabilities()
     info = Path("/proc/cpuinfo")
@@ -30,26 +31,28 @@ def cpu_capabilities() -> Mapping[str, Any]:
 
 
 def describe_cpu() -> str:
+    """The processor's name, and the instructions that torch uses on it."""
     name = cpu_capabilities().get("cpu_name") or platform.machine()
     return f"{name} ({torch.backends.cpu.get_cpu_capability()})"
 
 
 def usable_cores() -> int:
+    """The number of cores that this process may run on."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return cores or 1
 
 
 def tune_cpu(threads: int | None) -> None:
-    """Call this before any tensor work, so that torch's threads inherit the settings."""
+    """Set the process up for training. Call it first, so that torch's threads inherit that."""
     if threads:
         torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # vanishing gradients become denormal, which is slow
     # Keep freed memory, to avoid page faults on the same large buffers at every step.
-    _set_malloc_options({_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: -1})
+    _set_malloc_options(mapped_blocks=0, trim_bytes=-1)
 
 
 def flush_denormals(is_on: bool) -> None:
-    """Set it in torch's threads too. They inherit it when they start, but may exist already."""
+    """Choose whether denormals count as zero, also in those of torch's threads that exist."""
     torch.set_flush_denormal(is_on)
     runtime = ctypes.CDLL(torch._C.__file__)  # its symbols include those of its libraries
     if hasattr(runtime, "GOMP_parallel"):
@@ -58,18 +61,19 @@ def flush_denormals(is_on: bool) -> None:
 
 
 def stop_keeping_memory() -> None:
-    _set_malloc_options(_MALLOC_DEFAULTS)
+    """Undo what `tune_cpu` did to the allocator, and give the kept memory back."""
+    _set_malloc_options(mapped_blocks=65_536, trim_bytes=128 * 1024)  # glibc's defaults
     release_freed_memory()
 
 
-def _set_malloc_options(options: dict[int, int]) -> None:
+def _set_malloc_options(mapped_blocks: int, trim_bytes: int) -> None:
     if platform.libc_ver()[0] == "glibc":
-        for option, value in options.items():
-            ctypes.CDLL(None).mallopt(option, value)
+        ctypes.CDLL(None).mallopt(_M_MMAP_MAX, mapped_blocks)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, trim_bytes)
 
 
 def limit_kernel_caches() -> None:
-    """Call this before any tensor work. By default, torch and oneDNN keep 1,024 kernels each.
+    """Have torch and oneDNN keep few kernels, not 1,024 each. Call it before any tensor work.
 
     Every clip has a new length, so they are never used again, and come to hundreds of megabytes.
     """
@@ -78,6 +82,6 @@ def limit_kernel_caches() -> None:
 
 
 def release_freed_memory() -> None:
-    """oneDNN keeps a little for each new shape, which pins the large freed buffers around it."""
+    """Give freed memory back. The little that oneDNN keeps for each shape would pin it."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

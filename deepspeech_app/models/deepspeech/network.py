@@ -44,7 +44,7 @@ def _norm(config: DeepSpeechConfig, width: int) -> nn.Module:
 def convolve(x: Tensor, weight: Tensor, bias: Tensor, stride: tuple[int, int]) -> Tensor:
     """Convolve [batch, frames, bands, channels], padded by half the kernel.
 
-    Channels come last because that order is the fast one. `weight` is [outputs, inputs, time, frequency].
+    Channels come last because that is fastest. `weight` is [outputs, inputs, time, frequency].
     """
     if x.shape[2] == weight.shape[3] == 1:
         # For raw signal, time goes on the last axis, which is the vectorised one. A transpose

@@ -1,6 +1,7 @@
 """One recurrent layer, with a fast and exact path for each kind of device."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -38,7 +39,6 @@ class Recurrent(nn.Module):
         return self.run_packed(x, padding)
 
     def _continue(self, x: Tensor, carry: Carry) -> Tensor:
-        output: Tensor
         vectors = carry.vectors[:, None]  # a batch of one
         if self.kind is RnnType.lstm:
             output, pair = self.cell(x, (vectors[:1], vectors[1:]))
@@ -46,7 +46,7 @@ class Recurrent(nn.Module):
         else:
             output, vectors = self.cell(x, vectors)
         carry.vectors = vectors[:, 0]
-        return output
+        return cast(Tensor, output)
 
     def run_packed(self, x: Tensor, padding: Padding) -> Tensor:
         """cuDNN's fast path. On a CPU, its backward pass grows with the square of the length."""

@@ -46,14 +46,14 @@ class _PackedMatrix:
 def _gru_forward(
     inputs: Tensor, bias: Tensor, states: Tensor, product: _PackedMatrix
 ) -> list[Tensor]:
-    width, h = states.shape[2], states.unbind()
-    gates, candidates = bias.expand_as(inputs).clone(), inputs[..., 2 * width :].clone()
+    width = states.shape[2]
+    h = states.unbind()
+    gates = bias.expand_as(inputs).clone()
+    candidates = inputs[..., 2 * width :].clone()
     gates[..., : 2 * width] += inputs[..., : 2 * width]
     views = gates, gates[..., : 2 * width], *gates.chunk(3, dim=2), candidates
-    parts = (view.unbind() for view in views)
-    for t, (all_gates, sigmoid_gates, reset, forget, hidden_part, new) in enumerate(
-        zip(*parts, strict=True)
-    ):
+    frames = zip(*(view.unbind() for view in views), strict=True)
+    for t, (all_gates, sigmoid_gates, reset, forget, hidden_part, new) in enumerate(frames):
         product.add_to(all_gates, h[t])
         sigmoid_gates.sigmoid_()
         torch.lerp(new.addcmul_(reset, hidden_part).tanh_(), h[t], forget, out=h[t + 1])
@@ -65,16 +65,14 @@ def _gru_backward(grad: Tensor, product: _PackedMatrix, *saved: Tensor) -> tuple
     reset, forget, hidden_part = gates.chunk(3, dim=2)
     to_new = _tanh_backward(1 - forget, new)
     to_reset = _sigmoid_backward(to_new * hidden_part, reset)
-    gate_grads = torch.stack(
-        [to_reset, _sigmoid_backward(states[:-1] - new, forget), to_new * reset], 2
-    )
+    to_forget = _sigmoid_backward(states[:-1] - new, forget)
+    gate_grads = torch.stack([to_reset, to_forget, to_new * reset], 2)
     for t in reversed(range(len(grad))):
         gate_grad = gate_grads[t].mul_(grad[t][:, None])
         if t:
             product.add_to(grad[t - 1].addcmul_(grad[t], forget[t]), gate_grad.flatten(1))
-    return torch.cat(
-        [gate_grads[:, :, :2].flatten(2), to_new.mul_(grad)], dim=2
-    ), gate_grads.flatten(2)
+    to_inputs = torch.cat([gate_grads[:, :, :2].flatten(2), to_new.mul_(grad)], dim=2)
+    return to_inputs, gate_grads.flatten(2)
 
 
 def _rnn_forward(
@@ -111,7 +109,8 @@ class _Scan(torch.autograd.Function):
     def forward(ctx: Any, kind: RnnType, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         frames, batch, _ = inputs.shape
         states = inputs.new_zeros(1 + frames, batch, weight.shape[1])
-        saved = _CELLS[kind][0](inputs, bias, states, _PackedMatrix(weight.T, batch))
+        forward, _ = _CELLS[kind]
+        saved = forward(inputs, bias, states, _PackedMatrix(weight.T, batch))
         ctx.kind = kind
         ctx.save_for_backward(weight, states, *saved)
         return states[1:]
@@ -121,7 +120,8 @@ class _Scan(torch.autograd.Function):
         weight, states, *saved = ctx.saved_tensors
         grad = grad.clone(memory_format=torch.contiguous_format)
         product = _PackedMatrix(weight, grad.shape[1])
-        to_inputs, to_products = _CELLS[ctx.kind][1](grad, product, states, *saved)
+        _, backward = _CELLS[ctx.kind]
+        to_inputs, to_products = backward(grad, product, states, *saved)
         rows = to_products.flatten(0, 1)
         to_weight = rows.T @ states[:-1].flatten(0, 1) if ctx.needs_input_grad[2] else None
         return None, to_inputs, to_weight, rows.sum(0)
