@@ -31,8 +31,7 @@ class _Exported(nn.Module):
         """Rows for which `lengths` has no entry are taken whole."""
         whole = torch.zeros_like(waveforms[:, 0], dtype=torch.int64) + waveforms.shape[1]
         output = self.model(waveforms, torch.cat([lengths, whole])[: waveforms.shape[0]])
-        logits, frames = output.logits, output.lengths
-        return logits.log_softmax(-1), frames
+        return output.log_probs, output.lengths
 
 
 def export(recogniser: Recogniser, path: Path, streaming: bool = False) -> float:
@@ -40,7 +39,18 @@ def export(recogniser: Recogniser, path: Path, streaming: bool = False) -> float
 
     The file stays if that check fails, so `path` should be in a temporary folder.
     """
-    save_onnx(_described_graph(recogniser, streaming), path)
+    onnx = require("onnx", "export", "export")
+    graph = _streaming_graph(onnx, recogniser) if streaming else _offline_graph(onnx, recogniser)
+    alphabet = recogniser.decoder.alphabet
+    metadata = {
+        "labels": alphabet.labels,
+        "pieces": alphabet.pieces,
+        "blank": alphabet.blank,
+        "sample_rate": recogniser.sample_rate,
+        "frame_seconds": recogniser.decoder.frame_seconds,
+    }
+    onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in metadata.items()})
+    save_onnx(graph, path)
     difference = largest_difference(recogniser, OnnxModel(path))
     if not difference <= TOLERANCE:
         raise UserError(
@@ -50,26 +60,16 @@ def export(recogniser: Recogniser, path: Path, streaming: bool = False) -> float
     return difference
 
 
-def _described_graph(recogniser: Recogniser, streaming: bool) -> Any:
-    onnx, alphabet = require("onnx", "export", "export"), recogniser.decoder.alphabet
-    graph = (_streaming_graph if streaming else _offline_graph)(onnx, recogniser)
-    metadata = {
-        "labels": alphabet.labels,
-        "pieces": alphabet.pieces,
-        "blank": alphabet.blank,
-        "sample_rate": recogniser.sample_rate,
-        "frame_seconds": recogniser.decoder.frame_seconds,
-    }
-    onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in metadata.items()})
-    return graph
-
-
 def _offline_graph(onnx: Any, recogniser: Recogniser) -> Any:
-    rate, axes = recogniser.sample_rate, {"waveforms": {0: "batch", 1: "samples"}}
-    axes |= {"given_lengths": {0: "given"}, "log_probs": {0: "batch", 1: "time"}}
+    rate = recogniser.sample_rate
     inputs = {"waveforms": torch.zeros(2, rate), "given_lengths": torch.tensor([rate, rate // 2])}
-    module, outputs = _Exported(recogniser.model), ["log_probs", "frames"]
-    graph = _trace(onnx, module, inputs, outputs, axes | {"frames": {0: "batch"}})
+    axes = {
+        "waveforms": {0: "batch", 1: "samples"},
+        "given_lengths": {0: "given"},
+        "log_probs": {0: "batch", 1: "time"},
+        "frames": {0: "batch"},
+    }
+    graph = _trace(onnx, _Exported(recogniser.model), inputs, ["log_probs", "frames"], axes)
     _make_lengths_optional(onnx, graph.graph)
     return graph
 
@@ -78,7 +78,8 @@ def _streaming_graph(onnx: Any, recogniser: Recogniser) -> Any:
     if reason := recogniser.model.why_no_streaming():
         raise UserError(f"streaming=true, but this model cannot stream: {reason}.")
     assert isinstance(recogniser.model, DeepSpeech)
-    step, axes = StreamStep(recogniser.model), {"samples": {0: "chunk"}, "log_probs": {0: "time"}}
+    step = StreamStep(recogniser.model)
+    axes = {"samples": {0: "chunk"}, "log_probs": {0: "time"}}
     state = step.first_state()._asdict()
     for name in [name for name, tensor in state.items() if not len(tensor)]:
         state[name] = torch.zeros(2, *state[name].shape[1:])  # tracing would drop an empty one
@@ -116,8 +117,12 @@ def _trace(
 
 
 def _make_lengths_optional(onnx: Any, graph: Any) -> None:
-    """An initializer would give it a default too, but onnxruntime warns of that on every load."""
-    helper, given = onnx.helper, graph.input.pop()
+    """Replace the graph's last input by `lengths`, which may be left out.
+
+    An initializer would give it a default too, but onnxruntime warns of that on every load.
+    """
+    helper = onnx.helper
+    given = graph.input.pop()
     optional = helper.make_optional_type_proto(given.type)
     graph.input.append(helper.make_value_info("lengths", optional))
 
@@ -135,7 +140,9 @@ def _make_lengths_optional(onnx: Any, graph: Any) -> None:
 
 
 def largest_difference(recogniser: Recogniser, exported: OnnxModel) -> float:
-    rng, differences = np.random.default_rng(0), list[float]()
+    """Compare a file with PyTorch on noise: one clip alone, and a padded batch."""
+    rng = np.random.default_rng(0)
+    differences: list[float] = []
     for seconds in ([4.31], [0.4, 1.73, 1.2]):
         sizes = [int(each * recogniser.sample_rate) for each in seconds]
         signals = [rng.normal(0, 0.1, size).astype(np.float32) for size in sizes]

@@ -30,6 +30,7 @@ class OnnxModel:
         self._session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
     def run(self, signals: Sequence[Samples]) -> list[LogProbs]:
+        """Each signal's log-probabilities. A streaming file is given them in chunks."""
         if self._session.get_inputs()[0].name == "samples":
             return list(map(self._stream, signals))
         lengths = {"lengths": np.array(list(map(len, signals)))} if len(signals) > 1 else {}
@@ -37,13 +38,14 @@ class OnnxModel:
         return [row[:count] for row, count in zip(rows, frames, strict=True)]
 
     def _stream(self, signal: Samples) -> LogProbs:
-        session, pieces = self._session, []
+        session = self._session
         rate = json.loads(session.get_modelmeta().custom_metadata_map["sample_rate"])
         state = {
             each.name: np.zeros([0 if isinstance(n, str) else n for n in each.shape], np.float32)
             for each in session.get_inputs()[2:]
         }
         size = round(_CHUNK_SECONDS * rate)
+        pieces = []
         for start in range(0, len(signal) + 1, size):
             chunk = signal[start : start + size]
             inputs = {"samples": chunk, "last": np.array(len(chunk) < size), **state}
@@ -54,6 +56,7 @@ class OnnxModel:
 
 
 def clips_to_measure(recogniser: Recogniser, manifest: str) -> list[Clip]:
+    """A test set's clips, which must all be short enough to run whole."""
     clips = recogniser.test_clips(manifest)
     for each in clips:
         if each.seconds > MAX_UNSPLIT_SECONDS:
@@ -68,7 +71,8 @@ def measure(
     recogniser: Recogniser, models: list[OnnxModel], clips: list[Clip]
 ) -> list[tuple[dict[str, float], float]]:
     """Each model's greedy scores and its multiple of real time. They take turns, clip by clip."""
-    decoder, seconds = recogniser.decoder.greedy(), np.zeros(len(models))
+    decoder = recogniser.decoder.greedy()
+    seconds = np.zeros(len(models))
     pairs: list[list[tuple[str, str]]] = [[] for _ in models]
     with progress_bar("Measuring") as show:
         for done, clip in enumerate(clips, 1):

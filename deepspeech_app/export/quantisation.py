@@ -21,7 +21,8 @@ def quantise(source: Path, target: Path) -> None:
 
     Activations are quantised as the model runs, so it needs no audio to calibrate on.
     """
-    onnx, tools = (require(m, "export", "export") for m in ("onnx", "onnxruntime.quantization"))
+    onnx = require("onnx", "export", "export")
+    tools = require("onnxruntime.quantization", "export", "export")
     metadata = {e.key: e.value for e in onnx.load(source, load_external_data=False).metadata_props}
     with tempfile.TemporaryDirectory() as folder:
         # onnx refuses a name for the weights that is taken in the working folder.
@@ -45,18 +46,21 @@ def quantise(source: Path, target: Path) -> None:
 
 
 def _store_in_8_bits(onnx: Any, graph: Any) -> None:
-    """onnxruntime turns these back into floats once, as it loads the file."""
+    """Store the `_STORED_ONLY` weights as integers. onnxruntime makes floats of them on loading."""
     names = {node.input[n] for node in graph.node for n in _STORED_ONLY.get(node.op_type, ())}
     for tensor in [each for each in graph.initializer if each.name in names]:
-        weights, name = onnx.numpy_helper.to_array(tensor), tensor.name
+        name = tensor.name
+        weights = onnx.numpy_helper.to_array(tensor)
         if weights.size < _MIN_STORED_SIZE:
             continue
-        is_recurrent = len(weights) <= 2  # [directions, outputs, inputs], not [outputs, ...]
-        largest = np.abs(weights).max(tuple(range(1 + is_recurrent, weights.ndim)), keepdims=True)
+        # Each output has a scale. Recurrent weights are [directions, outputs, inputs].
+        first_input_axis = 2 if len(weights) <= 2 else 1
+        largest = np.abs(weights).max(tuple(range(first_input_axis, weights.ndim)), keepdims=True)
         scale = np.maximum(largest, np.float32(1e-12)) / 127
         integers = np.round(weights / scale).astype(np.int8)
         tensor.CopyFrom(onnx.numpy_helper.from_array(integers, f"{name}_int8"))
         graph.initializer.append(onnx.numpy_helper.from_array(scale, f"{name}_scale"))
-        make, floats = onnx.helper.make_node, f"{name}_float"
+        make = onnx.helper.make_node
+        floats = f"{name}_float"
         graph.node.insert(0, make("Cast", [tensor.name], [floats], to=onnx.TensorProto.FLOAT))
         graph.node.insert(1, make("Mul", [floats, f"{name}_scale"], [name]))

@@ -83,27 +83,24 @@ class Cache:
 
     def arrays(self, key: bytes, make: Callable[[], Sequence[Array]]) -> list[Array]:
         """Read the key's arrays, or make them and keep them. They must be contiguous."""
-        path = self._path(key)
-        arrays = self._find(path)
+        arrays = self.find(key)
         if arrays is None:
             arrays = list(make())
-            self._keep(path, arrays)
+            self._keep(self._path(key), arrays)
         return arrays
 
     def find(self, key: bytes) -> list[Array] | None:
         """The key's arrays, if they are there. It is for a caller that keeps only some results."""
-        return self._find(self._path(key))
-
-    def _path(self, key: bytes) -> Path:
-        folder = Path(self._chosen_folder or cache_folder() / self._name).expanduser()
-        return folder / f"{hashlib.sha256(key).hexdigest()[:40]}{_SUFFIX}"
-
-    def _find(self, path: Path) -> list[Array] | None:
+        path = self._path(key)
         if path in self._unwritten:
             return self._unwritten[path]
         with suppress(OSError), _open_entry(path) as file:
             return _read_arrays(file)
         return None
+
+    def _path(self, key: bytes) -> Path:
+        folder = Path(self._chosen_folder or cache_folder() / self._name).expanduser()
+        return folder / f"{hashlib.sha256(key).hexdigest()[:40]}{_SUFFIX}"
 
     def _keep(self, path: Path, arrays: list[Array]) -> None:
         if not self.takes_more:

@@ -72,6 +72,7 @@ class Writer:
                 store.put(name, lambda staged: shutil.copyfileobj(file, staged), replace=True)
 
     def write_text(self, place: Place, text: str) -> None:
+        """Write a whole file in UTF-8."""
         with self.open(place) as file:
             file.write(text.encode(errors="backslashreplace"))  # for a file name that is not UTF-8
 

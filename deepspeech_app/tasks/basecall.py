@@ -33,7 +33,11 @@ log = logging.getLogger(__name__)
 
 
 class Basecalling(Task):
-    is_speech, main_score, transcript_format = False, Monitor.accuracy, TranscriptFormat.fasta
+    """Bonito's arrays of chunks, and POD5 reads, scored by alignment with a reference."""
+
+    is_speech = False
+    main_score = Monitor.accuracy
+    transcript_format = TranscriptFormat.fasta
     score_format = (
         "Accuracy: median {accuracy:.2f}%, mean {mean_accuracy:.2f}%, of {utterances} chunks"
     )
@@ -103,7 +107,8 @@ def _load_chunks(
         return replace(chunks, rows=chunks.rows[: config.max_clips])
 
     folder = Path(config.train_manifests[0])
-    train, notices = first_rows(folder), []
+    train = first_rows(folder)
+    notices = []
     fingerprints = {}
     if config.validate_on_train:
         validation = {"val": train}
@@ -150,8 +155,10 @@ def _are_stored(sources: dict[str, Chunks], stored: dict[str, torch.Tensor]) -> 
 def _screen(
     chunks: Chunks, config: DataConfig, output_frames: OutputFrames
 ) -> tuple[Chunks, list[str]]:
+    """Leave out the chunks that the model cannot align. Also gives a line about each of those."""
     samples = int(chunks.signals.shape[1] / config.augmentation.fastest_speed)
-    [frames], needed = output_frames(np.array([samples])), chunks.frames_needed()[chunks.rows]
+    [frames] = output_frames(np.array([samples]))
+    needed = chunks.frames_needed()[chunks.rows]
     is_usable = (needed > 0) & (needed <= frames)
     skipped = [
         f"{chunks.clip(index).where}: its reference needs {needed[index]} frames, "

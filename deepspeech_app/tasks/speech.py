@@ -27,7 +27,11 @@ log = logging.getLogger(__name__)
 
 
 class SpeechRecognition(Task):
-    is_speech, main_score, transcript_format = True, Monitor.wer, TranscriptFormat.text
+    """Manifests of audio files and transcripts, scored by words and by characters."""
+
+    is_speech = True
+    main_score = Monitor.wer
+    transcript_format = TranscriptFormat.text
     score_format = (
         "WER {wer:.2f}% (95% interval {wer_interval[0]:.2f} to {wer_interval[1]:.2f}), "
         "CER {cer:.2f}%\n{substitutions} substitutions, {deletions} deletions and "

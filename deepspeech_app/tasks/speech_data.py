@@ -36,6 +36,7 @@ _FINETUNE = " The labels are the checkpoint's; training.finetune=true adapts the
 
 
 def read_tables(config: DataConfig, old: Inherited) -> Tables:
+    """Read the manifests. A resumed run checks only the headers of its audio."""
     manifests = {"train": config.train_manifests or [str(DEMO / "train.jsonl")]}
     if not (config.validate_on_train or _holds_out(config)):
         named = config.val_manifests or {"val": str(DEMO / "val.jsonl")}
@@ -56,13 +57,15 @@ def _holds_out(config: DataConfig) -> bool:
 
 
 def choose_alphabet(config: DataConfig, old: Inherited, texts: Sequence[str]) -> Alphabet:
+    """The run's labels: those given, the checkpoint's, or those that the training texts need."""
     given = read_labels(config.labels_path, config.text) if config.labels_path else None
     if old.alphabet is None:
         return given or build_alphabet(texts, config.text)
     if old.finetune:
         return given or adapt_alphabet(old.alphabet, texts, config.text)
-    lexicon, other_labels = config.text.lexicon_path, given and given.labels != old.alphabet.labels
-    if other_labels or (lexicon and not _has_same_lexicon(config, old.alphabet)):
+    lexicon = config.text.lexicon_path
+    has_other_labels = given is not None and given.labels != old.alphabet.labels
+    if has_other_labels or (lexicon and not _has_same_lexicon(config, old.alphabet)):
         raise UserError(
             f"{config.labels_path or lexicon} holds other labels than the checkpoint. "
             "A new alphabet needs a new run, with training.finetune=true to keep the weights."
@@ -83,13 +86,12 @@ def training_data(
     tables: Tables,
     output_frames: OutputFrames,
 ) -> TrainingData:
+    """Split and screen the tables, or restore what a stored run made of them."""
     table = tables["train"]
     rate = config.spect.sample_rate
     sides = _sides(config, seed, old, table)
     _screen(config, old, alphabet, tables, sides, output_frames)
-    noises = _find_noises(
-        config.augmentation.noise_dir, len((old.fingerprints or {}).get("noise", ()))
-    )
+    noises = _find_noises(config.augmentation.noise_dir, old)
     fingerprints = _fingerprints(tables, noises, old.fingerprints)
     mended = []
     for name, each in tables.items():
@@ -134,7 +136,8 @@ def _screen(
 ) -> None:
     """Note the rows that cannot be trained on, and stop if there are too many."""
     rows = np.flatnonzero(sides == Side.TRAIN)
-    rate, speed = config.spect.sample_rate, config.augmentation.fastest_speed
+    rate = config.spect.sample_rate
+    speed = config.augmentation.fastest_speed
     screening.screen_for_training(tables["train"], rows, alphabet, output_frames, rate, speed)
     for name, table in tables.items():
         rows = np.flatnonzero(sides == Side.VAL) if name == "train" else np.arange(len(table))
@@ -165,11 +168,15 @@ def _fingerprints(
     return {name: upgraded(stored[name], table) for name, table in tables.items()} | of_noises
 
 
-def _find_noises(folder: str | None, expected: int) -> list[NoiseFile]:
+def _find_noises(folder: str | None, old: Inherited) -> list[NoiseFile]:
+    """The noise files. If a resumed run misses some, that is an outage, which may pass."""
+    expected = len((old.fingerprints or {}).get("noise", ()))
     try:
         noises = find_noises(folder)
     except (AudioError, SettingError) as error:
-        raise DataOutageError(str(error)) if expected else error from None
+        if expected:
+            raise DataOutageError(str(error)) from None
+        raise
     if folder and len(noises) < expected:
         raise DataOutageError(f"{folder} holds {len(noises)} of this run's {expected} noises.")
     return noises

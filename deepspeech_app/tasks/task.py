@@ -28,6 +28,8 @@ class Inherited(NamedTuple):
 
 
 class Task(ABC):
+    """A kind of signal and of text: how they are read, and how a hypothesis is scored."""
+
     is_speech: bool  # audio in and words out, which the server and the HTML report need
     main_score: Monitor  # what `evaluate` returns to a sweeper
     score_format: str  # how `evaluate` prints the scores
@@ -35,7 +37,10 @@ class Task(ABC):
 
     @abstractmethod
     def read_data(self, config: DataConfig, seed: int, old: Inherited) -> tuple[Alphabet, Screen]:
-        """In two stages, because the model needs the alphabet and screening needs the model."""
+        """Read a run's data. Gives its alphabet, and the function that finishes the work.
+
+        There are two stages because the model needs the alphabet, and screening needs the model.
+        """
 
     @abstractmethod
     def score(self, pairs: Iterable[tuple[str, str]]) -> dict[str, float]:
