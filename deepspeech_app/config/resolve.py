@@ -19,6 +19,7 @@ _ALTERNATIVES = [
     ("schedule.warmup_steps", "schedule.warmup"),
     ("data.val_manifest", "data.held_out_share"),
     ("data.validate_on_train", "data.held_out_share"),
+    ("data.validate_on_train", "data.val_manifest"),
 ]
 # The keys on the right have an effect only while the one on the left is on.
 _SWITCHES = {
@@ -33,7 +34,7 @@ _SWITCHES = {
     "visualization.tensorboard": ["log_dir", "log_params"],
     "visualization.visdom": ["visdom_server"],
 }
-
+_DASHBOARDS = [f"visualization.{name}" for name in ("tensorboard", "visdom", "mlflow", "wandb")]
 
 # Giving the key on the left decides the one on the right too.
 _IMPLIED = {
@@ -71,7 +72,9 @@ def _with_implied(keys: Collection[str]) -> frozenset[str]:
 def _refuse_unused_keys(config: TrainConfig, typed: frozenset[str]) -> None:
     values = flatten(config)
     for first, second in _ALTERNATIVES:
-        if values[first] and second in typed:
+        if first == "data.validate_on_train" and first not in typed:
+            continue  # +debug=overfit sets it, and goes on top of any command
+        if values[first] and second in typed and values[second] is not None:
             raise SettingError(f"{second} has no effect together with {first}. Give one of them.")
     for switch, names in _SWITCHES.items():
         for name in names:
@@ -79,6 +82,9 @@ def _refuse_unused_keys(config: TrainConfig, typed: frozenset[str]) -> None:
             # A sweep that turns the switch on and off has to pass the other keys to both.
             if key in typed and values[key] and not values[switch] and switch not in typed:
                 raise SettingError(f"{key} has no effect without {switch}.")
+    has_dashboard = any(values[switch] or switch in typed for switch in _DASHBOARDS)
+    if "visualization.id" in typed and values["visualization.id"] and not has_dashboard:
+        raise SettingError(f"visualization.id has no effect without {' or '.join(_DASHBOARDS)}.")
 
 
 def _refuse_contradictions(config: TrainConfig, typed: frozenset[str]) -> None:

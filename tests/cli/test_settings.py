@@ -32,6 +32,9 @@ from tests.support.processes import ROOT, run
         ("optim.learning_anneal=1.2 schedule=cosine", "selects schedule=anneal"),
         ("data.batch_size=4 data.batch_seconds=9", "data.batch_seconds has no effect"),
         ("data.augmentation.noise_prob=0.9", "no effect without data.augmentation.noise_dir"),
+        ("data.validate_on_train=true data.val_manifest=a", "data.val_manifest has no effect"),
+        ("data.validate_on_train=true data.held_out_share=0.1", "held_out_share has no effect"),
+        ("visualization.id=mine", "visualization.id has no effect without visualization."),
         ("apex.opt_level=O1 training.precision=bf16", "apex.opt_level=O1 means fp16"),
         ("checkpointing=gcs", "checkpointing.gcs_bucket is required"),
         ("training.finetune=true", "needs checkpointing.continue_from"),
@@ -56,6 +59,25 @@ from tests.support.processes import ROOT, run
 def test_a_mistake_is_refused_by_name(arguments, expected, tmp_path):
     assert expected in run("train", *arguments.split(), code=2).err
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "data.train_manifest=a data.val_manifest=b +debug=overfit",
+        "data.train_manifest=a data.held_out_share=0.1 +debug=overfit",
+        "+experiment=an4 data.validate_on_train=true",
+        "+experiment=an4 data.validate_on_train=true data.val_manifest=null",
+    ],
+)
+def test_validating_on_the_training_data_goes_together_with_a_recipe(arguments):
+    assert compose_request(arguments.split()).config.data.validate_on_train
+
+
+@pytest.mark.parametrize("switch", ["wandb=true", "mlflow=true", "tensorboard=false"])
+def test_a_run_may_be_named_for_any_dashboard_or_for_a_sweep_over_one(switch):
+    request = compose_request(["visualization.id=mine", f"visualization.{switch}"])
+    assert request.config.visualization.id == "mine"
 
 
 @pytest.mark.parametrize("argument", ["--help", "training.epochs=0", "optim.learning_anneal=0.5"])
