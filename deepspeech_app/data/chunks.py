@@ -28,6 +28,8 @@ _BLOCK = 8192  # rows checked at once, which bounds memory
 
 @dataclass(frozen=True)
 class Chunks:
+    """A `Dataset` of equally long signals, and the bases in each."""
+
     folder: Path
     signals: NDArray[Any]  # [chunks, samples], memory-mapped
     references: NDArray[Any]  # [chunks, bases]: 1 to 4, then zeros
@@ -35,16 +37,19 @@ class Chunks:
     rows: Indices  # those in use
     rate: int
     is_indexed: bool = False  # indices.npy chose the rows
-    fetch = None
+    fetch = None  # the arrays are always on this disk
 
     @property
     def durations(self) -> Seconds:
+        """Each chunk's length in seconds."""
         return np.full(len(self.rows), self.signals.shape[1] / self.rate)
 
     def signal(self, index: int) -> Samples:
+        """A chunk's samples. Raises AudioError."""
         return as_signal(self.signals[self.rows[index]], "its signal")
 
     def clip(self, index: int) -> Clip:
+        """A chunk as a clip, with its bases as the text."""
         row = self.rows.item(index)
         bases = self.references[row, : self.lengths[row]].astype(int).tolist()
         clip = row_clip(str(self.folder / "chunks.npy"), row, self.signals.shape[1] / self.rate)
@@ -68,8 +73,9 @@ class Chunks:
         return torch.tensor([*self.signals.shape, checksum, digest])
 
     def matches(self, stored: torch.Tensor) -> bool:
-        """Format versions 1 and 2 stored a checksum of a hundred signals, and no digest."""
+        """Whether these are the arrays that a checkpoint's fingerprint was taken of."""
         current = self.fingerprint()
+        # Format versions 1 and 2 stored a checksum of a hundred signals, and no digest.
         if is_sampled(int(stored[-1])):
             sampled = self.signals[:: len(self.signals) // 100 + 1].astype(np.float32)
             current[-1] = zlib.crc32(sampled.tobytes())
@@ -82,6 +88,7 @@ def row_clip(path: str, row: int, seconds: float) -> Clip:
 
 
 def as_signal(row: NDArray[Any], name: str) -> Samples:
+    """A row of an array as floats. Raises AudioError, which calls the row `name`."""
     signal = np.array(row, dtype=np.float32)
     if not np.isfinite(signal).all():
         raise AudioError(f"{name} holds values that are not finite numbers")
@@ -97,6 +104,7 @@ def _blocks(
 
 
 def load_array(path: Path, *dimensions: int) -> NDArray[Any]:
+    """Map a .npy file of numbers, which must have one of these numbers of dimensions."""
     try:
         array = np.load(path, mmap_mode="r", allow_pickle=False)
     except FileNotFoundError:
@@ -114,6 +122,7 @@ def load_array(path: Path, *dimensions: int) -> NDArray[Any]:
 
 
 def open_chunks(folder: Path, rate: int) -> Chunks:
+    """Open a folder's arrays, and check that they agree."""
     signals = load_array(folder / "chunks.npy", 2)
     references = load_array(folder / "references.npy", 2)
     lengths = load_array(folder / "reference_lengths.npy", 1)
@@ -122,10 +131,9 @@ def open_chunks(folder: Path, rate: int) -> Chunks:
             f"{folder}: chunks.npy has {len(signals)} rows, references.npy {len(references)} "
             f"and reference_lengths.npy {len(lengths)}. They must agree."
         )
-    is_valid_length = (
-        (lengths >= 0) & (lengths <= references.shape[1]) & (lengths == lengths.round())
-    )
-    for row in np.flatnonzero(~is_valid_length)[:1]:
+    is_length = np.isin(lengths, range(references.shape[1] + 1))
+    if not is_length.all():
+        row = is_length.argmin()
         raise UserError(
             f"{folder / 'reference_lengths.npy'}[{row}] is {lengths[row]}, but a row of "
             f"references.npy holds 0 to {references.shape[1]} bases."
@@ -133,7 +141,8 @@ def open_chunks(folder: Path, rate: int) -> Chunks:
     lengths = np.array(lengths, dtype=np.int64)
     for rows, bases, is_real in _blocks(references, lengths):
         is_valid = np.where(is_real, np.isin(bases, [1, 2, 3, 4]), bases == 0).all(axis=1)
-        for row in np.flatnonzero(~is_valid)[:1] + rows.start:
+        if not is_valid.all():
+            row = rows.start + is_valid.argmin()
             raise UserError(
                 f"{folder / 'references.npy'}[{row}] must be {lengths[row]} numbers from 1 to 4, "
                 "as reference_lengths.npy says, and then zeros."

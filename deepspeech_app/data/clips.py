@@ -99,7 +99,9 @@ def _check_lengths(table: ClipTable) -> None:
 
 
 def _check_channel(table: ClipTable, row: int, info: AudioInfo) -> str | None:
-    if (channel := table.channels.get(row)) is None or not (count := len(info.is_silent)):
+    channel = table.channels.get(row)
+    count = len(info.is_silent)  # 0 if the file was not decoded
+    if channel is None or not count:
         return None
     if channel >= count:
         return f"has no channel {channel}: it has {count}, and they count from 0"
@@ -137,11 +139,14 @@ def _inspect(table: ClipTable, rows: Indices, depth: Depth) -> None:
 
 
 def _check_members(table: ClipTable) -> None:
+    """Decode the packed rows, and note their problems."""
+
     def problem(row: int) -> str | None:
         try:
-            return None if sum(len(b) for b, _ in decode_blocks(table.clip(row))) else "no audio"
+            samples = sum(len(block) for block, _ in decode_blocks(table.clip(row)))
         except AudioError as error:
             return str(error)
+        return None if samples else "no audio"
 
     rows = np.flatnonzero(table.is_packed).tolist()
     found = zip(rows, prefetch(problem, rows, CONNECTIONS), strict=True)
@@ -149,26 +154,37 @@ def _check_members(table: ClipTable) -> None:
 
 
 def check_no_outage(table: ClipTable) -> None:
-    """A new run would leave out, for good, the files that an outage hid while they were checked."""
+    """Raise DataOutageError if files came or went while they were checked.
+
+    A new run would leave out, for good, the files that an outage hid.
+    """
     missing = [row for row, problem in table.problems.items() if problem.endswith(MISSING)]
-    rows = range(len(table))
-    loose = (row for row in rows if not (row in table.problems or table.is_packed[row]))
-    for row in [*missing, *islice(loose, bool(missing))]:
-        path, is_missing = table.paths[row], row in table.problems
-        found = None if table.is_packed[row] else locate(path, table.manifests[row])
-        is_listed = not is_missing or table.problems[row] == f"{path} {MISSING}"
-        if is_listed and not (found and is_remote(found)) and bool(found) == is_missing:
+    if not missing:
+        return
+    usable = table.usable()
+    present = usable[~table.is_packed[usable]][:1].tolist()  # an outage that lasts would hide it
+    for row in missing + present:
+        path = table.paths[row]
+        found = locate(path, table.manifests[row])
+        if row in present:
+            has_changed = not found
+        else:
+            is_its_audio = table.problems[row] == f"{path} {MISSING}" and not table.is_packed[row]
+            has_changed = is_its_audio and found is not None and not is_remote(found)
+        if has_changed:
             raise DataOutageError(f"{table.where(row)}: {path} comes and goes.")
 
 
 def check_shards(table: ClipTable) -> None:
-    """Shards that were never readable are an error before step 1, and no outage to wait for."""
-    for address in filter(is_remote, islice(table.shards, 1)):
-        store, name = split_address(address)
-        try:
-            store.get_range(name, 0, 1)
-        except FileNotFoundError:
-            raise UserError(f"{address} {MISSING}, though {table.manifests[0]} lists it.") from None
+    """Try a bucket's first shard, so that a new run does not wait for one that was never there."""
+    address = next(iter(table.shards), "")
+    if not is_remote(address):
+        return
+    store, name = split_address(address)
+    try:
+        store.get_range(name, 0, 1)
+    except FileNotFoundError:
+        raise UserError(f"{address} {MISSING}, though {table.manifests[0]} lists it.") from None
 
 
 def _set_duration(table: ClipTable, row: int, info: AudioInfo) -> str | None:

@@ -25,16 +25,16 @@ def take_fingerprint(table: ClipTable) -> Fingerprint:
     """int64 [rows, 3]: the text's checksum, the audio's digest, and nanoseconds (0 if skipped)."""
     nanoseconds = (table.durations * 1e9).round().astype(np.int64)
     nanoseconds[list(table.problems)] = 0
-    return torch.from_numpy(
-        np.stack([table.text_checksums, table.audio_checksums, nanoseconds], axis=1)
-    )
+    columns = [table.text_checksums, table.audio_checksums, nanoseconds]
+    return torch.from_numpy(np.stack(columns, axis=1))
 
 
 def upgraded(stored: Fingerprint, table: ClipTable) -> Fingerprint:
     """`stored`, with today's checksums wherever an older format version's still hold."""
     if len(stored) != len(table):
         return stored
-    old, new = stored.numpy().copy(), take_fingerprint(table).numpy()
+    old = stored.numpy().copy()
+    new = take_fingerprint(table).numpy()
     # Those versions took a spreadsheet's escaping apostrophe for a part of the text.
     has_other_text = is_sampled(old[:, _AUDIO]) & (old[:, _TEXT] != new[:, _TEXT])
     for row in np.flatnonzero(has_other_text).tolist():
@@ -62,7 +62,8 @@ def restore_rows(table: ClipTable, stored: Fingerprint, may_skip: bool = False) 
     """
     if len(stored) != len(table):
         raise _count_changed(table, stored)
-    old, new = stored.numpy(), take_fingerprint(table).numpy()
+    old = stored.numpy()
+    new = take_fingerprint(table).numpy()
     was_used = old[:, _NANOSECONDS] > 0
     is_usable = new[:, _NANOSECONDS] > 0
     differs = (old != new)[:, [_TEXT, _AUDIO]].any(axis=1) | ~is_usable
@@ -82,9 +83,8 @@ def _count_changed(table: ClipTable, stored: Fingerprint) -> UserError:
     message = f"{names} changed since the checkpoint: {len(stored)} rows then, {len(table)} now."
     added = np.flatnonzero(~np.isin(table.text_checksums, stored.numpy()[:, _TEXT]))
     if len(added) and len(added) == len(table) - len(stored):
-        message += (
-            f" To resume, delete the rows that are new. The first is {table.where(added[0])}."
-        )
+        first = table.where(added[0])
+        message += f" To resume, delete the rows that are new. The first is {first}."
     return UserError(f"{message} {DATA_CHANGED_ADVICE}")
 
 
@@ -117,4 +117,5 @@ def _changed(table: ClipTable, row: int, what: str) -> UserError:
 
 
 def digest(fingerprints: dict[str, Fingerprint]) -> dict[str, bytes]:
+    """A short hash of each fingerprint, for ranks to compare."""
     return {name: hashlib.sha256(f.numpy().tobytes()).digest() for name, f in fingerprints.items()}

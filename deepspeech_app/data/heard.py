@@ -26,6 +26,7 @@ class Heard:
 
     @property
     def trained(self) -> Spans:
+        """The speech that was trained on."""
         return self.spans.take(np.flatnonzero(self.sides == Side.TRAIN))
 
     def sides_of(self, spans: Spans, texts: Indices) -> Indices:
@@ -33,7 +34,8 @@ class Heard:
         old = self.spans
         is_gone = ~np.isin(old.audio, spans.audio)
         is_unknown = ~np.isin(spans.audio, old.audio)
-        by_text, old_by_text = _text_keys(spans, texts), _text_keys(old, self.texts)
+        by_text = _text_keys(spans, texts)
+        old_by_text = _text_keys(old, self.texts)
         sides = np.full(len(spans), Side.UNDECIDED, np.int64)
         for side in _TRAINED_LAST:
             was_there = self.sides == side
@@ -48,7 +50,8 @@ class Heard:
         """These rows, and those of `other` that are not among them."""
         own_keys = self.spans.keys() + self.sides
         rows = np.flatnonzero(~np.isin(other.spans.keys() + other.sides, own_keys))
-        ours, theirs = self.spans, other.spans.take(rows)
+        ours = self.spans
+        theirs = other.spans.take(rows)
         spans = Spans(
             np.concatenate([ours.audio, theirs.audio]),
             np.concatenate([ours.channels, theirs.channels]),
@@ -60,6 +63,7 @@ class Heard:
         return Heard(spans, texts, np.concatenate([self.sides, other.sides[rows]]))
 
     def to_plain(self) -> dict[str, Any]:
+        """These rows as a checkpoint stores them."""
         spans = self.spans
         numbers = {name: number for number, name in enumerate(sorted(set(spans.speakers)))}
         return {
@@ -75,6 +79,7 @@ class Heard:
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Heard":
+        """The rows that `to_plain` stored."""
         spans = Spans(
             plain["audio"].numpy(),
             plain["channels"].long().numpy(),
@@ -90,6 +95,7 @@ def _text_keys(spans: Spans, texts: Indices) -> Indices:
 
 
 def has_known_voice(held: Spans, trained: Spans) -> Mask:
+    """Which held-out rows have a speaker who is also in training."""
     voices = trained.voices()
     return np.array([voice(name) in voices for name in held.speakers], bool)
 
@@ -113,15 +119,16 @@ def describe_voices(held: Spans, what: str) -> list[str]:
     seconds: Counter[str] = Counter()
     for name, length in zip(held.speakers, held.seconds.tolist(), strict=True):
         seconds[voice(name)] += length
-    for most, length in seconds.most_common(1):
-        if most and length >= _ONE_VOICE * seconds.total():
-            name = next(name for name in held.speakers if voice(name) == most)
-            share = f"{length / seconds.total():.0%} of the {what} speech"
-            return [f"{share} is one voice ({name}), so its score says little about others."]
-    return []
+    most = max(seconds, key=seconds.__getitem__, default="")
+    if not most or seconds[most] < _ONE_VOICE * seconds.total():
+        return []
+    name = next(name for name in held.speakers if voice(name) == most)
+    share = f"{seconds[most] / seconds.total():.0%} of the {what} speech"
+    return [f"{share} is one voice ({name}), so its score says little about others."]
 
 
 def describe_drafts(is_draft: Iterable[bool], what: str) -> list[str]:
+    """A line, if some rows have a model's text for their reference."""
     if count := sum(is_draft):
         return [f"{count} {what} rows are a model's own text, so correct them before you score."]
     return []

@@ -51,7 +51,7 @@ def _pieces(record: Any) -> Iterator[NDArray[np.int16]]:
 
 
 def _normalised(record: Any) -> Iterator[Samples]:
-    """By the median and its absolute deviation, which also cancel the calibration to pA.
+    """Scale a read by its median and absolute deviation, which cancel the calibration to pA.
 
     A first pass counts the levels, so that the whole read is never held.
     """
@@ -60,7 +60,8 @@ def _normalised(record: Any) -> Iterator[Samples]:
         counts += np.bincount(piece.astype(np.int64) - _LEVELS[0], minlength=len(_LEVELS))
     if not counts.any():
         return
-    levels, counts = _LEVELS[counts > 0], counts[counts > 0]
+    levels = _LEVELS[counts > 0]
+    counts = counts[counts > 0]
     median = _median(levels, counts)
     deviation = _MAD_TO_DEVIATION * _median(np.abs(levels - median), counts) or 1.0
     for piece in _pieces(record):
@@ -68,6 +69,8 @@ def _normalised(record: Any) -> Iterator[Samples]:
 
 
 def _median(values: NDArray[Any], counts: NDArray[np.int64]) -> float:
-    order, total = np.argsort(values), int(counts.sum())
+    """The median of values that each occur so many times."""
+    order = np.argsort(values)
+    total = int(counts.sum())
     middle = np.searchsorted(counts[order].cumsum(), [(total + 1) // 2, total // 2 + 1])
     return float(values[order][middle].mean())

@@ -1,9 +1,9 @@
 """Working ahead of training: fetching remote audio, and loading batches in threads."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import closing
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
@@ -38,6 +38,7 @@ class Fault(NamedTuple):
 
     @classmethod
     def of(cls, error: UserError, where: str) -> "Fault":
+        """The fault that an error stands for, in the row at `where`."""
         if isinstance(error, UnavailableAudioError | StoreError):
             kind = FaultKind.UNAVAILABLE
         elif isinstance(error, DamagedAudioError):
@@ -87,10 +88,10 @@ def attempts(
         done = future.result()
         return Attempt(done.value, done.faults, lambda: poll(item, pool.submit(done.again)))
 
-    pool = ThreadPoolExecutor(workers.threads, thread_name_prefix="loader")
     submit = _submit_in_bursts if workers.in_bursts else _submit_ahead
-    with closing(submit(pool, partial(attempt, load), items, 2 * workers.threads)) as futures:
-        yield from (poll(item, future) for item, future in futures)
+    with _loader_pool(workers.threads) as pool:
+        for item, future in submit(pool, partial(attempt, load), items, 2 * workers.threads):
+            yield poll(item, future)
 
 
 def prefetch(
@@ -103,37 +104,40 @@ def prefetch(
     if not workers:
         yield from map(work, items)
         return
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="loader")
-    with closing(_submit_ahead(pool, work, items, 2 * workers)) as futures:
-        yield from (future.result() for _, future in futures)
+    with _loader_pool(workers) as pool:
+        for _, future in _submit_ahead(pool, work, items, 2 * workers):
+            yield future.result()
+
+
+@contextmanager
+def _loader_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="loader")
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # a read may hang
 
 
 def _submit_ahead(
     pool: ThreadPoolExecutor, work: Callable[[Item], Result], items: Iterable[Item], count: int
-) -> Generator[tuple[Item, Future[Result]], None, None]:
+) -> Iterator[tuple[Item, Future[Result]]]:
     ahead: deque[tuple[Item, Future[Result]]] = deque()
-    try:
-        for item in items:
-            ahead.append((item, pool.submit(work, item)))
-            if len(ahead) > count:
-                yield ahead.popleft()
-        while ahead:
+    for item in items:
+        ahead.append((item, pool.submit(work, item)))
+        if len(ahead) > count:
             yield ahead.popleft()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    while ahead:
+        yield ahead.popleft()
 
 
 def _submit_in_bursts(
     pool: ThreadPoolExecutor, work: Callable[[Item], Result], items: Iterable[Item], count: int
-) -> Generator[tuple[Item, Future[Result]], None, None]:
-    """A thread that takes a core from one of torch's holds up all the others."""
+) -> Iterator[tuple[Item, Future[Result]]]:
+    """Load while training waits, as a thread that takes a core from torch's holds them all up."""
     rest = iter(items)
-    try:
-        while burst := [(item, pool.submit(work, item)) for item in islice(rest, count)]:
-            wait([future for _, future in burst], _POLL_SECONDS)
-            yield from burst
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    while burst := [(item, pool.submit(work, item)) for item in islice(rest, count)]:
+        wait([future for _, future in burst], _POLL_SECONDS)
+        yield from burst
 
 
 def fetch_ahead(
@@ -157,4 +161,4 @@ def fetch_ahead(
     except GeneratorExit:
         pool.shutdown(wait=False, cancel_futures=True)
         raise
-    pool.shutdown(wait=False)
+    pool.shutdown(wait=False)  # the last items' rows are still wanted

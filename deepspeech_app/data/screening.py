@@ -45,7 +45,7 @@ def screen_for_training(
 
 
 def _warn_of_long_rows(table: ClipTable, rows: Indices) -> None:
-    """It goes first, since only the first few warnings are shown."""
+    """Put a warning about them first, since only the first few are shown."""
     long = [r for r in rows[table.durations[rows] > LONG_ROW_SECONDS] if r not in table.problems]
     if not long:
         return
@@ -53,7 +53,7 @@ def _warn_of_long_rows(table: ClipTable, rows: Indices) -> None:
     named = [
         f"{table.where(row)} ({table.durations[row]:.0f} s)" for row in longest[:SHOWN_WARNINGS]
     ]
-    more = f" and {len(long) - len(named)} more" * (len(long) > len(named))
+    more = f" and {len(long) - len(named)} more" if len(long) > len(named) else ""
     manifest = shlex.quote(f"manifest={table.manifests[longest[0]]}")
     table.warnings.insert(
         0,
@@ -64,7 +64,7 @@ def _warn_of_long_rows(table: ClipTable, rows: Indices) -> None:
 
 
 def warn_of_unknown_labels(table: ClipTable, rows: Indices, alphabet: Alphabet) -> None:
-    """Validation and test rows are kept even if the model cannot write their text."""
+    """Warn of validation or test rows whose text the model cannot write. They are kept."""
     for row in rows.tolist():
         if unknown := alphabet.unknown(alphabet.split(alphabet.normalise(table.texts[row]))):
             table.warnings.append(
@@ -74,7 +74,9 @@ def warn_of_unknown_labels(table: ClipTable, rows: Indices, alphabet: Alphabet) 
 
 
 def warn_of_duplicates(table: ClipTable, rows: Indices) -> None:
-    _, firsts, groups = np.unique(table.spans().keys()[rows], True, True)
+    """Warn of rows that start at the same place in the same audio as an earlier one."""
+    keys = table.spans().keys()[rows]
+    _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
     for row, first in zip(rows.tolist(), rows[firsts[groups]].tolist(), strict=True):
         if row != first:
             warning = f"{table.where(row)}: a duplicate of {table.where(first)}."
@@ -84,6 +86,7 @@ def warn_of_duplicates(table: ClipTable, rows: Indices) -> None:
 
 
 def warn_of_overlap(validation: ClipTable, train: ClipTable, trained: Indices) -> None:
+    """Warn of validation rows that share speech with the rows that are trained on."""
     rows = validation.usable()
     found = overlaps(validation.spans().take(rows), train.spans().take(trained))
     for row, other in zip(rows[found >= 0], trained[found[found >= 0]], strict=True):
@@ -97,15 +100,20 @@ def _quoted(characters: Iterable[str]) -> str:
 
 
 def describe_problems(table: ClipTable) -> list[str]:
+    """A message for each row that cannot be used."""
     return [f"{table.where(row)}: {table.problems[row]}." for row in sorted(table.problems)]
 
 
 def first_few(lines: list[str]) -> str:
-    more = len(lines) - SHOWN_WARNINGS
-    return "\n".join(lines[:SHOWN_WARNINGS] + [f"... and {more} more."] * (more > 0))
+    """The first of these messages, and a count of the rest."""
+    shown = lines[:SHOWN_WARNINGS]
+    if len(lines) > len(shown):
+        shown.append(f"... and {len(lines) - len(shown)} more.")
+    return "\n".join(shown)
 
 
 def check_bad_share(table: ClipTable, max_share: float, advice: str = "") -> None:
+    """Raise UserError if too many of the rows cannot be used."""
     bad = len(table.problems)
     if bad > max_share * len(table) or bad == len(table):
         raise UserError(

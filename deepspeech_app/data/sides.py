@@ -55,6 +55,7 @@ def _stated_sides(table: ClipTable) -> Indices:
 
 
 def describe_unused(sides: Indices) -> list[str]:
+    """A line for each reason for which usable rows are left out."""
     lines = []
     if count := np.count_nonzero(sides == Side.TEST):
         lines.append(f"Rows that the split column keeps out of training: {count}.")

@@ -21,6 +21,8 @@ _MARGIN_SECONDS = 0.5  # neighbouring rows may share this much, as the silence b
 
 @dataclass(frozen=True)
 class Spans:
+    """A stretch of a recording for each of some rows, by column."""
+
     audio: Indices  # the digest of each row's recording
     channels: Indices
     starts: Seconds
@@ -31,6 +33,7 @@ class Spans:
         return len(self.audio)
 
     def take(self, rows: Indices) -> "Spans":
+        """Only these rows."""
         speakers = [self.speakers[row] for row in rows.tolist()]
         return Spans(
             self.audio[rows], self.channels[rows], self.starts[rows], self.seconds[rows], speakers
@@ -42,6 +45,7 @@ class Spans:
         return (self.audio * 1_000_003 + milliseconds) * 1009 + self.channels
 
     def voices(self) -> set[str]:
+        """The known speakers, each in one spelling."""
         return {voice(name) for name in set(self.speakers)} - {""}
 
 

@@ -29,6 +29,7 @@ class SpeechDataset:
         self._is_small = self.durations.sum() <= _MAX_CACHED_SECONDS
 
     def clip(self, index: int) -> Clip:
+        """All that is known of a clip without reading its audio."""
         return self.table.clip(self.rows.item(index))
 
     def spans(self) -> Spans:
@@ -41,6 +42,7 @@ class SpeechDataset:
             open_encoded(clip).close()
 
     def signal(self, index: int) -> Samples:
+        """A clip's samples. Raises AudioError or StoreError."""
         if index in self._decoded:
             return self._decoded[index]
         clip = self.clip(index)
@@ -63,7 +65,7 @@ def read_in_full(clip: Clip, rate: int) -> Samples:
     """
     samples = read_twice_if_needed(clip, rate)
     if len(samples) / rate < clip.seconds - 0.002 and not clip.member:
-        samples = read_twice_if_needed(clip, rate)
+        samples = read_twice_if_needed(clip, rate)  # a short outage may have ended the first read
         is_far_off = len(samples) / rate < clip.seconds - 0.1
         if is_far_off and (problem := inspect_audio(clip.path).problem):
             raise AudioError(f"{clip.path} {problem}")

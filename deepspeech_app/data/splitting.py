@@ -17,7 +17,7 @@ from deepspeech_app.data.spans import Indices, Mask, Seconds, Spans, voice
 
 
 class Side(IntEnum):
-    """Checkpoints store these numbers."""
+    """The part of a split that a row is in. Checkpoints store these numbers."""
 
     UNDECIDED = -1
     TRAIN = 0
@@ -57,13 +57,13 @@ def split(
 
     A model's own text is no reference, so no draft is held out.
     """
+    if is_draft.all():
+        return np.full(len(spans), Side.TRAIN, np.int64)
     groupings = [spans.audio, spans.keys(), np.arange(len(spans))]  # the last parts duplicates
     if len(spans.voices()) >= _MIN_SPEAKERS:
         groupings.insert(0, _speaker_keys(spans))
     salt = keyed_seed(seed, RandomStream.HOLD_OUT)
     orders = [_scrambled(keys, salt) for keys in groupings]
-    if is_draft.all():
-        return np.full(len(spans), Side.TRAIN, np.int64)
     sides = np.where(is_draft, Side.UNUSED, earlier)
     seconds = spans.seconds[~is_draft].sum()
     for side, share in shares.items():
@@ -127,8 +127,10 @@ def _first_that_fit(groups: Indices, sizes: Seconds, total: float, wanted: float
             break
         elif total + sizes[group] <= _MOST * wanted:
             too_large.append(group)
-    fitting = [group for group in too_large if total + sizes[group] <= _MOST * wanted]
-    return chosen + fitting[:1] if total < _LEAST * wanted else chosen
+    if total < _LEAST * wanted:
+        fitting = [group for group in too_large if total + sizes[group] <= _MOST * wanted]
+        chosen += fitting[:1]
+    return chosen
 
 
 def _speaker_keys(spans: Spans) -> Indices:

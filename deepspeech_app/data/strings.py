@@ -9,10 +9,14 @@ _ERRORS = "surrogatepass"  # a file name need not be valid Unicode
 
 
 class Strings(Sequence[str]):
+    """A list of strings in one buffer, which can only grow."""
+
     def __init__(self) -> None:
-        self._data, self._bounds = bytearray(), array("q", [0])
+        self._data = bytearray()
+        self._bounds = array("q", [0])
 
     def append(self, text: str) -> None:
+        """Add a string at the end."""
         self._data += text.encode("utf-8", _ERRORS)
         self._bounds.append(len(self._data))
 

@@ -129,7 +129,7 @@ class ClipTable:
 
     def usable(self) -> Indices:
         """The rows that have no problem."""
-        return np.setdiff1d(np.arange(len(self)), list(self.problems))
+        return np.delete(np.arange(len(self)), list(self.problems))
 
     def stated_sides(self) -> Indices:
         """Each row's side, as a `split` column gives it."""

@@ -1,7 +1,7 @@
 """What a manifest's column names mean."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ _LATER_NAMES = {
     "channel": "channelindex",
 }
 TIMES = ("duration", "offset", "end")
-_UNITS = {"": 1.0, "s": 1.0, "sec": 1.0, "secs": 1.0, "seconds": 1.0, "ms": 0.001}
+_UNITS = {"s": 1.0, "sec": 1.0, "secs": 1.0, "seconds": 1.0, "ms": 0.001}
 # ELAN can export each time in several of these at once. The first that is there is used.
 _LATER_UNITS = {"ssmsec": 1.0, "msec": 0.001, "hhmmssms": 1.0, "milliseconds": 0.001, "hhmmss": 1.0}
 _LIKE_A_TIME = re.compile(
@@ -39,6 +39,8 @@ class RowError(ValueError):
 
 
 class Meaning(NamedTuple):
+    """What a column of some name holds."""
+
     field: str
     rank: int  # the lowest wins
     unit: float  # in seconds
@@ -47,17 +49,25 @@ class Meaning(NamedTuple):
 Columns = dict[str, tuple[str, float]]  # field: the name it has here, and its unit in seconds
 
 
+def _names() -> Iterator[tuple[str, str, int]]:
+    """Each name without a unit, its field and its rank."""
+    for field, names in _NAMES.items():
+        first, *others = names.split()
+        yield first, field, 0
+        yield from ((name, field, 1) for name in others)
+    for field, names in _LATER_NAMES.items():
+        yield from ((name, field, 2) for name in names.split())
+
+
 def _meanings() -> dict[str, Meaning]:
     meanings = {}
-    for is_later, table in enumerate((_NAMES, _LATER_NAMES)):
-        for field, names in table.items():
-            for place, name in enumerate(names.split()):
-                rank = 2 if is_later else min(place, 1)
-                for unit, scale in (_UNITS if field in TIMES else {"": 1.0}).items():
-                    meanings[name + unit] = Meaning(field, rank, scale)
-                for order, (unit, scale) in enumerate(_LATER_UNITS.items(), 1):
-                    if field in TIMES:
-                        meanings[name + unit] = Meaning(field, rank + 3 * order, scale)
+    for name, field, rank in _names():
+        meanings[name] = Meaning(field, rank, 1.0)
+        if field in TIMES:
+            for unit, scale in _UNITS.items():
+                meanings[name + unit] = Meaning(field, rank, scale)
+            for order, (unit, scale) in enumerate(_LATER_UNITS.items(), 1):
+                meanings[name + unit] = Meaning(field, rank + 3 * order, scale)  # after all ranks
     return meanings
 
 
@@ -69,40 +79,35 @@ def _key(name: str) -> str:
 
 
 def column_meaning(name: str) -> Meaning | None:
+    """What a column holds, whatever the case and punctuation of its name."""
     return _MEANINGS.get(_key(name))
 
 
 @lru_cache(maxsize=64)
 def recognise_columns(names: tuple[str, ...], needs_text: bool = True) -> Columns:
-    """Empty, unless there are an audio column and, if it is needed, a text column."""
+    """The column for each field. Empty without the audio, or without the text if it is needed."""
     found: dict[str, list[tuple[int, str, float]]] = {}
     has_onset = any(_key(name).startswith("onset") and column_meaning(name) for name in names)
     for name in names:
         if meaning := column_meaning(name):
-            is_end = has_onset and _key(name).startswith("offset")  # as psychologists use the word
-            found.setdefault("end" if is_end else meaning.field, []).append(
-                (meaning.rank, name, meaning.unit)
-            )
+            field = meaning.field
+            if has_onset and _key(name).startswith("offset"):  # as psychologists use the word
+                field = "end"
+            found.setdefault(field, []).append((meaning.rank, name, meaning.unit))
     if not needs_text:
         found = {field: each for field, each in found.items() if not field.startswith("text")}
     if "audio" not in found or (needs_text and not {"text", "text_file"} & found.keys()):
         return {}
+    columns = {}
     for field, candidates in found.items():
-        candidates.sort()
-        if field != "speaker" and len(candidates) > 1 and candidates[0][0] == candidates[1][0]:
-            raise RowError(
-                f'both "{candidates[0][1]}" and "{candidates[1][1]}" could be the {field}'
-            )
-    columns = {field: candidates[0][1:] for field, candidates in found.items()}
-    if "end" in columns and "offset" not in columns:
-        for name in unknown_times(names):
-            raise RowError(f'it has an end time, and "{name}" may be the start, or may not')
+        (rank, name, unit), *others = sorted(candidates)
+        rivals = [other for other_rank, other, _ in others if other_rank == rank]
+        if rivals and field != "speaker":
+            raise RowError(f'both "{name}" and "{rivals[0]}" could be the {field}')
+        columns[field] = name, unit
+    if "end" in columns and "offset" not in columns and (unknown := unknown_times(names)):
+        raise RowError(f'it has an end time, and "{unknown[0]}" may be the start, or may not')
     return columns
-
-
-def unused_columns(names: Iterable[str], columns: Columns) -> list[str]:
-    used = {name for name, _ in columns.values()}
-    return [name for name in names if name and name not in used]
 
 
 def unknown_times(names: Iterable[str]) -> list[str]:

@@ -12,16 +12,26 @@ from deepspeech_app.text.encoding import open_text
 _ENTRY = re.compile(r"([^\t]+)\t\d+\s*")
 
 
-def is_fairseq(lines: list[str]) -> bool:
-    entries = [line for line in lines[1:50] if line.strip()]
-    return bool(entries and "\t" not in lines[0].strip() and all(map(_ENTRY.fullmatch, entries)))
+def read_fairseq(lines: list[str], reading: Reading) -> Iterator[Clip] | None:
+    """The clips of fairseq's manifest, or None if these lines are some other table."""
+    manifest = reading.manifest
+    root = lines[0].strip()
+    sample = [line for line in lines[1:50] if line.strip()]
+    if "\t" in root or not sample or not all(map(_ENTRY.fullmatch, sample)):
+        return None
+    if transcripts := _find_transcripts(manifest):
+        return _clips(lines, *transcripts, reading)
+    if os.path.isdir(root):
+        raise UserError(f"{manifest}:1: fairseq's manifest needs its .wrd or .ltr file beside it.")
+    return None
 
 
-def find_transcripts(manifest: str) -> tuple[str, list[str]] | None:
+def _find_transcripts(manifest: str) -> tuple[str, list[str]] | None:
     """The file beside the manifest, and its text for each row."""
     for suffix in (".wrd", ".ltr"):
+        path = os.path.splitext(manifest)[0] + suffix
         try:
-            with open_text(path := os.path.splitext(manifest)[0] + suffix, "transcripts") as file:
+            with open_text(path, "transcripts") as file:
                 texts = [line.strip() for line in file]
         except UnreadableFileError:
             continue
@@ -31,7 +41,7 @@ def find_transcripts(manifest: str) -> tuple[str, list[str]] | None:
     return None
 
 
-def read_fairseq(lines: list[str], path: str, texts: list[str], reading: Reading) -> Iterator[Clip]:
+def _clips(lines: list[str], path: str, texts: list[str], reading: Reading) -> Iterator[Clip]:
     entries = [(number, line) for number, line in enumerate(lines[1:], 2) if line.strip()]
     if len(texts) < len(entries) or any(texts[len(entries) :]):
         raise UserError(

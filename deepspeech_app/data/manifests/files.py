@@ -1,10 +1,9 @@
 """Reading a manifest in any format."""
 
 import json
-import os
 import re
-from collections.abc import Iterable, Iterator
-from itertools import count
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, TextIO
 
@@ -24,6 +23,7 @@ from deepspeech_app.text.encoding import as_text, open_bytes
 
 MAX_DOCUMENT_CHARACTERS = 1 << 30
 MAX_NESTING = 100
+_HEAD_CHARACTERS = 1 << 16  # by which the format is told
 
 _OPENS_DOCUMENT = re.compile(r'\s*(\[\s*[\[{\]]|\{\s*"(root_path|samples)"|\{[ \t]*\n)')
 _OPENS_ROW = re.compile(r'^[ \t]*\{\s*"\w+"\s*:', re.MULTILINE)
@@ -40,7 +40,8 @@ def read_manifest(path: str, reading: Reading | None = None) -> Iterator[Clip]:
     reading = reading or Reading(path)
     book, _, sheet = path.rpartition("#")
     if not book.lower().endswith(workbook.SUFFIXES):
-        book, sheet = path, ""
+        book = path
+        sheet = ""
     with open_bytes(book, "manifest") as raw:
         signature = raw.read(4)
         raw.seek(0)
@@ -55,40 +56,29 @@ def read_manifest(path: str, reading: Reading | None = None) -> Iterator[Clip]:
 def _read_text(raw: IO[bytes], reading: Reading) -> Iterator[Clip]:
     path = reading.manifest
     with as_text(raw, path, own_prefix=b'{"shard": "shard-') as file:
-        start, head = file.tell(), file.read(1 << 16)
+        start = file.tell()
+        head = file.read(_HEAD_CHARACTERS)
         file.seek(start)
-        if not head.strip() and len(head) < 1 << 16:
-            return
         if _OPENS_DOCUMENT.match(head):
-            text = file.read(MAX_DOCUMENT_CHARACTERS + 1)
-            if len(text) > MAX_DOCUMENT_CHARACTERS:
-                raise UserError(f"{path}:1: one JSON document may hold 1 GB. Use JSON Lines.")
-            yield from read_json_document(text, reading)
+            yield from _read_json_document(file, reading)
         elif head.lstrip().startswith("{") or _OPENS_ROW.search(head):
-            yield from read_json_lines(_numbered_lines(file, path), reading)
-        elif lines := [line for _, line in _numbered_lines(file, path)]:
-            if fairseq.is_fairseq(lines) and (found := fairseq.find_transcripts(path)):
-                yield from fairseq.read_fairseq(lines, *found, reading)
-            elif fairseq.is_fairseq(lines) and os.path.isdir(lines[0].strip()):
-                raise UserError(
-                    f"{path}:1: fairseq's manifest needs its .wrd or .ltr file beside it."
-                )
-            elif any(map(str.strip, lines)):
-                yield from read_table(lines, reading)
+            yield from _read_json_lines(file, reading)
+        else:
+            lines = [line for _, line in _numbered_lines(file, path)]
+            if any(map(str.strip, lines)):
+                yield from fairseq.read_fairseq(lines, reading) or read_table(lines, reading)
 
 
 def _numbered_lines(file: TextIO, path: str) -> Iterator[tuple[int, str]]:
-    for number in count(1):
-        line = file.readline(MAX_CHARACTERS + 2)
-        if not line:
-            return
+    read_line = partial(file.readline, MAX_CHARACTERS + 2)
+    for number, line in enumerate(iter(read_line, ""), 1):
         if len(line) > MAX_CHARACTERS + 1:
             raise UserError(f"{path}:{number}: the line is over {MAX_CHARACTERS:,} characters.")
         yield number, line.removeprefix("\ufeff")  # concatenated files keep their BOMs
 
 
-def read_json_lines(lines: Iterable[tuple[int, str]], reading: Reading) -> Iterator[Clip]:
-    for number, line in lines:
+def _read_json_lines(file: TextIO, reading: Reading) -> Iterator[Clip]:
+    for number, line in _numbered_lines(file, reading.manifest):
         if not line.strip():
             continue
         try:
@@ -99,28 +89,34 @@ def read_json_lines(lines: Iterable[tuple[int, str]], reading: Reading) -> Itera
             yield reading.bad_row(number, str(error))
 
 
-def read_json_document(text: str, reading: Reading) -> Iterator[Clip]:
+def _read_json_document(file: TextIO, reading: Reading) -> Iterator[Clip]:
+    """A list of rows, or the predecessor's V3 manifest."""
     manifest = reading.manifest
+    text = file.read(MAX_DOCUMENT_CHARACTERS + 1)
+    if len(text) > MAX_DOCUMENT_CHARACTERS:
+        raise UserError(f"{manifest}:1: one JSON document may hold 1 GB. Use JSON Lines.")
     try:
         document = _parse(text)
     except json.JSONDecodeError as error:
-        raise UserError(
-            f"{manifest}:{error.lineno}: this is not valid JSON: {error.msg}."
-        ) from None
+        where = f"{manifest}:{error.lineno}"
+        raise UserError(f"{where}: this is not valid JSON: {error.msg}.") from None
     except ValueError as error:
         raise UserError(f"{manifest}:1: {error}.") from None
-    entries, root, depth = document, "", 2
-    if isinstance(document, dict):
-        entries, root, depth = document.get("samples"), document.get("root_path") or "", 3
+    depth = 3  # of the rows' opening brackets
+    if isinstance(document, list):
+        document = {"samples": document}
+        depth = 2
+    entries = document.get("samples")
+    root = document.get("root_path") or ""
     if not isinstance(entries, list) or not isinstance(root, str):
         raise UserError(
             f'{manifest}:1: expected one JSON object on each line, or {{"root_path": FOLDER, '
             '"samples": [...]}.'
         )
     lines = _object_line_numbers(text, depth)
-    is_located = len(lines) == len(entries) and len(set(lines)) == len(lines)
-    for index, entry in enumerate(entries):
-        number = lines[index] if is_located else index + 1  # without lines, count the samples
+    if len(lines) != len(entries) or len(set(lines)) != len(lines):
+        lines = list(range(1, len(entries) + 1))  # the rows share lines, so they are counted
+    for number, entry in zip(lines, entries, strict=True):
         try:
             yield _row(number, entry, reading, root)
         except RowError as error:
@@ -139,16 +135,21 @@ def _openings(text: str) -> Iterator[tuple[int, int]]:
     """The depth and the position of each opening bracket."""
     depth = 0
     for match in _STRING_OR_BRACKET.finditer(text):
-        depth += (match[0] in "[{") - (match[0] in "]}")
         if match[0] in "[{":
+            depth += 1
             yield depth, match.start()
+        elif match[0] in "]}":
+            depth -= 1
 
 
 def _object_line_numbers(text: str, wanted_depth: int) -> list[int]:
-    lines, line, counted = [], 1, 0
+    lines = []
+    line = 1
+    counted = 0
     for depth, position in _openings(text):
         if depth == wanted_depth:
-            line, counted = line + text.count("\n", counted, position), position
+            line += text.count("\n", counted, position)
+            counted = position
             lines.append(line)
     return lines
 
@@ -158,7 +159,8 @@ def _row(number: int, entry: Any, reading: Reading, root: str = "") -> Clip:
         raise RowError("this is not a JSON object")
     if is_packed(entry):
         return make_packed_clip(number, entry, reading)
-    columns = recognise_columns(names := tuple(entry), reading.needs_text)
+    names = tuple(entry)
+    columns = recognise_columns(names, reading.needs_text)
     if not columns:
         keys = 'keys "audio_filepath" and "text"' if reading.needs_text else 'key "audio_filepath"'
         raise RowError(f"it needs the {keys}")

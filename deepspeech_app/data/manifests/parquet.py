@@ -4,7 +4,6 @@ One clip cannot be read without the rest of its row group, so the clips are copi
 """
 
 import hashlib
-import importlib
 import io
 from collections.abc import Iterator
 from pathlib import Path, PurePath
@@ -16,24 +15,33 @@ import soundfile
 from deepspeech_app.audio.decode import RATES
 from deepspeech_app.audio.source import SUFFIXES
 from deepspeech_app.clip import Clip
-from deepspeech_app.data.manifests.columns import TIMES, Columns, RowError, recognise_columns
-from deepspeech_app.data.manifests.columns import column_meaning as meaning_of
+from deepspeech_app.data.manifests.columns import (
+    TIMES,
+    Columns,
+    RowError,
+    column_meaning,
+    recognise_columns,
+)
 from deepspeech_app.data.manifests.row import Reading, make_clip
 from deepspeech_app.errors import UserError, require
 from deepspeech_app.storage.local import atomic_write, cache_folder
 
 SIGNATURE = b"PAR1"
-MAX_ROWS, MAX_GROUP_BYTES = 10_000_000, 2_000_000_000
+MAX_ROWS = 10_000_000
+MAX_GROUP_BYTES = 2_000_000_000
 _BATCH_ROWS = 32
 
 
 def read_parquet(file: IO[bytes], reading: Reading) -> Iterator[Clip]:
-    """A row's line is its number, from 1."""
-    arrow, path = require("pyarrow", "parquet", "A Parquet file"), reading.manifest
+    """A clip for every row, with the row's number, from 1, as its line."""
+    path = reading.manifest
+    arrow = require("pyarrow", "parquet", "A Parquet file")
+    parquet = require("pyarrow.parquet", "parquet", "A Parquet file")
     try:
-        table = importlib.import_module("pyarrow.parquet").ParquetFile(file, buffer_size=1 << 20)
+        table = parquet.ParquetFile(file, buffer_size=1 << 20)
         _check_limits(table.metadata, path)
         columns = _choose_columns(table.schema_arrow, arrow.types, reading)
+        audio, _ = columns["audio"]
         names = [name for name, _ in columns.values()]
         if reading.keeps_columns:
             names += [each.name for each in table.schema_arrow if _is_own(each, names, arrow.types)]
@@ -41,7 +49,7 @@ def read_parquet(file: IO[bytes], reading: Reading) -> Iterator[Clip]:
         entries = (entry for batch in batches for entry in batch.to_pylist())
         for number, entry in enumerate(entries, 1):
             try:
-                entry[columns["audio"][0]] = _audio_path(entry[columns["audio"][0]], reading)
+                entry[audio] = _audio_path(entry[audio], reading)
                 yield make_clip(number, entry, columns, reading)
             except RowError as error:
                 yield reading.bad_row(number, str(error))
@@ -51,8 +59,11 @@ def read_parquet(file: IO[bytes], reading: Reading) -> Iterator[Clip]:
 
 def _is_own(column: Any, used: list[str], types: Any) -> bool:
     """Arrays and bytes are no cells of a manifest."""
-    is_bytes = types.is_binary(column.type) or types.is_large_binary(column.type)
-    return not (column.name in used or is_bytes or types.is_nested(column.type))
+    return not (column.name in used or _is_bytes(column, types) or types.is_nested(column.type))
+
+
+def _is_bytes(column: Any, types: Any) -> bool:
+    return bool(types.is_binary(column.type) or types.is_large_binary(column.type))
 
 
 def _check_limits(metadata: Any, path: str) -> None:
@@ -68,13 +79,15 @@ def _choose_columns(schema: Any, types: Any, reading: Reading) -> Columns:
     def holds_audio(column: Any) -> bool:
         if types.is_struct(column.type):
             return bool({"bytes", "array"} & {part.name for part in column.type})
-        return bool(types.is_binary(column.type) or types.is_large_binary(column.type))
+        return _is_bytes(column, types)
 
-    names, inside = schema.names, [column.name for column in schema if holds_audio(column)]
-    inside = ["audio"] if "audio" in inside else inside
+    names = schema.names
+    inside = [column.name for column in schema if holds_audio(column)]
+    if "audio" in inside:
+        inside = ["audio"]
     if len(inside) == 1:
         # Such a clip has been cut already. Other paths and times say where it came from.
-        fields = {name: meaning.field for name in names if (meaning := meaning_of(name))}
+        fields = {name: meaning.field for name in names if (meaning := column_meaning(name))}
         names = [name for name, field in fields.items() if field not in ("audio", *TIMES)]
         names.append("audio")
     try:
@@ -93,13 +106,16 @@ def _choose_columns(schema: Any, types: Any, reading: Reading) -> Columns:
 
 
 def _audio_path(cell: Any, reading: Reading) -> Any:
+    """The path that a cell names, or that of a copy of the audio that it holds."""
     if isinstance(cell, bytes):
         cell = {"bytes": cell}
     if not isinstance(cell, dict):
         return cell
-    data, suffix = cell.get("bytes"), PurePath(str(cell.get("path"))).suffix.lower()
+    data = cell.get("bytes")
+    suffix = PurePath(str(cell.get("path"))).suffix.lower()
     if cell.get("array") is not None:
-        data, suffix = _as_flac(cell["array"], cell.get("sampling_rate")), ".flac"
+        data = _as_flac(cell["array"], cell.get("sampling_rate"))
+        suffix = ".flac"
     if not isinstance(data, bytes):
         return cell.get("path")
     # By content, since the stored name may be missing, repeated or unsafe.
@@ -117,7 +133,8 @@ def _audio_path(cell: Any, reading: Reading) -> Any:
 def _as_flac(samples: Any, rate: Any) -> bytes:
     file = io.BytesIO()
     try:
-        if (array := np.array(samples, np.float64)).ndim != 1 or rate not in RATES:
+        array = np.array(samples, np.float64)
+        if array.ndim != 1 or rate not in RATES:
             raise ValueError
         soundfile.write(file, array / max(1, np.abs(array).max()), rate, "PCM_24", format="FLAC")
     except (soundfile.SoundFileError, TypeError, ValueError):

@@ -9,12 +9,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from deepspeech_app.clip import Clip, Member
-from deepspeech_app.data.manifests.columns import (
-    Columns,
-    RowError,
-    unknown_times,
-    unused_columns,
-)
+from deepspeech_app.data.manifests.columns import Columns, RowError, unknown_times
 from deepspeech_app.data.manifests.locating import locate
 from deepspeech_app.data.manifests.own_columns import Cells, is_draft, own_columns
 from deepspeech_app.errors import StoreError, UserError, warn_first_few
@@ -67,12 +62,16 @@ class Reading:
     def account_for(
         self, names: tuple[str, ...], columns: Columns, line: int, has_times: bool = True
     ) -> None:
+        """Note the columns that are not read, and warn of those that look like times."""
         if names in self._headers:
             return
         self._headers.add(names)
-        new = [name for name in unused_columns(names, columns) if name not in self.unused]
+        used = {name for name, _ in columns.values()}
+        new = [name for name in names if name and name not in used and name not in self.unused]
         self.unused |= dict.fromkeys(new)
-        for name in unknown_times(new) if has_times else []:
+        if not has_times:
+            return
+        for name in unknown_times(new):
             self.warn(
                 f'{self.manifest}:{line}: "{name}" looks like a time, and is not used. To cut the '
                 'audio by it, name it "start", "end" or "duration", with "_ms" for milliseconds.'
@@ -219,6 +218,7 @@ def _string(entry: Cells, name: str) -> str:
 
 
 def _seconds(entry: Cells, name: str, unit: float) -> float | None:
+    """A time: a number, or text such as 1:01.5 or 61,5. None if the cell is empty."""
     value = seconds = entry.get(name)
     if isinstance(value, str) and (match := _SECONDS.fullmatch(_THOUSANDS.sub("", value.strip()))):
         hours, minutes, number, exponent = match.groups()

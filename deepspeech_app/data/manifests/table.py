@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 from deepspeech_app.audio.source import SUFFIXES
@@ -41,7 +42,12 @@ class _Layout:
     first_row: int  # index of its line
     has_header: bool = True
 
-    @property
+    @cached_property
+    def width(self) -> int:
+        """The number of columns, up to the last that has a name."""
+        return max(place for place, name in enumerate(self.names, 1) if name)
+
+    @cached_property
     def is_escaped(self) -> bool:
         """Whether we wrote it, with an apostrophe before each cell that is like a formula."""
         return not _SCORES.isdisjoint(self.names)
@@ -51,11 +57,11 @@ Cells = Sequence[str | None]  # None is a date in a workbook
 
 
 def read_table(lines: list[str], reading: Reading) -> Iterator[Clip]:
-    layout = _find_layout(lines, reading)
-    above = [
-        _cells(x, layout.delimiter) or _plain_cells(x, layout.delimiter)
-        for x in lines[: layout.first_row]
-    ]
+    """The clips of a table in a text file."""
+    layout = _find_layout(lines, reading, _DELIMITERS)
+    if not layout:
+        raise _no_layout(reading, next(n for n, line in enumerate(lines, 1) if line.strip()))
+    above = [_any_cells(line, layout.delimiter) for line in lines[: layout.first_row]]
     yield from _read_top(above, layout, reading)
     yield from _with_times_checked(_read_lines(lines, layout, reading), layout)
 
@@ -64,23 +70,21 @@ def _read_lines(lines: list[str], layout: _Layout, reading: Reading) -> Iterator
     index = layout.first_row
     while index < len(lines):
         number = index + 1
-        try:
-            cells, used = _take_cells(lines, index, layout)
-        except RowError as error:
-            index += 1
-            yield reading.bad_row(number, str(error))
-            continue
-        index += used
-        if used > 1:
+        cells, index = _take_cells(lines, index, layout)
+        if index > number:
             reading.warn(
                 f"{reading.manifest}:{number}: a quote makes lines {number} to {index} one row."
             )
-        yield from _rows(number, cells, layout, reading)
+        if cells is None:
+            yield reading.bad_row(number, "its quotes do not pair up")
+        else:
+            yield from _rows(number, cells, layout, reading)
 
 
 def read_grid(rows: list[Cells], reading: Reading) -> Iterator[Clip]:
-    """A sheet of a workbook."""
-    if not (layout := find_grid_layout(rows, reading)):
+    """The clips of a workbook's sheet."""
+    layout = find_grid_layout(rows, reading)
+    if not layout:
         raise _no_layout(reading, 1)
     yield from _read_top(rows[: layout.first_row], layout, reading)
     numbered = enumerate(rows[layout.first_row :], layout.first_row + 1)
@@ -106,37 +110,41 @@ def _with_times_checked(rows: Iterable[Clip], layout: _Layout) -> Iterator[Clip]
             problem = f"it has no start, though other rows cut {row.path} into parts"
             yield row._replace(problem=problem)
         elif has_ends and row.duration is None and (row.offset or 0) < (last_start or 0):
-            yield row._replace(
-                problem=f"it has no end, though a later part of {row.path} is listed"
-            )
+            problem = f"it has no end, though a later part of {row.path} is listed"
+            yield row._replace(problem=problem)
         else:
             yield row
 
 
 def find_grid_layout(rows: list[Cells], reading: Reading) -> _Layout | None:
-    lines = [
-        "\t".join(" ".join((cell or "").split()) for cell in row)
-        for row in rows[: 4 * _TITLE_LINES]
-    ]
-    return _search_for_layout(lines, reading, "\t")
+    """A sheet's layout, if it is a table of recordings."""
+    top = rows[: 4 * _TITLE_LINES]
+    lines = ["\t".join(" ".join((cell or "").split()) for cell in row) for row in top]
+    return _find_layout(lines, reading, "\t")
 
 
 def _read_top(above: Sequence[Cells], layout: _Layout, reading: Reading) -> Iterator[Clip]:
     """Account for the header, and for the lines above the first row that was recognised."""
     manifest = reading.manifest
-    for number, cells in enumerate(above[: len(above) - layout.has_header], 1):
+    if layout.has_header:
+        above = above[:-1]
+    for number, cells in enumerate(above, 1):
         text = " ".join(filter(None, cells))
-        path = dict(zip(layout.names, cells, strict=False)).get("audio") or ""
-        is_path = _LIKE_A_PATH.search(path) or (
-            path and not is_remote(manifest) and locate(path, manifest)
-        )
-        if not layout.has_header and len(list(filter(None, cells))) > 1 and is_path:
+        if not layout.has_header and _is_like_a_row(cells, layout, manifest):
             yield from _rows(number, cells, layout, reading)
         elif text and not text.startswith("sep="):  # that line is Excel's
             reading.warn(
                 f"{manifest}:{number}: {text[:80]!r} is taken for a title, and is not used."
             )
     reading.account_for(tuple(layout.names), layout.columns, layout.first_row)
+
+
+def _is_like_a_row(cells: Cells, layout: _Layout, manifest: str) -> bool:
+    """Whether this is a row whose audio has a mistyped or unknown suffix, and so no title."""
+    path = dict(zip(layout.names, cells, strict=False)).get("audio")
+    if not path or len(list(filter(None, cells))) < 2:
+        return False
+    return bool(_LIKE_A_PATH.search(path) or (not is_remote(manifest) and locate(path, manifest)))
 
 
 def _rows(number: int, cells: Cells, layout: _Layout, reading: Reading) -> Iterator[Clip]:
@@ -152,12 +160,6 @@ def _rows(number: int, cells: Cells, layout: _Layout, reading: Reading) -> Itera
         yield reading.bad_row(number, str(error))
 
 
-def _find_layout(lines: list[str], reading: Reading) -> _Layout:
-    if layout := _search_for_layout(lines, reading, _DELIMITERS):
-        return layout
-    raise _no_layout(reading, next(n for n, line in enumerate(lines, 1) if line.strip()))
-
-
 def _no_layout(reading: Reading, line: int) -> UserError:
     where = f"{reading.manifest}:{line}"
     if not reading.needs_text:
@@ -168,12 +170,13 @@ def _no_layout(reading: Reading, line: int) -> UserError:
     )
 
 
-def _search_for_layout(lines: list[str], reading: Reading, delimiters: str) -> _Layout | None:
+def _find_layout(lines: list[str], reading: Reading, delimiters: str) -> _Layout | None:
+    """The layout by the first header, or by a row of audio that comes before any."""
     first_lines = islice(((n, line) for n, line in enumerate(lines) if line.strip()), _TITLE_LINES)
     has_other_header = False  # a header that lacks the audio or the text column
     for index, line in first_lines:
         for delimiter in delimiters:
-            cells = _cells(line, delimiter) or _plain_cells(line, delimiter)
+            cells = _any_cells(line, delimiter)
             try:
                 if columns := recognise_columns(tuple(cells), reading.needs_text):
                     return _Layout(delimiter, cells, columns, index + 1)
@@ -185,7 +188,8 @@ def _search_for_layout(lines: list[str], reading: Reading, delimiters: str) -> _
                 return _Layout("\t", ["audio"], recognise_columns(("audio",), False), index, False)
             return layout
         cells = re.split(f"[{delimiters}]", line)
-        has_other_header |= len(cells) > 1 and any(map(column_meaning, cells))
+        if len(cells) > 1 and any(map(column_meaning, cells)):
+            has_other_header = True
     return None
 
 
@@ -198,24 +202,30 @@ def _headerless_layout(lines: list[str], index: int, delimiters: str) -> _Layout
     """Without a header, only a table of two columns is unambiguous."""
     line = lines[index]
     for delimiter in delimiters:
-        cells = _cells(line, delimiter) or _plain_cells(line, delimiter)
-        cells = _v2_cells(line) or cells if delimiter == "," and len(cells) > 2 else cells
+        cells = _any_cells(line, delimiter)
+        if delimiter == "," and len(cells) > 2:
+            cells = _v2_cells(line) or cells
         while len(cells) > 2 and not cells[-1]:
             cells.pop()
-        is_audio = [bool(_AUDIO_CELL.fullmatch(cell)) for cell in cells]
-        if len(cells) == 2 and sum(is_audio) == 1:
-            other = cells[is_audio.index(False)]
-            if re.fullmatch(r"\d+[.,]\d+", other):
-                return None  # a duration
-            sample = [x.lower() for x in lines[index : index + _TITLE_LINES] if x.strip()]
-            has_files = 2 * sum(".txt" in x for x in sample) > len(sample)
-            is_sentence = len(sample) == 1 and " " in other and not re.search(r"[/\\,]", other)
-            is_file = has_files and other.lower().endswith(".txt") and not is_sentence
-            names = [
-                "audio" if audio else "transcript_path" if is_file else "text" for audio in is_audio
-            ]
-            return _Layout(delimiter, names, recognise_columns(tuple(names)), index, False)
+        others = [cell for cell in cells if not _AUDIO_CELL.fullmatch(cell)]
+        if len(cells) != 2 or len(others) != 1:
+            continue
+        [other] = others
+        if re.fullmatch(r"\d+[.,]\d+", other):
+            return None  # a duration
+        sample = [each for each in lines[index : index + _TITLE_LINES] if each.strip()]
+        other_name = "transcript_path" if _names_text_files(other, sample) else "text"
+        names = [other_name if cell == other else "audio" for cell in cells]
+        return _Layout(delimiter, names, recognise_columns(tuple(names)), index, has_header=False)
     return None
+
+
+def _names_text_files(first_cell: str, lines: list[str]) -> bool:
+    """Whether a column holds the names of files, and not sentences such as "open notes.txt"."""
+    if len(lines) == 1 and " " in first_cell and not re.search(r"[/\\,]", first_cell):
+        return False
+    with_files = [line for line in lines if ".txt" in line.lower()]
+    return first_cell.lower().endswith(".txt") and len(with_files) > len(lines) / 2
 
 
 def _v2_cells(line: str) -> list[str] | None:
@@ -229,30 +239,33 @@ def _v2_cells(line: str) -> list[str] | None:
 def _cells(text: str, delimiter: str) -> list[str] | None:
     """None if the quotes do not follow the rules of CSV."""
     try:
-        cells = next(
-            csv.reader([text], delimiter=delimiter, skipinitialspace=True, strict=True), []
-        )
+        [cells] = csv.reader([text], delimiter=delimiter, skipinitialspace=True, strict=True)
     except csv.Error:
         return None
     return [cell.strip() for cell in cells]
+
+
+def _any_cells(line: str, delimiter: str) -> list[str]:
+    return _cells(line, delimiter) or _plain_cells(line, delimiter)
 
 
 def _plain_cells(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in line.split(delimiter)]
 
 
-def _take_cells(lines: list[str], index: int, layout: _Layout) -> tuple[list[str], int]:
-    """A row's cells, and how many lines it covers."""
-    line, width = lines[index], len(layout.names)
-    if (cells := _cells(line, layout.delimiter)) is not None:
-        is_v2 = len(cells) > width and layout.names == ["audio", "transcript_path"]
-        return (is_v2 and _v2_cells(line)) or cells, 1
+def _take_cells(lines: list[str], index: int, layout: _Layout) -> tuple[list[str] | None, int]:
+    """A row's cells, or None if its quotes do not pair up, and the index of the line after it."""
+    line = lines[index]
+    width = len(layout.names)
+    cells = _cells(line, layout.delimiter)
+    if cells is not None:
+        if len(cells) > width and layout.names == ["audio", "transcript_path"]:
+            cells = _v2_cells(line) or cells
+        return cells, index + 1
     # A quoted cell may continue on the next lines, unless those are rows themselves.
     has_audio_cell = bool(_HAS_AUDIO_CELL.search(line))
-    plain, place = (
-        _plain_cells(line, layout.delimiter),
-        layout.names.index(layout.columns["audio"][0]),
-    )
+    plain = _plain_cells(line, layout.delimiter)
+    place = layout.names.index(layout.columns["audio"][0])
     is_whole = len(plain) == width and '"' not in "".join(plain[: place + 1])
     for end in range(index + 1, min(index + _CELL_LINES, len(lines))):
         if has_audio_cell and _HAS_AUDIO_CELL.search(lines[end]):
@@ -262,20 +275,15 @@ def _take_cells(lines: list[str], index: int, layout: _Layout) -> tuple[list[str
             break
         cells = _cells("".join(lines[index : end + 1]), layout.delimiter)
         if cells is not None and len(cells) == width:
-            return cells, end + 1 - index
+            return cells, end + 1
     # Many tables are written with no quoting at all, and their quotes belong to the text.
-    if len(plain) != width:
-        raise RowError("its quotes do not pair up")
-    return plain, 1
+    return (plain if len(plain) == width else None), index + 1
 
 
 def _cells_by_name(cells: Cells, layout: _Layout) -> dict[str, str | None]:
-    width = len(layout.names)
-    while width and not layout.names[width - 1]:
-        width -= 1
-    if any(cells[width:]):
+    if any(cells[layout.width :]):
         raise RowError(
-            f"it has {len(cells)} cells, not {width}; "
+            f"it has {len(cells)} cells, not {layout.width}; "
             f"a cell that holds {layout.delimiter!r} needs quotes around it"
         )
     entry = dict(zip(layout.names, cells, strict=False))

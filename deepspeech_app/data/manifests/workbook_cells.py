@@ -26,6 +26,7 @@ def _text(cell: object) -> str | None:
 
 
 def main() -> None:
+    """Print each sheet's rows. The only argument is the limit on memory, in bytes."""
     if sys.platform == "linux":
         import resource
 
