@@ -16,12 +16,12 @@ from odf import opendocument, table, text
 from pyarrow import parquet
 
 from deepspeech_app.audio.decode import read_audio
-from deepspeech_app.data.clips import load_clips
+from deepspeech_app.data.clips import check_no_outage, load_clips
 from deepspeech_app.data.fingerprints import restore_rows, take_fingerprint, upgraded
 from deepspeech_app.data.manifests.files import read_manifest
 from deepspeech_app.data.manifests.row import Reading
 from deepspeech_app.data.screening import warn_of_duplicates
-from deepspeech_app.errors import UserError
+from deepspeech_app.errors import DataOutageError, UserError
 from tests.support.media import speech_like
 
 SOUND = speech_like(1, 16_000)
@@ -184,6 +184,19 @@ def test_a_run_that_began_without_a_mistyped_first_row_is_told_to_delete_it():
     assert load_clips(["m"]).problems == {0: "0.wva does not exist"}
     with pytest.raises(UserError, match=r"delete the rows that are new\. The first is m:1\."):
         restore_rows(load_clips(["m"], stored=stored), stored)
+
+
+def test_a_file_that_comes_or_goes_during_the_check_is_an_outage_and_no_bad_row():
+    soundfile.write("1.wav", SOUND, 16_000)
+    Path("m").write_text("1.wav,no\n2.wav,yes\n")
+    found = load_clips(["m"])
+    check_no_outage(found)
+    Path("1.wav").rename("2.wav")
+    with pytest.raises(DataOutageError, match=r"m:2: 2\.wav comes and goes"):
+        check_no_outage(found)
+    Path("2.wav").unlink()
+    with pytest.raises(DataOutageError, match=r"m:1: 1\.wav comes and goes"):
+        check_no_outage(found)
 
 
 def test_an_old_run_that_read_an_escaping_apostrophe_as_text_resumes():
