@@ -11,12 +11,7 @@ from numpy.typing import NDArray
 
 from deepspeech_app.audio.samples import Samples, resample
 from deepspeech_app.config.data import AugmentationConfig as Config
-from deepspeech_app.errors import (
-    AudioError,
-    StoreError,
-    UnavailableAudioError,
-    UserError,
-)
+from deepspeech_app.errors import AudioError, StoreError, UnavailableAudioError, UserError
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +25,12 @@ class Noise(Protocol):
     """A recording to mix in."""
 
     @property
-    def path(self) -> str: ...
+    def path(self) -> str:
+        """Its address."""
 
     @property
-    def seconds(self) -> float: ...
+    def seconds(self) -> float:
+        """Its length."""
 
     def read(self, offset: float, seconds: float, rate: int) -> Samples:
         """A stretch of it, at this sample rate."""
@@ -46,7 +43,7 @@ def augment(
     noises: Sequence[Noise],
     config: Config,
     rng: Generator,
-    report: Callable[[UserError], None] | None = None,
+    report: Callable[[UserError], None],
 ) -> Samples:
     """Change the clip's speed and pitch by `speed`, then change its gain and add noise.
 
@@ -63,8 +60,6 @@ def augment(
         try:
             samples = mix(samples, noise.read(offset, seconds, rate), level)
         except (UnavailableAudioError, StoreError) as error:
-            if report is None:
-                raise
             report(error)
         except AudioError:  # any run would fail on these bytes alike
             _warn_of_damage(noise.path)
@@ -73,7 +68,9 @@ def augment(
 
 def draw_paddings(clips: int, probability: float, rng: Generator) -> NDArray[np.float64]:
     """Draw the seconds to add before and after each clip, as [clips, 2]."""
-    return rng.uniform(0, _MAX_PAD_SECONDS, (clips, 2)) * (rng.random((clips, 1)) < probability)
+    seconds = rng.uniform(0, _MAX_PAD_SECONDS, (clips, 2))
+    is_padded = rng.random((clips, 1)) < probability
+    return np.where(is_padded, seconds, 0.0)
 
 
 def pad_with_silence(samples: Samples, before: int, after: int, rng: Generator) -> Samples:

@@ -51,15 +51,20 @@ Warn = Callable[[str], None]  # takes the rest of a sentence that starts with th
 
 @dataclass
 class SndfileAudio:
+    """An open audio file that libsndfile reads."""
+
     file: Any
     raw: IO[bytes]
     warnings: list[str] = field(default_factory=list)
 
     def seconds(self) -> float:
+        """The duration that the header states."""
         return float(self.file.frames / self.file.samplerate)
 
     def blocks(self, offset: float, seconds: float | None) -> Blocks:
-        file, rate = self.file, self.file.samplerate
+        """Decode from `offset`, for so many seconds or to the end."""
+        file = self.file
+        rate = file.samplerate
         start = min(round(offset * rate), file.frames) if file.seekable() else 0
         if file.subtype == "VORBIS":  # a seek into its last page goes astray
             start = max(min(start, file.frames - 20 * rate), 0)
@@ -68,18 +73,16 @@ class SndfileAudio:
         end = file.frames if seconds is None else round(offset * rate) + round(seconds * rate)
         return cut_segment(self._read(end - start), offset, seconds, start)
 
-    def warn_of_losses(self, seconds: float) -> None:
-        """Note what a whole decode of that length has missed, as libsndfile does not say."""
-        if headers.is_cut_short(self.file, self.raw, seconds):
-            self.warnings.append(headers.cut_short(seconds))
-
     def refuse_if_joined(self, clip: Clip) -> None:
-        """libsndfile would take the first file's end for the end. An earlier part is right."""
+        """Refuse a clip that reaches the end of the first of several files that were joined.
+
+        libsndfile would take that for the end of all. An earlier part is read correctly.
+        """
         offset, seconds = clip.cut
         end = offset + (seconds or self.seconds())
         reaches_end = end >= self.seconds() - headers.TOLERANCE_SECONDS
         if reaches_end and headers.is_joined(self.raw, self.file.format):
-            raise joined_error(clip.address, self.file.format)
+            raise _joined_error(clip.address, self.file.format)
 
     def _read(self, left: int) -> Blocks:
         size = BLOCK_SAMPLES // self.file.channels
@@ -116,22 +119,24 @@ def _choose_decoder(clip: Clip, raw: IO[bytes], stack: ExitStack) -> Audio:
     head = raw.read(12)
     offset, _ = clip.cut
     if kind := headers.joined_container(raw):
-        raise joined_error(clip.address, kind)
+        raise _joined_error(clip.address, kind)
     if head[4:8] == b"ftyp" or head.startswith(b"\x1a\x45\xdf\xa3"):  # MP4 and Matroska
         return ffmpeg
     # This comes first, since libsndfile prints its own warning about a joined MP3.
     if xing := headers.xing_header(raw):
         ffmpeg.container = "mp3"
-        if offset or (xing[1] > _TAG_BYTES and ffmpeg.count_packets()[0] > xing[0] + 1):
+        frames, extra_bytes = xing
+        if offset or (extra_bytes > _TAG_BYTES and ffmpeg.count_packets()[0] > frames + 1):
             return ffmpeg
     if rest := headers.after_wav_data(raw):
         if rest.startswith(b"RIFF"):
-            raise joined_error(clip.address, "WAV")
+            raise _joined_error(clip.address, "WAV")
         ffmpeg.options["ignore_length"] = "1"
         ffmpeg.warnings.append("holds more audio than its header says. All of it is used")
         return ffmpeg
-    if (file := _open_sndfile(clip, raw)) is None:
-        if head[:2] in (b"\xff\xf1", b"\xff\xf9"):
+    file = _open_sndfile(clip, raw)
+    if file is None:
+        if head[:2] in (b"\xff\xf1", b"\xff\xf9"):  # ADTS
             ffmpeg.container = "aac"
         return ffmpeg
     stack.enter_context(file)
@@ -166,7 +171,7 @@ def _is_misread(file: Any, offset: float, ffmpeg: FfmpegAudio) -> bool:
     return bool(file.frames >= _UNKNOWN_FRAMES)  # FLAC that was written to a pipe
 
 
-def joined_error(path: str, kind: str) -> AudioError:
+def _joined_error(path: str, kind: str) -> AudioError:
     return AudioError(f"{path} is several {kind} files end to end. Join them with an audio editor")
 
 
@@ -186,13 +191,13 @@ def _check_rate(path: str, rate: int) -> None:
 
 
 def audio_seconds(path: str) -> float:
-    """From the header if that can be trusted, and otherwise by decoding."""
+    """A file's duration: from the header if that can be trusted, and otherwise by decoding."""
     with open_audio(Clip(path)) as audio:
         return audio.seconds()
 
 
 def is_longer_than(path: str, seconds: float) -> bool:
-    """By what the file claims. Nothing is decoded, so it is quick for any length."""
+    """Whether a file claims to last longer. Nothing is decoded, so it is quick for any length."""
     with open_audio(Clip(path)) as audio:
         if isinstance(audio, FfmpegAudio):
             return audio.has_packets_past(seconds)
@@ -219,6 +224,11 @@ def channel_blocks(audio: Audio, clip: Clip) -> Blocks:
             yield block, rate
 
 
+def is_cut_short(audio: Audio, seconds: float) -> bool:
+    """Whether libsndfile's decode of a whole file is too short. FFmpeg's gives a warning."""
+    return isinstance(audio, SndfileAudio) and headers.is_cut_short(audio.file, audio.raw, seconds)
+
+
 def decode_blocks(clip: Clip, warn: Warn | None = None) -> Blocks:
     """Mono samples. After the last of them, `warn` is told of what was wrong with the file.
 
@@ -236,8 +246,8 @@ def decode_blocks(clip: Clip, warn: Warn | None = None) -> Blocks:
             yield to_mono(block, channel if block.shape[1] > 1 else 0), rate
         if warn is None:
             return
-        if isinstance(audio, SndfileAudio) and clip.cut == (0, None):
-            audio.warn_of_losses(seconds)
+        if clip.cut == (0, None) and is_cut_short(audio, seconds):
+            warn(headers.cut_short(seconds))
         for warning in audio.warnings:
             warn(warning)
 
@@ -251,7 +261,7 @@ def read_audio(clip: Clip, rate: int) -> Samples:
 
 
 def read_twice_if_needed(clip: Clip, rate: int) -> Samples:
-    """If its disk vanishes in mid-read, libsndfile blames the file. A second try tells which."""
+    """`read_audio`, tried again since libsndfile blames the file if its disk vanishes."""
     try:
         return read_audio(clip, rate)
     except (UnavailableAudioError, DamagedAudioError):

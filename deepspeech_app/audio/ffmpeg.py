@@ -9,7 +9,7 @@ import io
 import itertools
 import os
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -166,15 +166,14 @@ class FfmpegAudio:
         index = self._index()
         rate = int(index[-1, 1])
         anchor = int(np.searchsorted(index[:-1, 2], round(offset * rate), "right")) - 1
+        position, _, passed = index[anchor].tolist()
         # A seek may land late, or fail. Then one from further back is tried, and at last none.
         for lead in (1, 8):
             if anchor >= lead:
-                blocks = self._from_anchor(index[anchor - lead], int(index[anchor, 0]), rate)
-                with closing(blocks):
-                    if next(blocks, None) is not None:
-                        yield from cut_segment(blocks, offset, seconds, int(index[anchor, 2]))
-                        return
-        yield from cut_segment(self._from_start(False), offset, seconds)
+                blocks = self._from_anchor(index[anchor - lead], position, rate)
+                if next(blocks, None) is not None:
+                    return cut_segment(blocks, offset, seconds, passed)
+        return cut_segment(self._from_start(is_whole=False), offset, seconds)
 
     def _from_anchor(self, earlier: Index, position: int, rate: int) -> Blocks:
         """An empty block if the packet at `position` is found, and then the audio from it on."""

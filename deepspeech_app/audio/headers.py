@@ -80,7 +80,8 @@ def xing_header(raw: IO[bytes]) -> tuple[int, int] | None:
 
 def is_one_ogg_stream(raw: IO[bytes]) -> bool:
     """Whether the last page has the first one's serial number, unlike joined files and videos."""
-    tail = _read(raw, max(raw.seek(0, os.SEEK_END) - _OGG_PAGE_BYTES, 0), _OGG_PAGE_BYTES)
+    size = raw.seek(0, os.SEEK_END)
+    tail = _read(raw, max(size - _OGG_PAGE_BYTES, 0), _OGG_PAGE_BYTES)
     last = tail[max(tail.rfind(b"OggS\0"), 0) :]
     return len(last) < 18 or not last.startswith(b"OggS") or last[14:18] == _read(raw, 14, 4)
 

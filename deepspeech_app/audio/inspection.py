@@ -17,7 +17,7 @@ from deepspeech_app.audio.decode import (
     SndfileAudio,
     audio_seconds,
     channel_blocks,
-    joined_error,
+    is_cut_short,
     open_audio,
 )
 from deepspeech_app.audio.source import audio_digest
@@ -43,7 +43,7 @@ class Depth(Enum):
 
 
 class AudioInfo(NamedTuple):
-    """A problem or a warning completes a sentence that starts with the file's name."""
+    """What is known of a file. Its messages complete a sentence that starts with its name."""
 
     seconds: float = 0.0
     problem: str | None = None
@@ -73,6 +73,7 @@ class AudioInfo(NamedTuple):
 
 
 def read_header(path: str) -> AudioInfo:
+    """A file's duration, or its problem, with as little decoding as its format allows."""
     try:
         return AudioInfo(audio_seconds(path))
     except AudioError as error:
@@ -91,11 +92,10 @@ def inspect_audio(path: str) -> AudioInfo:
                 samples += len(block)
                 seconds = samples / rate
                 peaks = np.maximum(peaks, [np.abs(channel).max() for channel in block.T])
+            if is_cut_short(audio, seconds):
+                return AudioInfo(seconds, headers.cut_short(seconds))
             if isinstance(audio, SndfileAudio):
-                if headers.is_cut_short(audio.file, audio.raw, seconds):
-                    return AudioInfo(seconds, f"is cut short, after {seconds:.2f} s")
-                if headers.is_joined(audio.raw, audio.file.format):
-                    raise joined_error(path, audio.file.format)
+                audio.refuse_if_joined(clip)
     except AudioError as error:
         problem = str(error).removeprefix(f"{path} ")
         return AudioInfo(problem="is cut short or damaged" if "lost sync" in problem else problem)

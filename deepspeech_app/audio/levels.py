@@ -25,7 +25,8 @@ def frame_levels(samples: Samples, size: int, rate: int) -> Levels:
     frames = samples[: len(samples) // size * size].reshape(-1, size)
     low, high = (round(hertz * size / rate) for hertz in _BAND)
     spectrum = np.fft.rfft(frames * np.hanning(size).astype(np.float32))[:, low : high + 1]
-    return np.asarray(10 * np.log10((np.abs(spectrum) ** 2).sum(axis=1) / size**2 + 1e-12), "f")
+    power = (np.abs(spectrum) ** 2).sum(axis=1) / size**2
+    return np.asarray(10 * np.log10(power + 1e-12), np.float32)
 
 
 def without_clicks(levels: Levels, frame_seconds: float) -> Levels:
@@ -75,6 +76,7 @@ class LevelMeter:
 
     @property
     def seconds(self) -> float:
+        """The length of the audio so far."""
         return self.samples / self.rate
 
     def levels(self) -> Levels:

@@ -18,10 +18,12 @@ class NoiseFile:
     checksum: int
 
     def read(self, offset: float, seconds: float, rate: int) -> Samples:
+        """A stretch of it, at this sample rate."""
         return read_twice_if_needed(Clip(self.path, offset, seconds, digest=self.checksum), rate)
 
 
 def find_noises(folder: str | None) -> list[NoiseFile]:
+    """The recordings in a folder or a bucket that hold any audio."""
     if folder is None:
         return []
     paths = find_audio_by_address(str(folder))

@@ -115,6 +115,7 @@ def find_audio(folder: Path, expected: tuple[str, ...] = ()) -> list[Path]:
 
 
 def find_audio_by_address(folder: str) -> list[str]:
+    """The recordings in a folder or a bucket, sorted."""
     if not is_remote(folder):
         return [str(path) for path in find_audio(Path(folder))]
     paths = sorted(filter(is_audio, map(Path, open_store(folder).walk())))
@@ -122,4 +123,5 @@ def find_audio_by_address(folder: str) -> list[str]:
 
 
 def is_audio(path: Path) -> bool:
+    """Whether a file is a recording by its name. Hidden files are not."""
     return path.suffix.lower() in SUFFIXES and not path.name.startswith(".")

@@ -21,6 +21,10 @@ def tone(hertz, rate=16_000, seconds=1):
     return (0.5 * np.sin(2 * np.pi * hertz * np.arange(rate * seconds) / rate)).astype(np.float32)
 
 
+def augmented(samples, config, noises=(), seed=0, speed=1):
+    return augment(samples, 16_000, speed, noises, config, np.random.default_rng(seed), pytest.fail)
+
+
 @pytest.mark.parametrize(("rate", "gains"), [(8000, [1]), (44_100, [1.5, 0.5]), (48_000, [1] * 6)])
 def test_any_rate_and_channel_count_gives_the_same_samples(rate, gains):
     soundfile.write("a.wav", np.outer(tone(440, rate), gains), rate)
@@ -42,7 +46,7 @@ def test_samples_that_are_not_numbers_are_refused_by_name():
 
 
 def test_a_faster_clip_is_shorter_and_higher():
-    changed = augment(tone(400), 16_000, 1.25, [], AugmentationConfig(), np.random.default_rng(0))
+    changed = augmented(tone(400), AugmentationConfig(), speed=1.25)
     assert len(changed) == 12_800
     assert np.abs(np.fft.rfft(changed)).argmax() * 16_000 / len(changed) == 500
 
@@ -55,7 +59,7 @@ def test_noise_shorter_than_the_clip_is_looped_at_the_level_asked_for():
 def test_silent_noise_adds_nothing(tmp_path):
     soundfile.write("quiet.wav", np.zeros(100), 8000)
     config = AugmentationConfig(speed_volume_perturb=False, noise_prob=1, noise_min=0.5)
-    changed = augment(tone(400), 16_000, 1, find_noises(tmp_path), config, np.random.default_rng(0))
+    changed = augmented(tone(400), config, find_noises(tmp_path))
     np.testing.assert_array_equal(changed, tone(400))
 
 
@@ -84,20 +88,17 @@ def test_a_telephone_keeps_low_tones_and_removes_high_ones():
 
 
 def test_gains_span_the_decibels_asked_for():
-    config, rngs = AugmentationConfig(gain_db=6), map(np.random.default_rng, range(200))
-    peaks = [augment(np.ones(4, np.float32), 16_000, 1, [], config, rng)[0] for rng in rngs]
+    config = AugmentationConfig(gain_db=6)
+    peaks = [augmented(np.ones(4, np.float32), config, seed=seed)[0] for seed in range(200)]
     assert (min(peaks), max(peaks)) == pytest.approx((0.5, 2), rel=0.03)
 
 
 def test_noise_prob_is_the_share_of_clips_that_get_noise():
     soundfile.write("noise.wav", tone(1000), 16_000)
     config = AugmentationConfig(speed_volume_perturb=False, noise_prob=0.2, noise_min=0.5)
-    clip, noises, rngs = (
-        tone(400)[:80],
-        find_noises("."),
-        map(np.random.default_rng, range(300)),
-    )
-    is_noisy = [(augment(clip, 16_000, 1, noises, config, rng) != clip).any() for rng in rngs]
+    clip = tone(400)[:80]
+    noises = find_noises(".")
+    is_noisy = [(augmented(clip, config, noises, seed) != clip).any() for seed in range(300)]
     assert np.mean(is_noisy) == pytest.approx(0.2, abs=0.06)
 
 

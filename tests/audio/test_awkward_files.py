@@ -48,6 +48,7 @@ DAMAGED = [
     "piped.flac",
 ]
 LOSSLESS = ("wav", "flac", "mka", "mov")
+OPUS_NOISE = 0.1  # libsndfile's decoder is in another state after a seek, and stays so
 
 
 def patched(path, at, data):
@@ -87,18 +88,28 @@ def test_any_segment_equals_that_slice_of_the_whole(folder, name):
     assert len(samples) / rate == pytest.approx(SECONDS, abs=0.25)
     assert audio_seconds(path) == inspect_audio(path).seconds == len(samples) / rate
     is_exact = (name.endswith(LOSSLESS) and "gsm" not in name) or "alac" in name
+    # A shift of one sample would give 0.02 or more. Opus in Ogg has a test of its own for that.
+    noise = OPUS_NOISE if name == "a.opus" else 0.01
 
     @settings(max_examples=12)
     @given(st.integers(0, 31_000), st.integers(1, 2000))
     def check(start_ms, milliseconds):
         found = read_audio(Clip(path, start_ms / 1000, milliseconds / 1000), rate)
         expected = samples[start_ms * rate // 1000 :][: milliseconds * rate // 1000]
-        # A shift of one sample would give 0.02 or more.
-        np.testing.assert_allclose(found, expected, rtol=0, atol=0 if is_exact else 0.01)
+        np.testing.assert_allclose(found, expected, rtol=0, atol=0 if is_exact else noise)
 
     check()
     last = read_audio(Clip(path, 31.75, 0.2), rate)
     np.testing.assert_allclose(last, samples[round(31.75 * rate) :][: rate // 5], atol=0.01)
+
+
+def test_a_segment_of_opus_is_not_shifted_by_a_sample(folder):
+    path = str(folder / "a.opus")
+    samples, _ = whole(path)
+    for start in range(1000, 30 * RATE, 7001):
+        found = read_audio(Clip(path, start / RATE, 1), RATE)
+        errors = {shift: np.std(found - samples[start + shift :][:RATE]) for shift in (-1, 0, 1)}
+        assert errors[0] < min(errors[-1], errors[1])
 
 
 @pytest.mark.parametrize("name", BY_SNDFILE)
