@@ -131,6 +131,6 @@ def _twice_as_long(run: Run) -> list[str]:
 def _manifests(config: TrainConfig) -> list[str]:
     """A recipe may have supplied them, and the suggestion replaces the recipe."""
     words = [f"data.train_manifest={typed(config.data.train_manifest)}"]
-    if config.data.val_manifest:
+    if config.data.val_manifest and not config.data.validate_on_train:
         words.append(f"data.val_manifest={typed(config.data.val_manifest)}")
     return words

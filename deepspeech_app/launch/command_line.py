@@ -45,8 +45,11 @@ def spelled_out(config: TrainConfig) -> CommandLine:
     """A command for these settings, for a run from before commands were stored."""
     keys = changed_keys(config) - AUTO.keys() | {"optim.kind", "schedule.kind"}
     keys.discard("data.text.edition")  # a new run takes the newest
-    if config.data.val_manifest:
-        keys.discard("data.held_out_share")
+    data = config.data
+    if data.val_manifest or data.validate_on_train or not data.train_manifest:
+        keys.discard("data.held_out_share")  # nothing is split, so it would be refused
+    if data.validate_on_train:
+        keys.discard("data.val_manifest")
     words = [
         f"{key.removesuffix('.kind')}={'null' if value is None else typed(value)}"
         for key, value, role in iter_settings(config)
