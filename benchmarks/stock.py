@@ -5,8 +5,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from deepspeech_app.config.model import DeepSpeechConfig, SpectConfig
-from deepspeech_app.models.deepspeech.network import strided
-from deepspeech_app.models.features import Spectrogram
+from deepspeech_app.models.features import Spectrogram, strided
 
 
 class StockNetwork(nn.Module):

@@ -17,8 +17,9 @@ from benchmarks.stock import StockNetwork
 from deepspeech_app.ctc.loss import ctc_loss, log_probabilities
 from deepspeech_app.data.clips import load_clips
 from deepspeech_app.data.loader import Step
-from deepspeech_app.models.deepspeech.network import DeepSpeech, strided
+from deepspeech_app.models.deepspeech.network import DeepSpeech
 from deepspeech_app.models.device import autocast
+from deepspeech_app.models.features import strided
 from deepspeech_app.models.processor import tune_cpu
 from deepspeech_app.training.build import build_run
 from deepspeech_app.training.ranks import join_ranks

@@ -38,6 +38,11 @@ def feature_frames(spect: SpectConfig, samples: Count) -> Count:
     return frames
 
 
+def strided(size: Count, stride: int) -> Count:
+    """The size after a convolution with an odd kernel, padded by half of it."""
+    return (size + stride - 1) // stride
+
+
 class PowerSpectrum(nn.Module):
     """The power in each frequency bin of each frame."""
 

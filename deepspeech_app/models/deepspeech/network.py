@@ -13,16 +13,11 @@ from deepspeech_app.models.base import AcousticModel, ModelOutput
 from deepspeech_app.models.batch_norm import MaskedBatchNorm, statistics_kept
 from deepspeech_app.models.deepspeech.recurrent import Carry, Recurrent
 from deepspeech_app.models.deepspeech.streaming import DeepSpeechStream
-from deepspeech_app.models.features import Count, Masks, Spectrogram, feature_frames
+from deepspeech_app.models.features import Count, Masks, Spectrogram, feature_frames, strided
 from deepspeech_app.models.padding import Padding
 
 _RELU_CLIP = 20.0
 _WIDE_KERNEL = 15  # bands
-
-
-def strided(size: Count, stride: int) -> Count:
-    """The size after a convolution with an odd kernel, padded by half of it."""
-    return (size + stride - 1) // stride
 
 
 def deepspeech_frames(spect: SpectConfig, time_stride: int, samples: Count) -> Count:
