@@ -147,7 +147,7 @@ def test_16_bit_weights_are_run_and_restored_in_fp32(dtype):
     published = save_ctc_model(MODEL).to(dtype)
     published.save_pretrained(MODEL)
     assert_same_frames(deepspeech_app.load("hf://model"), published.float())
-    logits, _ = restore_model(as_encoder("model")).eval()(WAVE[None], torch.tensor([6000]))
+    logits = restore_model(as_encoder("model")).eval()(WAVE[None], torch.tensor([6000])).logits
     assert logits.dtype is torch.float32
 
 
