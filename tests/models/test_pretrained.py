@@ -49,6 +49,8 @@ def test_the_layers_outputs_are_those_of_transformers(family):
         inputs, encoder = extractor(wave, sampling_rate=16_000), published.model.encoder
     else:
         extractor = transformers.Wav2Vec2FeatureExtractor()
+        if family.startswith("w2v-bert"):
+            extractor = transformers.SeamlessM4TFeatureExtractor()
         inputs, encoder = extractor(wave, sampling_rate=16_000), published.base_model
     theirs = encoder(torch.tensor(np.array(next(iter(inputs.values())))), output_hidden_states=True)
     expected = torch.cat([theirs.hidden_states[1], theirs.last_hidden_state], dim=2)
@@ -70,7 +72,7 @@ def test_padding_changes_no_output_and_the_frames_are_as_predicted(family):
         torch.testing.assert_close(logits[row, : frames[row]], alone[0], atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize("family", ["whisper", "wav2vec2"])
+@pytest.mark.parametrize("family", ["whisper", "wav2vec2", "w2v-bert"])
 def test_layers_above_the_last_one_read_are_not_built(family):
     assert len(build(family, encoder_layers=[1, 2])[0].encoder.layers) == 2
 
@@ -142,7 +144,7 @@ def test_only_training_changes_the_tempo_and_within_its_limit():
     assert ((plain / 1.2 - 1 <= stretched) & (stretched <= plain / 0.8 + 1)).all()
 
 
-@pytest.mark.parametrize("family", ["whisper", "wav2vec2"])
+@pytest.mark.parametrize("family", ["whisper", "wav2vec2", "w2v-bert"])
 def test_empty_and_silent_clips_stay_finite(family):
     model, _ = build(family)
     for samples in (0, 1, 4000):
@@ -165,7 +167,7 @@ def test_a_kept_output_layer_gives_the_published_logits(family):
     )
 
 
-@pytest.mark.parametrize("family", ["whisper", "wav2vec2", "wavlm-large"])
+@pytest.mark.parametrize("family", ["whisper", "wav2vec2", "wavlm-large", "w2v-bert"])
 def test_int8_stays_close_to_pytorch(family):
     decoder = build_decoder(ALPHABET, 0.02, LmConfig())
     recogniser = Recogniser(build(family, len(ALPHABET))[0], decoder, 4, TASKS["speech"])
@@ -177,7 +179,7 @@ def test_int8_stays_close_to_pytorch(family):
     assert 0 < np.abs(found - expected).mean() < 0.2 * expected.std(0).mean()
 
 
-@pytest.mark.parametrize("family", ["whisper", "wav2vec2", "wavlm-large"])
+@pytest.mark.parametrize("family", ["whisper", "wav2vec2", "wavlm-large", "w2v-bert"])
 def test_onnx_matches_pytorch_at_other_sizes(family):
     decoder = build_decoder(ALPHABET, 0.02, LmConfig())
     recogniser = Recogniser(build(family)[0], decoder, 4, TASKS["speech"])

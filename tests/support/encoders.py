@@ -27,7 +27,14 @@ _WHISPER = {
     "max_source_positions": 100,  # 2 s
     "init_std": 0.2,
 }
+_W2V_BERT = {key: value for key, value in _WAV2VEC2.items() if "conv" not in key} | {
+    "output_hidden_size": 16,
+    "conv_depthwise_kernel_size": 7,
+    "left_max_position_embeddings": 12,
+}
 FAMILIES = {
+    "w2v-bert": ("Wav2Vec2BertModel", _W2V_BERT),
+    "w2v-bert-ctc": ("Wav2Vec2BertForCTC", _W2V_BERT),
     "whisper": ("WhisperForConditionalGeneration", _WHISPER),
     "wav2vec2": ("Wav2Vec2ForCTC", _WAV2VEC2),
     "xls-r": ("Wav2Vec2ForPreTraining", _WAV2VEC2 | _PRE_NORM),

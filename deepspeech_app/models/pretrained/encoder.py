@@ -4,6 +4,7 @@ transformers supplies the layers and the weights. Each family runs them in its o
 so that padding changes no output.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from deepspeech_app.models.features import Count
 from deepspeech_app.models.frozen_linear import frozen_linear
 from deepspeech_app.models.pretrained import hub
+from deepspeech_app.models.pretrained.published import Published
 
 
 class Encoder(nn.Module, ABC):
@@ -32,7 +34,7 @@ class Encoder(nn.Module, ABC):
         self.outputs = outputs
         self.depth = settings[self.depth_key]
         settings = settings | {self.depth_key: max(outputs)}
-        if settings["model_type"] != "wavlm":  # its attention has only one implementation
+        if settings["model_type"] not in ("wavlm", "wav2vec2-bert"):  # they have no use for it
             settings["attn_implementation"] = "sdpa"
         self.settings = hub.transformers().AutoConfig.for_model(**settings)
         self._prepared: dict[torch.dtype, dict[nn.Linear, Callable[[Tensor], Tensor]]] = {}
@@ -54,6 +56,22 @@ class Encoder(nn.Module, ABC):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    def _published_network(self, origin: Published | None) -> Any:
+        """transformers' network, without any CTC layer, which is kept aside."""
+        library = hub.transformers()
+        config = copy.deepcopy(self.settings)
+        if not origin:
+            return library.AutoModel.from_config(config)
+        if not origin.has_ctc_layer:
+            return origin.source.load_weights(library.AutoModel, config)
+        if origin.uses_adapter:  # its file is refused unless every layer is there
+            config.num_hidden_layers = self.depth
+        whole = origin.source.load_weights(library.AutoModelForCTC, config)
+        if origin.uses_adapter:
+            origin.source.load_adapter(whole, str(origin.language))
+        self.published_output = whole.lm_head.weight.detach(), whole.lm_head.bias.detach()
+        return whole.base_model
 
     def _run(self, layer: nn.Module, *inputs: Tensor | None) -> Any:
         if self.recomputes_activations and torch.is_grad_enabled():
@@ -81,3 +99,11 @@ class Encoder(nn.Module, ABC):
 def attention_bias(allowed: Tensor) -> Tensor:
     """[batch, queries, keys] to what attention adds to its scores."""
     return torch.where(allowed, 0.0, -1e4)[:, None]
+
+
+def frames_within(samples: Count, window: int, hop: int) -> Count:
+    """The windows that fit in a clip. A clip that is shorter than one still gives a frame."""
+    extra = samples - window
+    at_least_zero = (extra + abs(extra)) // 2  # in a form that serves numbers and tensors
+    frames: Count = at_least_zero // hop + 1
+    return frames

@@ -28,13 +28,15 @@ from deepspeech_app.models.pretrained.published import (
     open_published,
     sample_rate,
 )
+from deepspeech_app.models.pretrained.w2v_bert import W2vBertEncoder
 from deepspeech_app.models.pretrained.wav2vec2 import Wav2Vec2Encoder
 from deepspeech_app.models.pretrained.whisper import WhisperEncoder
 from deepspeech_app.tensors import to_device
 
 log = logging.getLogger(__name__)
 
-FAMILIES: dict[str, type[WhisperEncoder] | type[Wav2Vec2Encoder]] = {
+FAMILIES: dict[str, type[WhisperEncoder | Wav2Vec2Encoder | W2vBertEncoder]] = {
+    "wav2vec2-bert": W2vBertEncoder,
     "whisper": WhisperEncoder,
     **dict.fromkeys(("wav2vec2", "hubert", "wavlm"), Wav2Vec2Encoder),
 }

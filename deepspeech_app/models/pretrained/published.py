@@ -12,9 +12,17 @@ from deepspeech_app.models.pretrained import hub
 log = logging.getLogger(__name__)
 
 SAMPLE_RATE = 16_000  # of a model that does not say
-MODEL_TYPES = ("whisper", "wav2vec2", "hubert", "wavlm")
+MODEL_TYPES = ("whisper", "wav2vec2", "hubert", "wavlm", "wav2vec2-bert")
 
-_WHISPER_FRAMES = {"sampling_rate": SAMPLE_RATE, "n_fft": 400, "hop_length": 160}
+# The feature extractors that our encoders imitate, and the settings that they assume.
+_WAVEFORM_EXTRACTOR = "Wav2Vec2FeatureExtractor"
+_SPECTRAL_EXTRACTORS = {
+    "whisper": (
+        "WhisperFeatureExtractor",
+        {"sampling_rate": SAMPLE_RATE, "n_fft": 400, "hop_length": 160},
+    ),
+    "wav2vec2-bert": ("SeamlessM4TFeatureExtractor", {"sampling_rate": SAMPLE_RATE, "stride": 2}),
+}
 # The network depends on these too, though its config class may not declare them.
 _MORE_KEYS = {"model_type", "add_adapter", "adapter_attn_dim", "do_normalize", "sampling_rate"}
 
@@ -39,13 +47,18 @@ def open_published(
     config = source.read("config", hub.transformers().AutoConfig.from_pretrained)
     if config.model_type not in MODEL_TYPES:
         raise UserError(
-            f"{name} is a {config.model_type} model. The supported families are Whisper "
-            "and wav2vec2, which includes HuBERT, WavLM, XLS-R and MMS."
+            f"{name} is a {config.model_type} model. The supported families are w2v-BERT, "
+            "Whisper and wav2vec2, which includes HuBERT, WavLM, XLS-R and MMS."
         )
     if getattr(config, "quantization_config", None):
         raise UserError(f"{name} is quantised. Give the model that it was made from.")
     if getattr(config, "add_adapter", False):
         raise UserError(f"{name} has a subsampling adapter, which is not supported.")
+    if config.model_type == "wav2vec2-bert" and config.position_embeddings_type != "relative_key":
+        raise UserError(
+            f"{name} has position_embeddings_type={config.position_embeddings_type}. "
+            "Only relative_key is supported."
+        )
     settings = network_settings(config.to_dict()) | _audio_settings(source, config)
     has_ctc_layer = any(kind.endswith("ForCTC") for kind in config.architectures or [])
     languages = _languages(source) if has_ctc_layer else ()
@@ -79,24 +92,24 @@ def sample_rate(settings: dict[str, Any]) -> int:
 def _audio_settings(source: hub.Source, config: Any) -> dict[str, Any]:
     """What the feature extractor does to the audio. Our encoders do the same, in torch."""
     library = hub.transformers()
-    is_whisper = config.model_type == "whisper"
-    usual = library.WhisperFeatureExtractor if is_whisper else library.Wav2Vec2FeatureExtractor
+    name, assumed = _SPECTRAL_EXTRACTORS.get(config.model_type, (_WAVEFORM_EXTRACTOR, {}))
+    usual = getattr(library, name)
     auto = importlib.import_module("transformers.models.auto.feature_extraction_auto")
     if source.read("feature extractor", auto.get_feature_extractor_config):
         extractor = source.read("feature extractor", library.AutoFeatureExtractor.from_pretrained)
     else:
         extractor = usual()
-        if not is_whisper:  # Whisper's config implies its features
+        if name == _WAVEFORM_EXTRACTOR:  # the others' features follow from the config
             log.info(
                 "%s has no feature extractor, so it gets normalised 16 kHz audio.", source.name
             )
     if not isinstance(extractor, usual):
         kind = type(extractor).__name__
         raise UserError(f"{source.name} has a {kind}. Only {usual.__name__} is supported.")
-    if is_whisper:
-        for key, value in _WHISPER_FRAMES.items():
-            if (found := getattr(extractor, key)) != value:
-                raise UserError(f"{source.name} has {key}={found}. Only {value} is supported.")
+    for key, value in assumed.items():
+        if (found := getattr(extractor, key)) != value:
+            raise UserError(f"{source.name} has {key}={found}. Only {value} is supported.")
+    if name != _WAVEFORM_EXTRACTOR:
         return {}
     rate = extractor.sampling_rate
     if not isinstance(rate, int | float) or rate < 8000:

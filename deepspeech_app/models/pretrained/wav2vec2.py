@@ -1,6 +1,5 @@
 """The wav2vec2 family of encoders. transformers' own `forward` normalises over the padding."""
 
-import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,8 +10,7 @@ from torch.nn import functional
 
 from deepspeech_app.models.features import Count
 from deepspeech_app.models.padding import Padding
-from deepspeech_app.models.pretrained import hub
-from deepspeech_app.models.pretrained.encoder import Encoder, attention_bias
+from deepspeech_app.models.pretrained.encoder import Encoder, attention_bias, frames_within
 from deepspeech_app.models.pretrained.published import Published
 
 
@@ -28,7 +26,7 @@ class Wav2Vec2Encoder(Encoder):
         # Without its own masking, the model has no mask embedding to load.
         super().__init__(settings | {"mask_time_prob": 0.0, "mask_feature_prob": 0.0}, outputs)
         config = self.settings
-        model = self._load(origin) if origin else hub.transformers().AutoModel.from_config(config)
+        model = self._published_network(origin)
         # The convolutions stay frozen, as in the published fine-tuning recipes.
         self.convs = model.feature_extractor.conv_layers.requires_grad_(False)
         self.projection = model.feature_projection
@@ -43,25 +41,8 @@ class Wav2Vec2Encoder(Encoder):
         strides = np.cumprod([1, *config.conv_stride[:-1]])
         self.receptive_field = 1 + int(strides @ (np.array(config.conv_kernel) - 1))
 
-    def _load(self, origin: Published) -> Any:
-        """The published network, without its output layer, which is kept aside."""
-        library = hub.transformers()
-        config = copy.deepcopy(self.settings)
-        if not origin.has_ctc_layer:
-            return origin.source.load_weights(library.AutoModel, config)
-        if origin.uses_adapter:  # its file is refused unless every layer is there
-            config.num_hidden_layers = self.depth
-        whole = origin.source.load_weights(library.AutoModelForCTC, config)
-        if origin.uses_adapter:
-            origin.source.load_adapter(whole, str(origin.language))
-        self.published_output = whole.lm_head.weight.detach(), whole.lm_head.bias.detach()
-        return whole.base_model
-
     def output_frames(self, samples: Count) -> Count:
-        extra = samples - self.receptive_field
-        at_least_zero = (extra + abs(extra)) // 2  # in a form that serves numbers and tensors
-        frames: Count = at_least_zero // self.frame_samples + 1
-        return frames
+        return frames_within(samples, self.receptive_field, self.frame_samples)
 
     def hidden_states(self, waveforms: Tensor, lengths: Tensor, keep: Any) -> Iterator[Tensor]:
         x = self.projection(self._convolve(waveforms, lengths))
