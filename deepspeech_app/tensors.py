@@ -1,5 +1,7 @@
 """Tensors on their way to an accelerator, and tensors that are sharded between ranks."""
 
+import hashlib
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -24,6 +26,15 @@ def padded_length(samples: int, device: torch.device) -> int:
         return samples
     step = max(1, (1 << samples.bit_length()) // (2 * _SIZES_PER_OCTAVE))
     return -(-samples // step) * step
+
+
+def digest_of(weights: Mapping[str, Tensor]) -> str:
+    """A hash of the tensors' names and values."""
+    digest = hashlib.sha256()
+    for name, tensor in weights.items():
+        digest.update(name.encode())
+        digest.update(tensor.cpu().contiguous().numpy().data)
+    return digest.hexdigest()
 
 
 def is_sharded(tensor: Tensor) -> bool:

@@ -94,6 +94,22 @@ def tiny(corpus):
     ]
 
 
+@pytest.fixture
+def pretrained(tiny, monkeypatch, tmp_path):
+    """`pretrained(family)` is `tiny` on a new tiny encoder, with an empty cache."""
+    from tests.support.encoders import save_encoder  # it imports transformers
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+    def command(family="whisper"):
+        save_encoder(family, Path("encoder"))
+        others = [word for word in tiny if not word.startswith("model.")]
+        model = ["model=pretrained", "model.encoder=encoder"]
+        return [*others, *model, "data.augmentation.pad_prob=0.2"]
+
+    return command
+
+
 @pytest.fixture(scope="session")
 def uninterrupted(tiny, tmp_path_factory):
     """`uninterrupted(*overrides)` is the folder of a run that nothing disturbed."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from deepspeech_app.audio.samples import Samples
-from deepspeech_app.models.base import AcousticModel
+from deepspeech_app.models.base import AcousticModel, Joins
 from deepspeech_app.models.features import Masks
 from deepspeech_app.tensors import padded_length, to_device
 from deepspeech_app.text.alphabet import Alphabet
@@ -25,6 +25,7 @@ class Example:
     text: str
     masks: tuple[NDArray[np.bool_], NDArray[np.bool_]] | None = None  # bands, frames
     joined: tuple[int, ...] = ()  # the clips that were appended to this one
+    joins: tuple[int, ...] = ()  # the samples at which they begin
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Batch:
     targets: Tensor  # concatenated
     target_lengths: Tensor
     masks: Masks | None
+    joins: Joins = ()
 
     def to(self, model: AcousticModel) -> "Batch":
         """Move the inputs to the model. Lengths and targets stay on the CPU, as CTC wants them."""
@@ -86,4 +88,5 @@ def collate(
         targets=torch.tensor(list(itertools.chain(*targets)), dtype=torch.int64),
         target_lengths=torch.tensor([len(target) for target in targets]),
         masks=masks,
+        joins=[example.joins for example in examples],
     )

@@ -44,6 +44,9 @@ class Chunks:
         """Each chunk's length in seconds."""
         return np.full(len(self.rows), self.signals.shape[1] / self.rate)
 
+    def content_keys(self) -> Indices:
+        return self.rows
+
     def signal(self, index: int) -> Samples:
         """A chunk's samples. Raises AudioError."""
         return as_signal(self.signals[self.rows[index]], "its signal")

@@ -28,6 +28,9 @@ class Dataset(Protocol):
     def fetch(self) -> Callable[[int], None] | None:
         """For remote data: brings a clip to this disk, ahead of `signal`."""
 
+    def content_keys(self) -> NDArray[np.int64]:
+        """A seed for each clip that depends on its audio alone."""
+
     def clip(self, index: int) -> Clip:
         """All that is known of a clip without reading its audio."""
 

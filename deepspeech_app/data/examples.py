@@ -1,8 +1,13 @@
-"""From a clip's signal to a training example: every draw is keyed by the epoch and the clip."""
+"""From a clip's signal to a training example: every draw is keyed by the epoch and the clip.
+
+For a model that caches what it hears, a clip's audio is keyed by its content and not by its row.
+So it stays the same when a manifest is reordered, corrected or added to.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +22,10 @@ from deepspeech_app.audio.augment import (
 )
 from deepspeech_app.config.data import AugmentationConfig
 from deepspeech_app.data.batch import Example
+from deepspeech_app.data.dataset import Dataset
 from deepspeech_app.data.prefetching import Fault
 from deepspeech_app.data.seeding import RandomStream, generator
-from deepspeech_app.data.spans import Seconds
+from deepspeech_app.data.spans import Indices, Seconds
 from deepspeech_app.errors import UserError
 from deepspeech_app.models.base import AcousticModel
 
@@ -31,6 +37,7 @@ class EpochDraws(NamedTuple):
 
     epoch: int
     variant: int  # seeds the audio's augmentation; the epoch, unless the model limits variants
+    keys: Indices  # seed each clip's
     speeds: Seconds
     paddings: Seconds  # [clips, 2]
 
@@ -49,23 +56,33 @@ class Augmenter:
     noises: Sequence[Noise]
     model: AcousticModel  # asked only for the shape of its masks and its number of variants
 
-    def draw_epoch(self, epoch: int, clips: int) -> EpochDraws:
+    def draw_epoch(self, epoch: int, dataset: Dataset) -> EpochDraws:
         """Draw all that changes the clips' lengths."""
         variants = self.model.audio_variants
-        variant = epoch % variants if variants else epoch
+        if not variants:
+            rows = np.arange(len(dataset.durations))
+            return EpochDraws(epoch, epoch, rows, *self._draw_lengths(len(rows), epoch))
+        variant = epoch % variants
+        keys = dataset.content_keys()
+        drawn = [self._draw_lengths(1, variant, key) for key in keys.tolist()]
+        speeds, paddings = map(np.concatenate, zip(*drawn, strict=True))
+        return EpochDraws(epoch, variant, keys, speeds, paddings)
+
+    def _draw_lengths(self, clips: int, *key: int) -> tuple[Seconds, Seconds]:
         change = self.config.fastest_speed - 1
-        rng = generator(self.seed, RandomStream.SPEED, variant)
+        rng = generator(self.seed, RandomStream.SPEED, *key)
         speeds = rng.uniform(1 - change, 1 + change, clips)
-        rng = generator(self.seed, RandomStream.PADDING, variant)
-        return EpochDraws(epoch, variant, speeds, draw_paddings(clips, self.config.pad_prob, rng))
+        rng = generator(self.seed, RandomStream.PADDING, *key)
+        return speeds, draw_paddings(clips, self.config.pad_prob, rng)
 
     def augment(
         self, clean: list[Example], draws: EpochDraws, faults: list[Fault]
     ) -> list[Example]:
         """Change a micro-batch's audio, join some of its clips, and draw SpecAugment's masks."""
+        keys = {example.index: draws.keys.item(example.index) for example in clean}
         rngs = {
-            example.index: generator(self.seed, RandomStream.AUGMENT, draws.variant, example.index)
-            for example in clean
+            index: generator(self.seed, RandomStream.AUGMENT, draws.variant, key)
+            for index, key in keys.items()
         }
         examples = [self._change_audio(each, draws, rngs[each.index], faults) for each in clean]
         examples = self._join(examples, draws)
@@ -90,7 +107,7 @@ class Augmenter:
 
     def _join(self, examples: list[Example], draws: EpochDraws) -> list[Example]:
         """Join all of a micro-batch's clips in even groups, so that it gains little padding."""
-        rng = generator(self.seed, RandomStream.JOIN, draws.variant, examples[0].index)
+        rng = generator(self.seed, RandomStream.JOIN, draws.epoch, examples[0].index)
         longest = max(len(example.signal) for example in examples) / self.rate
         size = min(int(rng.integers(2, 5)), int(_MAX_JOINED_SECONDS / max(longest, 1)))
         if size < 2 or rng.random() >= self.config.join_prob:
@@ -111,4 +128,5 @@ def _joined(group: list[Example]) -> Example:
         signal=np.concatenate([example.signal for example in group]),
         text=" ".join(example.text for example in group),
         joined=tuple(example.index for example in group[1:]),
+        joins=tuple(accumulate(len(example.signal) for example in group[:-1])),
     )

@@ -23,7 +23,6 @@ from deepspeech_app.data.prefetching import (
     attempts,
     fetch_ahead,
 )
-from deepspeech_app.data.seeding import RandomStream, generator
 from deepspeech_app.data.spans import Indices
 from deepspeech_app.errors import AudioError, StoreError, UserError
 from deepspeech_app.models.base import AcousticModel
@@ -129,12 +128,9 @@ class Loader:
 
     def _planned_steps(self, position: Position) -> Iterator[_PlannedStep]:
         while True:
-            draws = self._augmenter.draw_epoch(position.epoch, len(self.data.train.durations))
+            draws = self._augmenter.draw_epoch(position.epoch, self.data.train)
             durations = draws.applied_to(self.data.train.durations)
-            steps = plan(durations, self.seed, draws.variant, self.budget, self.config.sortagrad)
-            if draws.variant != position.epoch:  # the same batches again, in a new order
-                order = generator(self.seed, RandomStream.ORDER, position.epoch)
-                steps = [steps[index] for index in order.permutation(len(steps))]
+            steps = plan(durations, self.seed, position.epoch, self.budget, self.config.sortagrad)
             # `continue_from` may supply a position from a longer epoch.
             position = replace(position, index=min(position.index, len(steps) - 1))
             for micro_batches in steps[position.index :]:

@@ -2,6 +2,8 @@
 
 from itertools import chain
 
+import numpy as np
+
 from deepspeech_app.audio.decode import read_twice_if_needed
 from deepspeech_app.audio.inspection import inspect_audio
 from deepspeech_app.audio.samples import Samples
@@ -35,6 +37,9 @@ class SpeechDataset:
     def spans(self) -> Spans:
         """The speech that each clip covers."""
         return self.table.spans().take(self.rows)
+
+    def content_keys(self) -> Indices:
+        return self.spans().keys() & np.iinfo(np.int64).max  # a seed is never negative
 
     def _fetch(self, index: int) -> None:
         clip = self.clip(index)

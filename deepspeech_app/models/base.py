@@ -20,6 +20,7 @@ from deepspeech_app.models.features import Count, Masks, feature_frames
 from deepspeech_app.tensors import sharded_like
 
 OutputFrames = Callable[[NDArray[np.int64]], NDArray[np.int64]]  # from numbers of samples
+Joins = Sequence[Sequence[int]]  # for each row of a batch, the samples at which further clips begin
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,13 @@ class AcousticModel(nn.Module, ABC):
     ) -> ModelOutput:
         """Run the model on [batch, samples]. `lengths` are on the CPU."""
 
+    def forward_joined(
+        self, waveforms: Tensor, lengths: Tensor, masks: Masks | None, joins: Joins
+    ) -> ModelOutput:
+        """Run on a batch whose rows may hold several clips. Only a cache has to tell them apart."""
+        output: ModelOutput = self(waveforms, lengths, masks)
+        return output
+
     @abstractmethod
     def output_frames(self, samples: Count) -> Count:
         """The number of frames that `forward` gives for a clip of this length."""
@@ -97,8 +105,8 @@ class AcousticModel(nn.Module, ABC):
         """If not 0, the augmented audio repeats after this many epochs, so it can be cached."""
         return 0
 
-    def precompute(self, waveforms: Tensor, lengths: Tensor) -> bool:
-        """Cache what `forward` would. Returns whether more can be cached."""
+    def precompute(self, waveforms: Tensor, lengths: Tensor, joins: Joins = ()) -> bool:
+        """Cache what `forward_joined` would. Returns whether more can be cached."""
         return False
 
     def constant_module(self) -> str | None:

@@ -65,7 +65,7 @@ def forward(run: Run, model: AcousticModel, batch: Batch) -> ModelOutput:
     batch = batch.to(model)
     in_precision = autocast(run.ranks.device, run.config.training.precision)
     with in_precision:
-        output: ModelOutput = model(batch.signals, batch.lengths, batch.masks)
+        output = model.forward_joined(batch.signals, batch.lengths, batch.masks, batch.joins)
     # Loss terms are worked out in float32, but these run more of the model when a term calls them.
     return replace(output, early_logits=[in_precision(each) for each in output.early_logits])
 

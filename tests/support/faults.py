@@ -9,9 +9,11 @@ import resource
 import signal
 import threading
 import time
+from functools import partial
 
 STEP = "deepspeech_app.training.loop:train_step"
 VALIDATION_BATCH = "deepspeech_app.training.validation:_score_batch"
+ENCODE = "deepspeech_app.models.pretrained.cached_encoder:CachedEncoder.encode"
 START_UP = "deepspeech_app.launch.train:settle_config"
 MID_WRITE = "deepspeech_app.checkpoint.format:_checksum"
 BEFORE_BEST_MODEL = "deepspeech_app.checkpoint.run_folder:RunFolder.put_model"
@@ -36,6 +38,10 @@ def before(point, action):
 
 def signal_at(point, call, number=signal.SIGKILL):
     before(point, lambda count, *_: count == call and os.kill(os.getpid(), number))
+
+
+def stop_at(point, call):
+    return partial(signal_at, point, call, signal.SIGTERM)
 
 
 def slow_steps(seconds):
