@@ -12,11 +12,12 @@ from typing import IO, Any
 
 from deepspeech_app.checkpoint.contents import Contents
 from deepspeech_app.checkpoint.format import read_checkpoint, write_checkpoint
+from deepspeech_app.checkpoint.frozen import FROZEN_PREFIX, FrozenWeights
 from deepspeech_app.checkpoint.locking import take_ownership
 from deepspeech_app.checkpoint.series import CHECKPOINT_PREFIX, CheckpointSeries, serial_number
 from deepspeech_app.config.checkpointing import CheckpointingConfig
 from deepspeech_app.errors import StoreError, SupersededError, UserError
-from deepspeech_app.storage.local import atomic_write
+from deepspeech_app.storage.local import Write, atomic_write
 from deepspeech_app.storage.store import Store, get_bytes, put_bytes
 
 BEST_STEP_PREFIX = "deepspeech_best_step_"
@@ -79,10 +80,16 @@ class RunFolder:
             taken += [n for n in names if n in _REPLACED or n.startswith(_REPLACED_PREFIXES)]
         return taken
 
+    def discard_checkpoints(self) -> None:
+        """Delete them, and then the frozen weights that they name."""
+        frozen = [name for name in self.store.list() if name.startswith(FROZEN_PREFIX)]
+        for name in self.series.names() + frozen:
+            self.delete(name)
+
     def claim(self) -> None:
         """Take over a remote run. Check first that the settings are this run's."""
-        if path := self.config.bucket and self.config.bucket.local_copy:
-            _refuse_other_file(Path(path))
+        if self._local_copy:
+            _refuse_other_file(self._local_copy)
         if self.is_remote:
             self.check_ownership = take_ownership(self.store)
         if self.marker:
@@ -118,14 +125,22 @@ class RunFolder:
 
     def _write(self, contents: Contents, file: IO[bytes]) -> None:
         write_checkpoint(contents, file)
-        if path := self.config.bucket and self.config.bucket.local_copy:
+        if self._local_copy:
             file.seek(0)
-            try:
-                with atomic_write(Path(path)) as copy:
-                    shutil.copyfileobj(file, copy)
-            except OSError as error:
-                problem = f"cannot write {path}: {error.strerror}"
-                raise StoreError(f"checkpointing.local_save_file: {problem}.") from error
+            _write_locally(self._local_copy, partial(shutil.copyfileobj, file))
+
+    @property
+    def _local_copy(self) -> Path | None:
+        path = self.config.bucket and self.config.bucket.local_copy
+        return Path(path) if path else None
+
+    def put_frozen(self, frozen: FrozenWeights, was_read: bool) -> None:
+        """Store them ahead of the checkpoints. A file that `was_read` is known to be whole."""
+        write = partial(write_checkpoint, frozen.contents)
+        if not (was_read and frozen.name in self.store.list()):
+            self.store.put(frozen.name, write, True, self.check_ownership)
+        if self._local_copy and not (beside := self._local_copy.with_name(frozen.name)).exists():
+            _write_locally(beside, write)
 
     def put_file(self, name: str, data: bytes) -> None:
         put_bytes(self.store, name, data, self.check_ownership)
@@ -139,6 +154,15 @@ class RunFolder:
     def delete(self, name: str) -> None:
         self.check_ownership()
         self.store.delete(name)
+
+
+def _write_locally(path: Path, write: Write) -> None:
+    try:
+        with atomic_write(path) as file:
+            write(file)
+    except OSError as error:
+        problem = f"cannot write {path}: {error.strerror}"
+        raise StoreError(f"checkpointing.local_save_file: {problem}.") from error
 
 
 def _refuse_other_file(path: Path) -> None:

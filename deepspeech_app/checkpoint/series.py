@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from deepspeech_app.checkpoint.contents import Contents
 from deepspeech_app.checkpoint.format import read_checkpoint
+from deepspeech_app.checkpoint.frozen import with_frozen_weights
 from deepspeech_app.errors import DamagedFileError
 from deepspeech_app.storage.local import Guard, Write
 from deepspeech_app.storage.store import Store
@@ -17,9 +18,10 @@ _NAME = re.compile(CHECKPOINT_PREFIX + r"\d{8}_step_\d+\.pth")
 
 
 def read_from(store: Store, name: str) -> Contents:
-    """Read one checkpoint or model of a store."""
+    """Read one checkpoint or model of a store, whole."""
     with store.get(name) as file:
-        return read_checkpoint(file, f"{store.address}/{name}")
+        contents = read_checkpoint(file, f"{store.address}/{name}")
+    return with_frozen_weights(contents, store, name)
 
 
 @dataclass

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from deepspeech_app.checkpoint.contents import Contents, describe_model
+from deepspeech_app.checkpoint.frozen import FrozenWeights
 from deepspeech_app.checkpoint.run_folder import (
     AVERAGE,
     BEST_STEP_PREFIX,
@@ -49,7 +49,8 @@ class RunFiles:
             "data": data.fingerprints,
             "heard": data.heard,
         }
-        self._constants = {name: _compact(x) for name, x in model.constant_state().items()}
+        self._frozen = FrozenWeights.of(model.constant_state())
+        self._lacks_frozen = bool(self._frozen.weights)  # as far as this launch knows
         self._newest = _version(run.state.position.step, run.state.results) if is_saved else None
         self._written_models: dict[str, Any] = {}  # which model each file is known to hold
         self._archives: dict[int, str] = {}  # by their last step, until they are written
@@ -69,10 +70,14 @@ class RunFiles:
         for last_step, lines in list(self._archives.items()):  # the checkpoint lacks these lines
             folder.put_file(METRICS_ARCHIVE.format(last_step), lines.encode())
             self._archives.pop(last_step, None)
+        if self._lacks_frozen:
+            folder.put_frozen(self._frozen, was_read=self._newest is not None)
+            self._lacks_frozen = False
         self._write_checkpoint(folder, save.state, results)
         if save.result and not folder.store.has_preconditions:
             self._written_models.clear()  # a superseded launch's last upload may have replaced one
-        self._write_models(folder, results)
+        has_ended = save.result is not None and save.result["status"] != "preempted"
+        self._write_models(folder, results, has_ended)
         if folder.is_remote:  # on a disk, a tracker keeps it up to date
             folder.put_file(METRICS, "".join(results.history).encode())
         folder.series.prune(folder.config.save_n_recent_models, folder.check_ownership)
@@ -86,10 +91,11 @@ class RunFiles:
             return
         if not is_finite([state["state_dict"], state["optimizer"]]):
             raise DivergedError(f"The weights are not finite at step {step}, and were not saved.")
-        folder.add_checkpoint(self._with_constants(self._of_model | self._of_run | state))
+        folder.add_checkpoint(self._frozen.named_in(self._of_model | self._of_run | state))
         self._newest = _version(step, results)
 
-    def _write_models(self, folder: RunFolder, results: Results) -> None:
+    def _write_models(self, folder: RunFolder, results: Results, has_ended: bool) -> None:
+        """Until the run has ended, they only name the frozen weights, which may be gigabytes."""
         models = {folder.config.best_val_model_name: results.final_model, AVERAGE: results.average}
         if self._config.training.keep_best > 1:
             for best in results.best:
@@ -100,13 +106,18 @@ class RunFiles:
         lm = results.language_model if self._config.training.build_lm else None
         for name, model in models.items():
             if model:
-                self._write_model(folder, name, model, lm)
+                self._write_model(folder, name, model, lm, has_ended and bool(self._frozen.weights))
 
     def _write_model(
-        self, folder: RunFolder, name: str, model: ValidatedModel, lm: dict[str, Any] | None
+        self,
+        folder: RunFolder,
+        name: str,
+        model: ValidatedModel,
+        lm: dict[str, Any] | None,
+        with_frozen: bool,
     ) -> None:
         is_final = name == folder.config.best_val_model_name
-        version = model.position, model.metrics, is_final and bool(lm)
+        version = model.position, model.metrics, is_final and bool(lm), with_frozen
         if self._written_models.get(name) == version:
             return
         self._written_models.pop(name, None)  # unknown, if this write is abandoned
@@ -115,11 +126,9 @@ class RunFiles:
             contents["language_model"] = _if_useful(lm and lm["shared"])
             if heard := self._of_run["heard"]:
                 folder.put_model(PRIVATE, private_part(contents, heard, _if_useful(lm)))
-        folder.put_model(name, self._with_constants(without_paths(contents)))
+        complete = self._frozen.included_in if with_frozen else self._frozen.named_in
+        folder.put_model(name, complete(without_paths(contents)))
         self._written_models[name] = version
-
-    def _with_constants(self, contents: Contents) -> Contents:
-        return contents | {"state_dict": self._constants | contents["state_dict"]}
 
 
 def _version(step: int, results: Results) -> tuple[int, int]:
@@ -131,9 +140,3 @@ def _if_useful(lm: dict[str, Any] | None) -> dict[str, Any] | None:
     if not (lm and lm["arpa"]):
         return None
     return {key: lm[key] for key in ("arpa", "weights", "wer")}
-
-
-def _compact(tensor: Tensor) -> Tensor:
-    """Many published weights are float16 values, so storing them as that loses nothing."""
-    half = tensor.half()
-    return (half if half.to(tensor.dtype).equal(tensor) else tensor).cpu()

@@ -51,6 +51,14 @@ class Checkpoints:
         if is_due:
             self._save()
 
+    def save_before_step_1(self) -> None:
+        """Save what a launch could not work out again, or could not write in time after a signal.
+
+        Those are a length that was timed, and a frozen encoder.
+        """
+        if self._run.config.training.minutes or self._run.state.model.constant_module():
+            self._save()
+
     def save_after_validation(self) -> None:
         """Save, unless the run has ended: `finish` is next then."""
         if self._config.checkpoint and not self._run.is_finished:

@@ -25,12 +25,12 @@ from deepspeech_app.config.fields import (
     from_flat,
     iter_settings,
 )
-from deepspeech_app.config.identity import is_network_key
+from deepspeech_app.config.identity import is_auto, is_network_key
 from deepspeech_app.config.model import ModelConfig, SpectConfig
 from deepspeech_app.config.optim import AdamConfig
 from deepspeech_app.config.request import Request
 from deepspeech_app.config.text import TextConfig
-from deepspeech_app.config.train import AUTO, TrainConfig
+from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.errors import SettingError, UserError
 from deepspeech_app.storage.local import FileStore
 
@@ -51,12 +51,15 @@ def find_starting_point(folder: RunFolder, request: Request) -> StartingPoint | 
     config = request.config
     if found := folder.newest_checkpoint():
         name, contents = found
-        if changed := identity.conflicts(request, contents["settings"], contents["recipes"]):
+        changed = identity.conflicts(request, contents["settings"], contents["recipes"])
+        if not changed:
+            return StartingPoint(f"{folder.store.address}/{name}", contents, is_resume=True)
+        if contents["position"]["step"]:
             raise UserError(
                 f"{folder.store.address} holds a run with other settings ({'; '.join(changed)}). "
                 f"Use another {folder.key}."
             )
-        return StartingPoint(f"{folder.store.address}/{name}", contents, is_resume=True)
+        folder.discard_checkpoints()  # that run took no step, so nothing is lost
     if address := config.checkpointing.continue_from:
         contents = load_checkpoint(address, newest=not config.training.finetune)
         return StartingPoint(address, contents, is_resume=False)
@@ -80,7 +83,7 @@ def _mention_kept_values(asked: Settings, config: TrainConfig) -> None:
     kept = [
         f"{key.removesuffix('.kind')}: {value} (not {asked[key]})"
         for key, value in flatten(config).items()
-        if value != asked.get(key, value) and (key, asked[key]) not in AUTO.items()
+        if value != asked.get(key, value) and not is_auto(key, asked[key])
     ]
     if kept:
         log.info("Keys that you did not type keep this run's values. %s.", "; ".join(kept))
@@ -90,7 +93,8 @@ def _continued_config(request: Request, start: StartingPoint) -> TrainConfig:
     """`continue_from` supplies the network. Only fine-tuning may override parts of it."""
     asked = flatten(request.config)
     network = _stored_network(start.contents)
-    overrides = {k: v for k, v in asked.items() if k in request.chosen and is_network_key(k)}
+    chosen = filter(is_network_key, request.chosen & asked.keys())
+    overrides = {key: asked[key] for key in chosen if not is_auto(key, asked[key])}
     encoder = overrides.get("model.encoder")
     if encoder and public_name(encoder) == network.get("model.encoder"):
         network["model.encoder"] = encoder  # a shared model has only the end of its path

@@ -81,6 +81,22 @@ def test_a_run_that_a_release_stopped_half_way_is_restored_whole_and_finishes(fi
     assert finished["settings"]["optim.kind"] == stored["settings"]["optim.kind"]
 
 
+def test_a_run_that_holds_its_frozen_encoder_in_each_checkpoint_opens_and_goes_on():
+    folder = FIXTURES / "version_2/frozen_encoder"
+    [checkpoint] = runs.checkpoints(folder)
+    log_probs = deepspeech_app.load(checkpoint).log_probs(observe.CLIP)
+    np.testing.assert_allclose(log_probs, np.load(folder / "log_probs.npy"), atol=5e-3)
+    Path("run").mkdir()
+    shutil.copy(checkpoint, "run")
+    assert "Resuming  step 1," in run("train", "checkpointing.save_folder=run").err
+    stored = torch.load(checkpoint)["state_dict"]
+    encoder = {name: x for name, x in stored.items() if name.startswith("encoder.")}
+    assert encoder
+    assert not encoder.keys() & runs.newest("run")["state_dict"].keys()
+    final = runs.best("run")["state_dict"]
+    runs.assert_identical({name: final[name] for name in encoder}, encoder)
+
+
 def keep_first_state():
     def keep(call, run, step):
         if call == 1:
