@@ -27,9 +27,9 @@ from deepspeech_app.config.decoding import DecoderType
 from deepspeech_app.ctc.greedy import LogProbs
 from deepspeech_app.ctc.metrics import score_text
 from deepspeech_app.data.manifests.files import read_manifest
+from deepspeech_app.decoding.choosing import TuningSet, search_weights
 from deepspeech_app.decoding.decoder import Decoder
 from deepspeech_app.decoding.language_model import load_language_model
-from deepspeech_app.decoding.tuning import search_weights
 from deepspeech_app.evaluation.analysis import align
 from tests.support.reference_search import KenLmWords, ReferenceSearch
 
@@ -92,7 +92,7 @@ def wer(search: Search, frames: list[LogProbs], texts: list[str]) -> float:
 def speed(options: argparse.Namespace) -> None:
     model, path, val_output, test_output = options.paths
     decoder, lm, val = load(model, lm_path=path).decoder, KenLmWords(path), saved(val_output)
-    weights = search_weights(decoder, *val, check=lambda: None)[0]
+    weights = search_weights(decoder, TuningSet(decoder.greedy(), *val))[0]._asdict()
     decoder = replace(decoder, config=replace(decoder.config, **weights))
     grid = itertools.product((0.35, 0.5, 0.7), (-1.0, 1.0, 3.0))
     pair = min(grid, key=lambda pair: wer(flashlight(decoder, lm, *pair), *val))

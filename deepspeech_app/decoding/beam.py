@@ -68,7 +68,7 @@ class BeamSearch:
         starts, folded, exact, has_space = _letters(self.pieces)
         # Within a word, the look-ahead only falls. The end of a word can gain any amount.
         gain = np.diff(starts) * hotwords.weight
-        gain[has_space | lm.lexicon.by_character] = np.inf
+        gain[has_space | lm.lexicon.by_character | lm.lexicon.by_piece] = np.inf
         lookups = np.empty(_LOOKUPS, kernel.LOOKUP)
         lookups["key"] = -1
         pieces = kernel.Pieces(starts, folded, exact, gain)

@@ -164,6 +164,19 @@ def _word_score(scorer: Scorer, log_prob: float, is_known: bool, is_hot: bool) -
 
 
 @compiled
+def _end_word(scorer: Scorer, prefix: Any) -> None:
+    """Score the word, piece or character that a prefix has spelled, and begin the next."""
+    lexicon = scorer.lexicon
+    word = lexicon.exact_word[prefix.exact] if prefix.exact > 0 else -1
+    if word < 0 and prefix.folded > 0:
+        word = lexicon.folded_word[prefix.folded]
+    log_prob = _next_word(scorer, prefix, max(word, 0))
+    is_hot = scorer.hotwords.is_hot[prefix.phrase]
+    prefix.settled += _word_score(scorer, log_prob, word >= 0, is_hot)
+    prefix.folded = prefix.exact = 0  # the roots
+
+
+@compiled
 def _read_letter(scorer: Scorer, prefix: Any, folded: int, exact: int) -> None:
     """Move a prefix on through the hotwords and the lexicon, and score a word that ends."""
     hotwords = scorer.hotwords
@@ -182,17 +195,15 @@ def _read_letter(scorer: Scorer, prefix: Any, folded: int, exact: int) -> None:
     if not scorer.has_lm:
         return
     if not is_space:
+        is_in_piece = lexicon.by_piece and prefix.folded != 0
+        if is_in_piece and child(lexicon.folded, _int(prefix.folded), folded) < 0:
+            _end_word(scorer, prefix)  # it cannot grow any more
         prefix.folded = child(lexicon.folded, _int(prefix.folded), folded)
         if exact:
             prefix.exact = child(lexicon.exact, _int(prefix.exact), exact)
     if prefix.folded and (is_space or (lexicon.by_character and exact != 0)):
-        word = lexicon.exact_word[prefix.exact] if prefix.exact > 0 else -1
-        if word < 0 and prefix.folded > 0:
-            word = lexicon.folded_word[prefix.folded]
-        log_prob = _next_word(scorer, prefix, max(word, 0))
-        prefix.settled += _word_score(scorer, log_prob, word >= 0, hotwords.is_hot[prefix.phrase])
-        prefix.folded = prefix.exact = 0  # the roots, for the next word
-    if is_space and exact and lexicon.by_character and lexicon.space >= 0:
+        _end_word(scorer, prefix)
+    if is_space and exact and lexicon.space >= 0:
         prefix.settled += scorer.alpha * _next_word(scorer, prefix, lexicon.space) + scorer.beta
 
 

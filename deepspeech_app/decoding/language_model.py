@@ -16,8 +16,9 @@ from bs4 import UnicodeDammit
 
 from deepspeech_app.decoding import kenlm
 from deepspeech_app.decoding.arpa import MIN_LOG_PROB, Ngrams, Scores, read_arpa
-from deepspeech_app.decoding.kneser_ney import END, SPACE, START
+from deepspeech_app.decoding.kneser_ney import END, START
 from deepspeech_app.decoding.trie import Indices, Trie, code_points, parents_of, spell
+from deepspeech_app.decoding.units import PIECES, SPACE
 from deepspeech_app.errors import UserError
 from deepspeech_app.storage.cache import Cache
 from deepspeech_app.storage.digests import open_file_digest
@@ -27,7 +28,7 @@ from deepspeech_app.text.encoding import encodings
 log = logging.getLogger(__name__)
 
 _CACHED_FROM_BYTES = 1_000_000  # a smaller file is read in a fraction of a second
-_CACHE_VERSION = 3  # changes with the layout or the meaning of the tables
+_CACHE_VERSION = 4  # changes with the layout or the meaning of the tables
 _CACHE = Cache("language_models", 10, "The language model will be read again next time: %s: %s.")
 # How toolkits write the space in a model of characters. The first that a model has is its space.
 _SPACES = (SPACE, "<sp>", "<spc>", "[space]", "|", "\u2581", "\u2423", "_", "#")
@@ -47,6 +48,7 @@ class Lexicon(NamedTuple):
     end: int  # the word </s>
     space: int  # the word that stands for a space, in a model of characters, or -1
     by_character: bool
+    by_piece: bool
 
 
 Tables = tuple[Lexicon, Ngrams]
@@ -122,7 +124,9 @@ def _lexicon(encoded: list[bytes], unigrams: Scores, has_contexts: bool) -> Lexi
     marks = {word: n for n, word in enumerate(words) if word in (START, END)}
     plain = [word for word in words if not _MARK.fullmatch(word)]
     has_only_letters = all(len(word) == 1 for word in plain)
-    spaces = [folded.index(space) for space in _SPACES if has_only_letters and space in counts]
+    by_piece = PIECES in counts
+    has_space = has_only_letters or by_piece
+    spaces = [folded.index(space) for space in _SPACES if has_space and space in counts]
     return Lexicon(
         folded=trie,
         folded_word=numbers,
@@ -134,6 +138,7 @@ def _lexicon(encoded: list[bytes], unigrams: Scores, has_contexts: bool) -> Lexi
         end=marks.get(END, 0),
         space=spaces[0] if spaces else -1,
         by_character=has_only_letters and (bool(spaces) or is_unspaced(plain)),
+        by_piece=by_piece,
     )
 
 

@@ -1,7 +1,6 @@
 """Searching for a language model's weights, with the network's output computed once."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import count, product
 from math import sqrt
@@ -9,7 +8,7 @@ from statistics import pstdev
 from typing import NamedTuple
 
 from deepspeech_app.ctc.greedy import LogProbs
-from deepspeech_app.ctc.metrics import ErrorCounts, count_errors, score_text
+from deepspeech_app.ctc.metrics import ErrorCounts, count_errors
 from deepspeech_app.decoding.decoder import Decoder
 from deepspeech_app.terminal import progress_bar
 
@@ -111,45 +110,3 @@ def choose(errors: dict[GridPoint, list[int]]) -> GridPoint:
         return sum(extra) <= pstdev(extra) * sqrt(len(extra))
 
     return min(filter(is_as_good, errors), key=lambda point: (sum(point), sum(errors[point])))
-
-
-_GRID = {
-    "alpha": (0.1, 0.2, 0.35, 0.5, 0.7, 1.0, 1.4, 2.0),
-    "beta": (-2.0, -1.0, 0.0, 1.0, 2.0, 3.5, 5.0, 7.0, 10.0),
-    "unknown_penalty": (0.0, 1.0, 2.5, 5.0, 8.0, 12.0),
-}
-_MAX_TRIALS = 24
-
-
-def search_weights(
-    decoder: Decoder,
-    frames: list[LogProbs],
-    texts: list[str],
-    check: Callable[[], None],
-    title: str = _TITLE,
-) -> tuple[dict[str, float], float, float]:
-    """Descend from the default weights, one at a time. Gives the weights, their WER, and greedy's.
-
-    It takes far fewer trials than a grid. `check` is called after each utterance.
-    """
-
-    def wer_of(trial: Decoder) -> float:
-        hypotheses = (each.text for each in trial.decode_all(frames, check))
-        return score_text(zip(texts, hypotheses, strict=True))["wer"]
-
-    best = decoder.config.weights
-    with progress_bar(title) as show:
-        tried = {best: wer_of(decoder)}
-        for _sweep, name, direction in product(range(2), _GRID, (1, -1)):
-            index = _GRID[name].index(getattr(best, name)) + direction
-            while 0 <= index < len(_GRID[name]) and len(tried) < _MAX_TRIALS:
-                weights = best._replace(**{name: _GRID[name][index]})
-                if weights not in tried:
-                    config = replace(decoder.config, **weights._asdict())
-                    tried[weights] = wer_of(replace(decoder, config=config))
-                    show(len(tried) / _MAX_TRIALS)
-                if tried[weights] >= tried[best]:
-                    break
-                best = weights
-                index += direction
-    return best._asdict(), tried[best], wer_of(decoder.greedy())

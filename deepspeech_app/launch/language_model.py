@@ -1,29 +1,39 @@
-"""The last stage of a run: an n-gram model of the transcripts, tuned on the validation set.
+"""The last stage of a run: an n-gram model of its text, chosen and tuned on the validation set.
 
-Transcripts can be read back from such a model. So there are two: the full one, for the run's
-owner, and one for the file to share, which has no sequence of words that was said only once.
+Sentences can be read back from such a model. So there are two: the full one, for the run's owner,
+and one for the file to share, which has no sequence that was said only once.
 """
 
+import hashlib
 import logging
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from deepspeech_app.audio.samples import Samples
-from deepspeech_app.config.decoding import LmConfig
+from deepspeech_app.config.decoding import LmConfig, LmWeights
 from deepspeech_app.config.text import Tokens
-from deepspeech_app.ctc.greedy import LogProbs
+from deepspeech_app.config.train import TrainingConfig
 from deepspeech_app.data.dataset import Dataset
-from deepspeech_app.data.prefetching import Fault, attempt
 from deepspeech_app.data.speech import SpeechDataset
-from deepspeech_app.decoding.decoder import Decoder, build_decoder
-from deepspeech_app.decoding.kneser_ney import estimate
-from deepspeech_app.decoding.tuning import search_weights
-from deepspeech_app.errors import AudioError, StoreError
+from deepspeech_app.decoding.choosing import (
+    Design,
+    Score,
+    Texts,
+    Tuned,
+    TuningSet,
+    arpa_of,
+    designs_for,
+    tune_design,
+)
+from deepspeech_app.decoding.decoder import build_decoder
+from deepspeech_app.decoding.texts import read_sentences
+from deepspeech_app.decoding.units import Unit
+from deepspeech_app.errors import UserError, counted
 from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.tasks import TASKS
-from deepspeech_app.text.alphabet import is_unspaced
+from deepspeech_app.terminal import progress_bar
+from deepspeech_app.text.alphabet import Alphabet, is_unspaced
 from deepspeech_app.training import signals
 from deepspeech_app.training.outages import DataWaiter
 from deepspeech_app.training.ranks import Ranks
@@ -32,94 +42,171 @@ from deepspeech_app.training.run import Run
 log = logging.getLogger(__name__)
 
 _MAX_TUNING_SECONDS = 900
+_TUNING_SECONDS_A_MINUTE = 15  # in a run with `training.minutes`
+_MAX_OTHER_LETTERS = 50_000_000  # about 3 GB while they are counted
 # Times that an n-gram was said. Single words all stay: leaving out the rare ones cost 4 points of
 # WER on Mboshi.
 _SHARED_FROM = 2
 
 
-def add_language_model(run: Run) -> None:
-    """Build and tune the two models, if the run wants them and has none yet.
+def read_other_text(config: TrainingConfig) -> list[str]:
+    """The sentences of `training.lm_text`. They are read first, so that a mistake shows at once."""
+    sentences = []
+    letters = 0
+    for path in config.lm_files if config.build_lm else []:
+        before = letters
+        for sentence in read_sentences(path):
+            sentences.append(sentence)
+            letters += len(sentence.strip())
+            if letters > _MAX_OTHER_LETTERS:
+                raise UserError(
+                    f"training.lm_text: {path} takes it over {_MAX_OTHER_LETTERS:,} characters. "
+                    "Give a part of it, or build a model with KenLM and give that as lm.lm_path."
+                )
+        if letters == before:
+            raise UserError(f"training.lm_text: {path} holds no words.")
+    return sentences
+
+
+def tuning_seconds(run: Run) -> float:
+    """How much of the validation speech the language model is tuned on."""
+    limit: float = _MAX_TUNING_SECONDS
+    if minutes := run.config.training.minutes:
+        limit = min(limit, minutes * _TUNING_SECONDS_A_MINUTE)
+    return min(limit, sum(dataset.durations.sum() for dataset in _tuning_sets(run)))
+
+
+def add_language_model(run: Run, other: Sequence[str]) -> None:
+    """Build and tune the two models, if the run wants them and has none of these texts yet.
 
     Rank 0 does it alone. On a signal it raises Preempted and changes nothing.
     """
     results = run.state.results
-    data = run.data
-    final = results.final_model
-    if not (run.config.training.build_lm and run.ranks.is_main and final) or results.language_model:
+    if not (run.config.training.build_lm and run.ranks.is_main and results.final_model):
         return
-    model = run.model_with(final.state_dict).eval()
-    frame_seconds = model.frame_samples / model.spect.sample_rate
-    greedy = build_decoder(data.alphabet, frame_seconds, LmConfig())
-    recogniser = Recogniser(model, greedy, 0, TASKS["speech"], run.config.training.precision)
-    frames, references = _tuning_clips(run, recogniser)
-    texts = [data.alphabet.normalise(text) for text in _transcripts(data.train)]
-    full = _tuned(texts, 1, greedy, frames, references)
-    shared = _tuned(texts, _SHARED_FROM, greedy, frames, references)
-    results.language_model = full | {"shared": shared}
+    other_digest = hashlib.sha256("\0".join(other).encode()).hexdigest() if other else None
+    if results.language_model and results.language_model.get("other_text") == other_digest:
+        return
+    clips = _tuning_clips(run)
+    texts = _texts(run, other)
+    designs = designs_for(_units(run.data.alphabet, texts), texts, clips.texts)
+    full = _best_of(designs, texts, clips)
+    log.info("Tuning the one to share.")
+    shared_arpa = arpa_of(full.design, texts, _SHARED_FROM)
+    shared = tune_design(full.design, shared_arpa, clips, full.weights)
+    greedy = clips.score(clips.greedy)
+    more = {"shared": _stored(shared, greedy), "other_text": other_digest}
+    results.language_model = _stored(full, greedy) | more
 
     position = run.state.position
     record = {"event": "language_model", "step": position.step, "epoch": position.epoch}
-    scores = {"wer": full["wer"], "greedy_wer": full["greedy_wer"], "shared_wer": shared["wer"]}
-    run.record(record | full["weights"] | scores)
+    scores = {"wer": full.score.wer, "greedy_wer": greedy.wer, "shared_wer": shared.score.wer}
+    run.record(record | _plain(full.design) | full.weights._asdict() | scores)
+
+
+def _best_of(designs: list[Design], texts: Texts, clips: TuningSet) -> Tuned:
+    """Those with no other text are among them, so that text never makes the score worse."""
+    tuned = []
+    weights: dict[Unit, LmWeights] = {}  # a mix starts from those of the transcripts' model
+    with progress_bar("Tuning the language model") as show:
+        for design in designs:
+            tuned.append(
+                tune_design(design, arpa_of(design, texts), clips, weights.get(design.unit))
+            )
+            weights[design.unit] = tuned[-1].weights
+            show(len(tuned) / len(designs))
+    for each in tuned:
+        log.info("  %s: WER %.2f%%, CER %.2f%%", describe_design(_plain(each.design)), *each.score)
+    return min(tuned, key=lambda each: each.score)
+
+
+def describe_design(design: dict[str, Any]) -> str:
+    """A stored design in a few words."""
+    text = f"{design['order']}-grams of {design['unit']}s"
+    if share := design["other_share"]:
+        text += f", {share:.0%} from training.lm_text"
+    return text
+
+
+def _plain(design: Design) -> dict[str, Any]:
+    return design._asdict() | {"unit": str(design.unit)}
+
+
+def _stored(tuned: Tuned, greedy: Score) -> dict[str, Any]:
+    """A model that does not help keeps its scores and loses its text."""
+    return {
+        "arpa": tuned.arpa if tuned.score < greedy else "",
+        "design": _plain(tuned.design),
+        "weights": tuned.weights._asdict(),
+        "wer": tuned.score.wer,
+        "greedy_wer": greedy.wer,
+    }
+
+
+def _units(alphabet: Alphabet, texts: Texts) -> list[Unit]:
+    if alphabet.config.tokens not in (Tokens.character, Tokens.bpe):  # its labels are whole words
+        return [Unit.word]
+    return [Unit.character, Unit.piece] if is_unspaced(texts.own) else list(Unit)
+
+
+def _texts(run: Run, other: Sequence[str]) -> Texts:
+    """Other text counts each sentence once, and none that was validated on.
+
+    A model that had read those would be tuned to trust itself too much, and score too well.
+    """
+    normalise = run.data.alphabet.normalise
+    own = [normalise(text) for text in _transcripts(run.data.train)]
+    validated = {
+        normalise(text) for each in run.data.validation.values() for text in _transcripts(each)
+    }
+    sentences: dict[str, None] = {}  # a set that keeps its order
+    for sentence in other:
+        _stop_if_signalled()
+        sentences[normalise(sentence)] = None
+    if found := len(validated & sentences.keys()):
+        log.info(
+            "Left out of training.lm_text: %s of the validation set.", counted(found, "sentence")
+        )
+    left_out = {"", *own, *validated}
+    return Texts(own, [sentence for sentence in sentences if sentence not in left_out])
 
 
 def _transcripts(dataset: Dataset) -> list[str]:
     """Each clip's text. A row that is listed twice was still said only once."""
     assert isinstance(dataset, SpeechDataset)
-    keys = dataset.spans().keys().tolist()
+    keys = dataset.content_keys().tolist()
     said = dict.fromkeys((key, dataset.clip(index).text) for index, key in enumerate(keys))
     return [text for _, text in said]
 
 
-def _tuned(
-    texts: list[str], min_count: int, greedy: Decoder, frames: list[LogProbs], references: list[str]
-) -> dict[str, Any]:
-    """Estimate a model, and tune it. One that does not help keeps its scores and loses its text."""
-    alphabet = greedy.alphabet
-    is_spelled = alphabet.config.tokens in (Tokens.character, Tokens.bpe)
-    arpa = "".join(estimate(texts, is_spelled and is_unspaced(texts), min_count=min_count))
-    decoder = build_decoder(
-        alphabet, greedy.frame_seconds, LmConfig(), {"arpa": arpa, "weights": {}}
-    )
-    title = "Tuning the language model" if min_count == 1 else "Tuning the one to share"
-    weights, wer, greedy_wer = search_weights(
-        decoder, frames, references, _stop_if_signalled, title
-    )
-    if wer >= greedy_wer:
-        arpa = ""
-    return {"arpa": arpa, "weights": weights, "wer": wer, "greedy_wer": greedy_wer}
+def _tuning_sets(run: Run) -> list[Dataset]:
+    monitored = run.config.training.monitor_set
+    return [run.data.validation[monitored]] if monitored else list(run.data.validation.values())
 
 
-def _tuning_clips(run: Run, recogniser: Recogniser) -> tuple[list[LogProbs], list[str]]:
-    """The network's output for an even sample of the validation clips, and their texts."""
+def _tuning_clips(run: Run) -> TuningSet:
+    """The final model's output for an even sample of the validation clips."""
     data = run.data
-    names = (
-        [run.config.training.monitor_set]
-        if run.config.training.monitor_set
-        else list(data.validation)
-    )
-    sets = [data.validation[name] for name in names]
+    results = run.state.results
+    assert results.final_model
+    model = run.model_with(results.final_model.state_dict).eval()
+    greedy = build_decoder(data.alphabet, model.frame_samples / model.spect.sample_rate, LmConfig())
+    recogniser = Recogniser(model, greedy, 0, TASKS["speech"], run.config.training.precision)
+    sets = _tuning_sets(run)
     rows = [(dataset, index) for dataset in sets for index in range(len(dataset.durations))]
-    stride = int(np.ceil(sum(dataset.durations.sum() for dataset in sets) / _MAX_TUNING_SECONDS))
+    seconds = sum(dataset.durations.sum() for dataset in sets)
+    stride = int(np.ceil(seconds / tuning_seconds(run)))
+    waiter = DataWaiter(
+        run.config.data, Ranks(model.device), results.notes, len(data.train.durations)
+    )
     frames = []
-    references = []
-    alone = Ranks(recogniser.model.device)
-    waiter = DataWaiter(run.config.data, alone, run.state.results.notes, len(data.train.durations))
+    texts = []
     for dataset, index in rows[::stride]:
         _stop_if_signalled()
-        if (signal := waiter(attempt(partial(_read, dataset), index))) is None:
-            continue
-        frames += recogniser.run([signal])
-        references.append(data.alphabet.normalise(dataset.clip(index).text))
-    return frames, references
-
-
-def _read(dataset: Dataset, index: int, faults: list[Fault]) -> Samples | None:
-    try:
-        return dataset.signal(index)
-    except (AudioError, StoreError) as error:
-        faults.append(Fault.of(error, dataset.clip(index).where))
-        return None
+        if (signal := waiter.signal(dataset, index)) is not None:
+            frames += recogniser.run([signal])
+            texts.append(data.alphabet.normalise(dataset.clip(index).text))
+    return TuningSet(greedy, frames, texts, _stop_if_signalled)
 
 
 def _stop_if_signalled() -> None:

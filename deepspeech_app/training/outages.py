@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import TypeVar
 
+from deepspeech_app.audio.samples import Samples
 from deepspeech_app.config.data import DataConfig
-from deepspeech_app.data.prefetching import Attempt, Fault, FaultKind
-from deepspeech_app.errors import DataOutageError, UserError, warn_first_few
+from deepspeech_app.data.dataset import Dataset
+from deepspeech_app.data.prefetching import Attempt, Fault, FaultKind, attempt
+from deepspeech_app.errors import AudioError, DataOutageError, StoreError, UserError, warn_first_few
 from deepspeech_app.training.ranks import Ranks
 
 log = logging.getLogger(__name__)
@@ -60,6 +62,18 @@ class DataWaiter:
         if has_warned:
             self._log("The data is back after %.1f s.", time.monotonic() - start)
         return attempt.value  # type: ignore[return-value]
+
+    def signal(self, dataset: Dataset, index: int) -> Samples | None:
+        """One clip's samples, or None if it is skipped. Every rank of this waiter must call it."""
+
+        def read(index: int, faults: list[Fault]) -> Samples | None:
+            try:
+                return dataset.signal(index)
+            except (AudioError, StoreError) as error:
+                faults.append(Fault.of(error, dataset.clip(index).where))
+                return None
+
+        return self(attempt(read, index))
 
     def _blocks(self, fault: Fault) -> bool:
         if fault.kind is FaultKind.STALLED:

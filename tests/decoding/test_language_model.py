@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deepspeech_app.decoding import language_model
-from deepspeech_app.decoding.kneser_ney import arpa_lines, estimate
 from deepspeech_app.decoding.language_model import from_arpa_text, load_language_model
+from deepspeech_app.decoding.units import Unit, estimate
 from deepspeech_app.errors import UserError
-from tests.support.language_models import ARPA, number_of, score_of, written
+from tests.support.language_models import ARPA, arpa_lines, number_of, score_of, written
 from tests.support.reference_search import KenLmWords
 
 LN10 = math.log(10)
@@ -146,7 +146,7 @@ def test_unigram_probabilities_follow_chen_and_goodmans_discounts():
 
 @pytest.mark.parametrize("space", ["|", "_", "\u2581", "<SPACE>", "<sp>"])
 def test_a_model_by_character_may_write_its_space_in_other_ways(space):
-    text = "".join(estimate(["ab a", "ba b a"], True))
+    text = "".join(estimate(["ab a", "ba b a"], Unit.character))
     usual = from_arpa_text(text)
     other = from_arpa_text(text.replace("<space>", space))
     expected = score_of(usual, ["a", "b", "<space>", "b", "</s>"])

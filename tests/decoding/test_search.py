@@ -14,11 +14,11 @@ from deepspeech_app.ctc.greedy import greedy_decode
 from deepspeech_app.ctc.metrics import basecall_accuracy
 from deepspeech_app.decoding.beam import BeamSearch
 from deepspeech_app.decoding.hotwords import build_hotwords
-from deepspeech_app.decoding.kneser_ney import arpa_lines, estimate
 from deepspeech_app.decoding.language_model import from_arpa_text, load_language_model
+from deepspeech_app.decoding.units import Unit, estimate
 from deepspeech_app.decoding.viterbi import align
 from deepspeech_app.errors import SettingError
-from tests.support.language_models import ARPA, score_of, written
+from tests.support.language_models import ARPA, arpa_lines, score_of, written
 from tests.support.reference_search import KenLmWords, ReferenceSearch
 
 
@@ -205,7 +205,7 @@ def test_a_hotword_wins_only_as_whole_words(phrases, expected):
 
 
 def test_a_hotword_that_the_language_model_lacks_escapes_a_closed_vocabulary():
-    lm = from_arpa_text("".join(estimate(["aa"], False)))
+    lm = from_arpa_text("".join(estimate(["aa"], Unit.word)))
     frames = ["a", "ab"]
     assert best_text(LETTERS, frames, lm, unknown_penalty=999) == "aa"
     assert best_text(LETTERS, frames, lm, ["ab"], unknown_penalty=999) == "ab"
@@ -216,10 +216,10 @@ def test_a_script_without_spaces_gets_hotwords_and_a_language_model_by_character
     frames = ["我", "再在", "背北", "京"]
     assert best_text(pieces, frames) == "我再背京"
     assert best_text(pieces, frames, phrases=["北京"]) == "我再北京"
-    lm = from_arpa_text("".join(estimate(["他在北京", "我在家", "再见", "背包"], True)))
+    lm = from_arpa_text("".join(estimate(["他在北京", "我在家", "再见", "背包"], Unit.character)))
     assert best_text(pieces, frames, lm) == "我在北京"
 
 
 def test_a_model_by_character_scores_each_letter_and_space():
-    lm = from_arpa_text("".join(estimate(["ab a", "ba"], True)))
+    lm = from_arpa_text("".join(estimate(["ab a", "ba"], Unit.character)))
     assert written(lm, " ab  b") == pytest.approx(score_of(lm, ["a", "b", "<space>", "b", "</s>"]))

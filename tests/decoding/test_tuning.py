@@ -3,8 +3,8 @@ import pytest
 
 from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.decoding.decoder import build_decoder
-from deepspeech_app.decoding.kneser_ney import estimate
 from deepspeech_app.decoding.tuning import choose, past_edge, tune
+from deepspeech_app.decoding.units import Unit, estimate
 from tests.support.models import ALPHABET
 
 
@@ -38,7 +38,7 @@ def test_the_next_value_lies_past_the_best_edge(name, values, best, expected):
 
 def test_the_grid_widens_until_the_best_is_inside_it(caplog):
     """Clip n has a space that needs a word bonus of over n + 0.5."""
-    own = {"arpa": "".join(estimate(["a b"], False)), "weights": {}}
+    own = {"arpa": "".join(estimate(["a b"], Unit.word)), "weights": {}}
     decoder = build_decoder(ALPHABET, 0.02, LmConfig(unknown_penalty=0), own)
     clips = [
         np.array([[-30, 0, -30, -30], [0, -30, -30, -n - 0.5], [-30, -30, 0, -30]], np.float32)

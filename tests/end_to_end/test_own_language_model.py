@@ -11,6 +11,7 @@ import torch
 
 import deepspeech_app
 from deepspeech_app.corpora import DEMO
+from deepspeech_app.decoding.choosing import Score, TuningSet
 from deepspeech_app.decoding.language_model import from_arpa_text
 from tests.support import faults, runs
 from tests.support.encoders import save_encoder
@@ -75,9 +76,7 @@ def test_it_is_suggested_added_after_a_stop_and_used_with_no_more_keys(corpus):
 
 
 def always_helpful():
-    from deepspeech_app.launch import language_model
-
-    language_model.search_weights = lambda *_: ({"alpha": 0.5}, 40.0, 50.0)
+    TuningSet.score = lambda _, decoder: Score(40.0 if decoder.lm else 50.0, 10.0)
 
 
 def test_the_model_to_share_holds_no_path_and_no_phrase_that_was_said_once(own_corpus, tmp_path):
@@ -96,10 +95,44 @@ def test_the_model_to_share_holds_no_path_and_no_phrase_that_was_said_once(own_c
     assert [text for text in private if text.encode() in shared] == []
 
     arpa = torch.load("run/deepspeech_private.pt")["language_model"]["arpa"]
-    assert "<s> ngala owes" in arpa
+    assert "ngala owes" in arpa
     own, other = (deepspeech_app.load(x).decoder.lm for x in ("run", "run/deepspeech_final.pth"))
     assert own.fingerprint == from_arpa_text(arpa).fingerprint != other.fingerprint
 
     shutil.copy("run/deepspeech_final.pth", "copy.pth")
     tuning = ["checkpointing.continue_from=copy.pth", "training.finetune=true"]
     run(*command, *tuning, "training.build_lm=false")
+
+
+@pytest.mark.slow
+def test_other_text_helps_if_it_fits_does_no_harm_if_not_and_never_reads_the_answers():
+    few = [*SPELLER, "training.build_lm=true"]
+    run(*few)
+    alone = runs.result("run")["lm_wer"]
+    Path("foreign.txt").write_text("".join(f"wan tu{n * 'u'} sri\n" for n in range(200)))
+    said = run(*few, "training.lm_text=foreign.txt").err
+    assert "from training.lm_text" in said
+    assert "Epoch" not in said
+    assert runs.result("run")["lm_wer"] <= alone
+
+    said = run(*few, "training.lm_text=[foreign.txt,run/val.jsonl]").err
+    assert "sentences of the validation set" in said
+    with_answers = runs.events("run", "language_model")
+    assert with_answers[-1] == with_answers[-2]
+    assert "They chose it" in said
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("training.lm_text=absent.txt", "absent.txt"),
+        ("training.lm_text=empty.txt", "empty.txt holds no words"),
+        ("training.lm_text=empty.txt training.build_lm=false", "has no effect"),
+    ],
+)
+def test_other_text_that_cannot_be_used_is_refused_before_training(tiny, setting, message):
+    Path("empty.txt").write_text("\n")
+    done = run(*tiny, *setting.split(), code=None)
+    assert done.code
+    assert message in done.err
+    assert not runs.checkpoints("run")

@@ -5,6 +5,7 @@ import numpy as np
 from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.decoding.beam import BeamSearch
 from deepspeech_app.decoding.beam_kernel import child, ngram_score
+from deepspeech_app.decoding.units import Splitter, Unit
 
 ARPA = """Anything may stand here.
 \\data\\
@@ -22,6 +23,12 @@ ngram 2=1
 -0.1 A AB
 \\end\\
 """
+
+
+def arpa_lines(sentences, order, min_count=1):
+    """A model of lists of words."""
+    counts = Splitter(Unit.word).count([list(map(" ".join, sentences))], order)
+    return counts.arpa_lines(min_counts=[min_count])
 
 
 def number_of(lm, word):
