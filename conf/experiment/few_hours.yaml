@@ -1,7 +1,7 @@
 # @package _global_
 # For 0.5 to 20 hours of speech in any language: add data.train_manifest=FILE.
 defaults:
-  - override /model: pretrained
+  - override /model: pretrained_auto
   - override /optim: muon
   - override /schedule: linear
 

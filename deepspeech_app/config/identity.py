@@ -81,12 +81,13 @@ def resumed_config(request: Request, stored: Settings, recipes: list[str]) -> Tr
             case Role.KEPT:
                 is_changed = key in given
             case Role.LENGTH:
-                is_changed = describes_run and not value
+                is_timed = key == "training.max_steps" and bool(request.config.training.minutes)
+                is_changed = describes_run and not value and not is_timed
             case Role.LOCATION:  # data may move, as its content is checked
                 is_changed = bool(value)
             case Role.WEIGHTS:
                 is_changed = False
-        if is_changed or (key in binding and not _is_auto(key, value)):
+        if is_changed or (key in binding and not is_auto(key, value)):
             settings[key] = value
     config: TrainConfig = from_flat(TrainConfig, settings)
     return config
@@ -106,7 +107,8 @@ def _binding_keys(request: Request, recipes: list[str]) -> set[str]:
     return {"callbacks", *request.typed}.union(*new_recipes)
 
 
-def _is_auto(key: str, value: object) -> bool:
+def is_auto(key: str, value: object) -> bool:
+    """Whether the value leaves this setting to the run's first launch."""
     return key in AUTO and value == AUTO[key]
 
 
@@ -121,7 +123,7 @@ def differences(
             role = Role.WEIGHTS  # it gave the initial weights
         if role not in roles or (keys is not None and key not in keys):
             continue
-        if key.startswith(switched_groups) or _is_auto(key, here):
+        if key.startswith(switched_groups) or is_auto(key, here):
             continue
         there = stored.get(key)
         if here != there and (here or there):  # all ways of being off are the same

@@ -132,19 +132,31 @@ class UnidirectionalConfig(DeepSpeechConfig):
     lookahead_context: int = setting(20, "Width of the lookahead, in output frames.", at_least=1)
 
 
+Head = StrEnum("Head", "auto recurrent linear")
+
+
 @dataclass
 class PretrainedConfig(ModelConfig):
-    """A published encoder, under a small recurrent head or its own output layer."""
+    """A published encoder, under a small recurrent head or a linear output layer."""
 
     kind: ClassVar[str] = "pretrained"
 
-    encoder: str = setting("openai/whisper-small", "A model on the Hugging Face hub, or a folder.")
-    freeze_encoder: bool = setting(True, "Run the encoder once per clip, and cache its outputs.")
-    encoder_rate_scale: float = setting(
-        0.02, "A trained encoder's share of the learning rate.", above=0
+    encoder: str = setting("facebook/w2v-bert-2.0", "A model on the Hugging Face hub, or a folder.")
+    freeze_encoder: bool | str = setting(
+        True, "Run the encoder once per clip, and cache its outputs. auto trains it on a GPU."
+    )
+    encoder_rate_scale: float | int | str = setting(
+        "auto", "A trained encoder's share of the learning rate, or auto.", above=0
     )
     encoder_layers: list[int] = setting(
-        [], "The layers to read, from 1. Default: by its depth.", at_least=1
+        [],
+        "The layers to read, from 1. Default: by a probe, or a trained encoder's last.",
+        at_least=1,
+    )
+    head: Head = setting(
+        Head.recurrent,
+        "What reads the encoder. auto is linear if freeze_encoder=auto trains it.",
+        older=Head.recurrent,
     )
     keep_output_layer: bool = setting(False, "Use the encoder's published CTC layer and labels.")
     hidden_size: int = setting(192, "Width of each recurrent layer.", at_least=1)
@@ -170,6 +182,20 @@ class PretrainedConfig(ModelConfig):
     def source(self) -> object:
         return self.encoder, self.encoder_layers, self.keep_output_layer
 
+    @property
+    def has_recurrent_head(self) -> bool:
+        return not self.keep_output_layer and self.head is not Head.linear
+
+    @property
+    def encoder_rate(self) -> float:
+        """A trained encoder's share of the learning rate."""
+        if self.encoder_rate_scale != "auto":
+            return float(self.encoder_rate_scale)
+        # With `few_hours`, the first gives the 5e-5 at which w2v-BERT is usually fine-tuned.
+        return 0.008 if self.head is Head.linear else 0.02
+
     def check(self) -> None:
+        if self.freeze_encoder not in (True, False, "auto"):
+            self.refuse("freeze_encoder", "it must be true, false or auto")
         if self.keep_output_layer and self.encoder_layers:
             self.refuse("encoder_layers", "the published output layer reads the last layer")

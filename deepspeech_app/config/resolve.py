@@ -6,7 +6,7 @@ from typing import Any
 
 from deepspeech_app.config.data import DataConfig, TaskName
 from deepspeech_app.config.fields import flatten
-from deepspeech_app.config.model import Features, PretrainedConfig, SpectConfig
+from deepspeech_app.config.model import Features, Head, PretrainedConfig, SpectConfig
 from deepspeech_app.config.optim import DEFAULT_ANNEAL, AnnealConfig
 from deepspeech_app.config.request import Request, changed_keys
 from deepspeech_app.config.text import Punctuation, TextConfig, Tokens
@@ -16,6 +16,8 @@ from deepspeech_app.errors import SettingError
 # On the command line, the first key of a pair leaves the second without effect.
 _ALTERNATIVES = [
     ("data.batch_size", "data.batch_seconds"),
+    ("training.minutes", "training.epochs"),
+    ("training.minutes", "training.max_steps"),
     ("schedule.warmup_steps", "schedule.warmup"),
     ("data.val_manifest", "data.held_out_share"),
     ("data.validate_on_train", "data.held_out_share"),
@@ -42,9 +44,13 @@ _IMPLIED = {
     "schedule.warmup": "schedule.warmup_steps",
     "optim.learning_anneal": "schedule.kind",
     "apex.opt_level": "training.precision",
+    "training.lm_text": "training.build_lm",
     "training.device": "training.no_cuda",
     "training.no_cuda": "training.device",
 }
+# The keys of `model=pretrained` that only some of its forms have a use for.
+_OF_A_FROZEN_ENCODER = ("variants", "cache_dir", "cache_gb")
+_OF_THE_RECURRENT_HEAD = ("hidden_size", "hidden_layers", "dropout", "pitch", "time_stretch")
 _TASK_SCORES = {TaskName.speech: [Monitor.wer, Monitor.cer], TaskName.basecall: [Monitor.accuracy]}
 
 
@@ -56,6 +62,10 @@ def resolve(
         config = replace(config, data=replace(config.data, batch_size=None))  # overrides a recipe
     if "schedule.warmup" in typed and "schedule.warmup_steps" not in typed:
         config = replace(config, schedule=replace(config.schedule, warmup_steps=0))
+    if config.training.lm_files and "training.build_lm" not in typed:
+        config = replace(config, training=replace(config.training, build_lm=True))
+    if isinstance(config.model, PretrainedConfig) and not config.checkpointing.continue_from:
+        config = replace(config, model=_resolve_pretrained(config.model, typed))
     _refuse_unused_keys(config, typed)
     _refuse_contradictions(config, typed)
     config = _resolve_speech_only(config, typed)
@@ -63,6 +73,14 @@ def resolve(
     config = _resolve_precision(config)
     recipe_keys = {name: _with_implied(keys) for name, keys in recipes.items()}
     return Request(config, _with_implied(typed), recipe_keys)
+
+
+def _resolve_pretrained(model: PretrainedConfig, typed: frozenset[str]) -> PretrainedConfig:
+    """A typed key that only the frozen form has a use for chooses that form."""
+    keys = {f"model.{name}" for name in (*_OF_A_FROZEN_ENCODER, *_OF_THE_RECURRENT_HEAD)}
+    if model.freeze_encoder == "auto" and keys & typed:
+        return replace(model, freeze_encoder=True)
+    return model
 
 
 def _with_implied(keys: Collection[str]) -> frozenset[str]:
@@ -112,6 +130,8 @@ def _refuse_contradictions(config: TrainConfig, typed: frozenset[str]) -> None:
         _check_text(config.data.text)
     if training.sharding is Sharding.fsdp and config.visualization.log_params:
         raise SettingError("visualization.log_params needs whole weights: drop training.sharding.")
+    if training.lm_files and not training.build_lm:
+        raise SettingError("training.lm_text has no effect with training.build_lm=false.")
     if training.min_delta and not training.patience and config.schedule.kind != "plateau":
         raise SettingError("training.min_delta needs training.patience or schedule=plateau.")
 
@@ -145,10 +165,11 @@ def _check_pretrained(model: PretrainedConfig, config: TrainConfig, typed: froze
         if model.freeze_encoder:
             refuse_typed("freeze_encoder", "encoder_rate_scale")
         else:
-            refuse_typed("freeze_encoder", "variants", "cache_dir", "cache_gb")
+            refuse_typed("freeze_encoder", *_OF_A_FROZEN_ENCODER)
     if model.keep_output_layer:
-        of_the_head = ("hidden_size", "hidden_layers", "dropout", "pitch", "time_stretch")
-        refuse_typed("keep_output_layer", *of_the_head)
+        refuse_typed("keep_output_layer", "head", *_OF_THE_RECURRENT_HEAD)
+    if model.head is Head.linear:
+        refuse_typed("head", *_OF_THE_RECURRENT_HEAD)
 
 
 def _resolve_speech_only(config: TrainConfig, typed: frozenset[str]) -> TrainConfig:
@@ -156,7 +177,8 @@ def _resolve_speech_only(config: TrainConfig, typed: frozenset[str]) -> TrainCon
     if config.data.task is TaskName.speech:
         return config
     off: dict[str, Any] = dict.fromkeys(("pad_prob", "join_prob", "telephone_prob"), 0.0)
-    for key in typed & {"training.build_lm", *(f"data.augmentation.{name}" for name in off)}:
+    of_the_lm = "training.build_lm", "training.lm_text"
+    for key in typed & {*of_the_lm, *(f"data.augmentation.{name}" for name in off)}:
         if flatten(config)[key]:
             raise SettingError(f"{key} is for speech only.")
     augmentation = replace(config.data.augmentation, **off)

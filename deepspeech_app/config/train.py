@@ -35,8 +35,12 @@ class Monitor(StrEnum):
 
 
 # With these values, the first launch decides from its data and device, and the run stores that.
-AUTO: dict[str, str | None] = {
+AUTO: dict[str, object] = {
     "data.batch_seconds": "auto",
+    "model.encoder_layers": [],
+    "model.encoder_rate_scale": "auto",
+    "model.freeze_encoder": "auto",
+    "model.head": "auto",
     "training.epochs": "auto",
     "training.micro_batches": None,
     "training.monitor": None,
@@ -73,6 +77,12 @@ class TrainingConfig(Section):
 
     epochs: int | str = setting("auto", "Passes over the data, or auto.", Role.LENGTH, at_least=1)
     max_steps: int | None = setting(None, "End after N steps.", Role.LENGTH, at_least=1)
+    minutes: float | None = setting(
+        None,
+        "Size the run to take about this long, by timing its first launch.",
+        older=None,
+        above=0,
+    )
     seed: int = setting(0, "Seeds weights, data order, augmentation and dropout.", at_least=0)
     micro_batches: int | None = setting(
         None, "Micro-batches per step. Default: the first launch's number of ranks.", at_least=1
@@ -103,6 +113,9 @@ class TrainingConfig(Section):
     keep_best: int = setting(1, "Keep this many best models, and their average.", at_least=1)
 
     build_lm: bool = setting(False, "End by adding a tuned language model.", Role.KEPT, older=False)
+    lm_text: Any = setting(
+        None, "More text for it: a .txt file, a manifest, or [several].", Role.KEPT, older=None
+    )
 
     max_skipped_steps: int = setting(
         25, "Give up after N non-finite steps in a row.", Role.KEPT, at_least=1
@@ -137,11 +150,20 @@ class TrainingConfig(Section):
     def wanted_device(self) -> Device:
         return Device.cpu if self.no_cuda else self.device
 
+    @property
+    def lm_files(self) -> list[str]:
+        if isinstance(self.lm_text, str):
+            return [self.lm_text]
+        return list(self.lm_text or [])
+
     def shards(self, ranks: int) -> int:
         """The number of parts that the encoder is split into."""
         return ranks if self.sharding is Sharding.fsdp else 1
 
     def check(self) -> None:
+        is_list = isinstance(self.lm_text, list) and all(isinstance(x, str) for x in self.lm_text)
+        if not (is_list or isinstance(self.lm_text, str | None)):
+            self.refuse("lm_text", "it must be a file, or [several]")
         if self.no_cuda and self.device not in (Device.auto, Device.cpu):
             self.refuse("device", "training.no_cuda=true asks for the CPU. Give one of them")
 

@@ -55,8 +55,10 @@ def next_steps(run: Run, command: CommandLine) -> Iterator[Advice]:
 
     lowest = min(losses)
     overfits = losses[-1] > 1.15 * lowest + _NEGLIGIBLE_LOSS
-    dropout = getattr(run.config.model, "dropout", _MAX_DROPOUT)
-    if overfits and dropout < _MAX_DROPOUT:
+    model = run.config.model
+    dropout = getattr(model, "dropout", _MAX_DROPOUT)
+    has_dropout = not isinstance(model, PretrainedConfig) or model.has_recurrent_head
+    if overfits and has_dropout and dropout < _MAX_DROPOUT:
         higher = min(_MAX_DROPOUT, round(dropout + 0.1, 2))
         yield (
             f"It overfits: the validation loss rose from {lowest:.1f} to {losses[-1]:.1f}. "
@@ -121,6 +123,8 @@ def _late_gain(records: list[Record], score: Monitor, loss_agrees: bool) -> str 
 
 def _twice_as_long(run: Run) -> list[str]:
     """The settings that double what the run did, whichever limit ended it."""
+    if minutes := run.config.training.minutes:
+        return [f"training.minutes={2 * minutes:g}"]
     position = run.state.position
     settings = [f"training.epochs={2 * position.epochs_begun}"]
     if run.config.training.max_steps:

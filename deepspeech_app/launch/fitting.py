@@ -6,9 +6,9 @@ from typing import Any
 
 from deepspeech_app.errors import DataOutageError, DivergedError, StoreError, UserError
 from deepspeech_app.launch import failures, reporting
+from deepspeech_app.launch.caching import fill_cache
 from deepspeech_app.launch.context import Launch, Outcome
-from deepspeech_app.launch.language_model import add_language_model
-from deepspeech_app.launch.preparation import fill_cache
+from deepspeech_app.launch.language_model import add_language_model, read_other_text
 from deepspeech_app.tracking.trackers import open_trackers
 from deepspeech_app.training.loop import fit
 from deepspeech_app.training.run import Run
@@ -36,11 +36,14 @@ def fit_and_save(launch: Launch, checkpoints: Checkpoints) -> Outcome:
 
 def _run_stages(run: Run, checkpoints: Checkpoints) -> None:
     """Each may be stopped, and does at the next launch only what is left."""
+    other_text: list[str] = []
+    run.ranks.from_main(lambda: other_text.extend(read_other_text(run.config.training)))
     if run.state.position.step == 0:
+        checkpoints.save_before_step_1()
         fill_cache(run)
     fit(run, checkpoints)
     if not run.has_diverged:
-        add_language_model(run)
+        add_language_model(run, other_text)
 
 
 def _result_of_stages(launch: Launch, checkpoints: Checkpoints) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from deepspeech_app.errors import counted
 from deepspeech_app.launch.advice import next_steps, use_mended_rows
 from deepspeech_app.launch.command_line import CommandLine
 from deepspeech_app.launch.context import Launch
+from deepspeech_app.launch.language_model import describe_design
 from deepspeech_app.tracking.progress import describe_scores
 from deepspeech_app.training.run import Run
 from deepspeech_app.training.state import Results
@@ -163,7 +164,13 @@ def _log_language_model(lm: dict[str, Any], folder: RunFolder) -> None:
     outcome = "That is no gain, so it is not used"
     if lm["arpa"]:
         outcome = f"It is stored with the model, in {folder.store.address}"
-    log.info("The language model takes the WER of its tuning clips %s. %s.", change, outcome)
+    log.info(
+        "The language model (%s) takes the WER of its tuning clips %s. They chose it, so expect a "
+        "smaller gain on new speech. %s.",
+        describe_design(lm["design"]),
+        change,
+        outcome,
+    )
     shared = lm["shared"]
     if lm["arpa"] or shared["arpa"]:
         log.info(

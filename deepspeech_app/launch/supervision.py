@@ -13,7 +13,7 @@ from deepspeech_app.config.fields import to_plain
 from deepspeech_app.launch import failures, reporting
 from deepspeech_app.launch.context import Launch
 from deepspeech_app.launch.held_out import write_held_out
-from deepspeech_app.launch.preparation import log_time_estimate
+from deepspeech_app.launch.timing import log_time_estimate
 from deepspeech_app.training import signals
 from deepspeech_app.training.environment import describe_change, describe_environment
 from deepspeech_app.training.ranks import peer_errors

@@ -15,6 +15,7 @@ from deepspeech_app.launch.command_line import CommandLine
 from deepspeech_app.launch.context import Launch, Outcome, describe_launch
 from deepspeech_app.launch.fitting import fit_and_save
 from deepspeech_app.launch.supervision import supervised
+from deepspeech_app.launch.timing import size_to_minutes
 from deepspeech_app.training.build import build_run
 from deepspeech_app.training.ranks import Ranks
 from deepspeech_app.training.settling import find_starting_point, settle_config
@@ -33,6 +34,8 @@ def train(
 
         with failures.while_building(folder, config, start):
             run = build_run(config, start, ranks, callbacks)
+            if config.training.minutes and not (start and start.is_resume):
+                size_to_minutes(run, started)
         launch = describe_launch(run, folder, start, request, command, in_sweep)
         del start  # frees a whole checkpoint
 

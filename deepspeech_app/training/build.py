@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 from functools import partial
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -11,6 +12,7 @@ from deepspeech_app.checkpoint.contents import Contents, describe_model
 from deepspeech_app.checkpoint.loading import load_checkpoint
 from deepspeech_app.checkpoint.restoring import restore_model
 from deepspeech_app.config.fields import flatten
+from deepspeech_app.config.model import PretrainedConfig, SpectConfig
 from deepspeech_app.config.train import PartConfig, Precision, TrainConfig, TrainingConfig
 from deepspeech_app.data.dataset import TrainingData
 from deepspeech_app.data.fingerprints import digest
@@ -27,11 +29,14 @@ from deepspeech_app.errors import (
 )
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.models.device import seed_generators, set_deterministic
+from deepspeech_app.models.pretrained.network import Pretrained, layers_to_try
+from deepspeech_app.models.pretrained.published import Published
 from deepspeech_app.models.registry import build_model
 from deepspeech_app.tasks import TASKS
 from deepspeech_app.tensors import is_sharded
 from deepspeech_app.text.alphabet import Alphabet
 from deepspeech_app.training.inheritance import inherit
+from deepspeech_app.training.layers import choose_layers, wants_probe
 from deepspeech_app.training.objective import build_objective
 from deepspeech_app.training.optimizers import build_optimizer, build_scaler
 from deepspeech_app.training.outages import DataWaiter
@@ -39,7 +44,7 @@ from deepspeech_app.training.ranks import Ranks
 from deepspeech_app.training.run import Run
 from deepspeech_app.training.settling import StartingPoint
 from deepspeech_app.training.sharding import save_memory, shard_encoder
-from deepspeech_app.training.sizing import auto_workers, without_auto
+from deepspeech_app.training.sizing import auto_workers, with_model_for, without_auto
 from deepspeech_app.training.state import TrainingState
 from deepspeech_app.training.weights import freeze, initialise, load_part
 
@@ -53,13 +58,26 @@ _DATA_PATHS = (
 )
 
 
+class _Loaded(NamedTuple):
+    model: AcousticModel
+    data: TrainingData
+    to_probe: Published | None  # then `model` reads all the layers that a probe will try
+
+
 def build_run(
     config: TrainConfig, start: StartingPoint | None, ranks: Ranks, callbacks: dict[str, Callback]
 ) -> Run:
     """Read the data, build the model and its state, and restore what `start` holds."""
-    model, data = _model_and_data(config, start, ranks)
-    config = without_auto(config, data, model, ranks)
     set_deterministic(ranks.device, config.training.deterministic)
+    config = with_model_for(config, ranks)
+    model, data, to_probe = _model_and_data(config, start, ranks)
+    if to_probe:
+        assert isinstance(model, Pretrained)
+        config = _with_layers(config, choose_layers(model, data, config, ranks))
+        spect = model.spect
+        del model  # frees a whole encoder
+        model = _new_model(config, spect, data.alphabet, ranks, origin=to_probe)
+    config = without_auto(config, data, model, ranks)
     state = _build_state(config, start, model, data, ranks, callbacks)
     run = Run(
         config=config,
@@ -106,13 +124,11 @@ def _copy_of(model: AcousticModel, alphabet: Alphabet, weights: dict[str, Tensor
     return copy
 
 
-def _model_and_data(
-    config: TrainConfig, start: StartingPoint | None, ranks: Ranks
-) -> tuple[AcousticModel, TrainingData]:
+def _model_and_data(config: TrainConfig, start: StartingPoint | None, ranks: Ranks) -> _Loaded:
     """Read them on every rank, and wait for data that may come back."""
     outages = _errors_to_wait_out(config, start)
 
-    def load(_: None, faults: list[Fault]) -> tuple[AcousticModel, TrainingData] | UserError:
+    def load(_: None, faults: list[Fault]) -> _Loaded | UserError:
         try:
             return _read_model_and_data(config, start, ranks)
         except UserError as error:
@@ -138,14 +154,12 @@ def _errors_to_wait_out(
     return (*outages, UnreadableFileError)
 
 
-def _agreed(
-    loaded: tuple[AcousticModel, TrainingData] | UserError, ranks: Ranks
-) -> tuple[AcousticModel, TrainingData]:
+def _agreed(loaded: _Loaded | UserError, ranks: Ranks) -> _Loaded:
     """Each rank reads from its own disk, so the ranks compare their data, and fail together."""
     if isinstance(loaded, UserError):
         ranks.gather(loaded)
         raise loaded
-    results: list[object] = ranks.gather(digest(loaded[1].fingerprints))
+    results: list[object] = ranks.gather(digest(loaded.data.fingerprints))
     for rank, result in enumerate(results):
         if isinstance(result, UserError):
             raise UserError(f"On rank {rank}: {result}")
@@ -154,15 +168,28 @@ def _agreed(
     return loaded
 
 
-def _read_model_and_data(
-    config: TrainConfig, start: StartingPoint | None, ranks: Ranks
-) -> tuple[AcousticModel, TrainingData]:
+def _read_model_and_data(config: TrainConfig, start: StartingPoint | None, ranks: Ranks) -> _Loaded:
     seed = config.training.seed
     given = inherit(config, start)
     alphabet, screen = TASKS[config.data.task].read_data(given.data, seed, given.inherited)
-    seed_generators(ranks.device, keyed_seed(seed, RandomStream.WEIGHTS))
-    model = build_model(config.model, given.data.spect, len(alphabet), **given.model_arguments)
-    return model, screen(model.output_frames)
+    # A checkpoint's architecture comes with no origin, and keeps its layers.
+    to_probe = given.model_arguments.get("origin") if wants_probe(config.model) else None
+    if to_probe:
+        config = _with_layers(config, layers_to_try(to_probe))
+    model = _new_model(config, given.data.spect, alphabet, ranks, **given.model_arguments)
+    return _Loaded(model, screen(model.output_frames), to_probe)
+
+
+def _new_model(
+    config: TrainConfig, spect: SpectConfig, alphabet: Alphabet, ranks: Ranks, **arguments: Any
+) -> AcousticModel:
+    seed_generators(ranks.device, keyed_seed(config.training.seed, RandomStream.WEIGHTS))
+    return build_model(config.model, spect, len(alphabet), **arguments)
+
+
+def _with_layers(config: TrainConfig, layers: list[int]) -> TrainConfig:
+    assert isinstance(config.model, PretrainedConfig)
+    return replace(config, model=replace(config.model, encoder_layers=layers))
 
 
 def _build_state(

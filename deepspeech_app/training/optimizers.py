@@ -1,5 +1,6 @@
 """Optimizers, the loss scaler, gradient noise and the moving average of the weights."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -33,7 +34,7 @@ class Muon(torch.optim.AdamW):
     torch's Muon takes only two-dimensional weights, and works in bfloat16, which most CPUs emulate.
     """
 
-    def __init__(self, groups: list[Any], matrices: list[nn.Parameter], **adam: Any) -> None:
+    def __init__(self, groups: list[Any], matrices: Sequence[Tensor], **adam: Any) -> None:
         super().__init__(groups, **adam)
         self._matrices = set(matrices)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from deepspeech_app.config.model import PretrainedConfig, UnidirectionalConfig
+from deepspeech_app.config.model import Head, PretrainedConfig, UnidirectionalConfig
 from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.data.dataset import TrainingData
 from deepspeech_app.data.prefetching import Workers
@@ -24,7 +24,33 @@ _STREAMING_DEMO_EPOCHS = 30  # it is slower to learn the padded and the telephon
 _BATCH_SECONDS = {"cpu": (16, 60), "accelerator": (16, 240)}
 _MIN_BATCH_SECONDS = 4.0  # on a GPU that is too small for the usual least
 _STEPS_PER_EPOCH = 300
+_ENCODER_TRAINING_BYTES = 14e9  # w2v-BERT's weights, gradients and moments take 9.3 GB
 _MAX_WORKERS = 8  # more would mostly wait for the GIL
+
+
+def with_model_for(config: TrainConfig, ranks: Ranks) -> TrainConfig:
+    """Decide whether the encoder is trained, and what reads it, before the model is built."""
+    model = config.model
+    if not isinstance(model, PretrainedConfig):
+        return config
+    is_frozen = model.freeze_encoder
+    head = Head.recurrent
+    if is_frozen == "auto":
+        is_frozen = not all(ranks.gather(_can_train_an_encoder(ranks.device)))
+        if not (is_frozen or model.keep_output_layer):
+            head = Head.linear
+    if model.head is not Head.auto:
+        head = model.head
+    model = replace(model, freeze_encoder=is_frozen, head=head)
+    return replace(config, model=replace(model, encoder_rate_scale=model.encoder_rate))
+
+
+def _can_train_an_encoder(device: torch.device) -> bool:
+    return device.type == "cuda" and _gpu_bytes(device) >= _ENCODER_TRAINING_BYTES
+
+
+def _gpu_bytes(device: torch.device) -> int:
+    return int(torch.cuda.get_device_properties(device).total_memory)
 
 
 def without_auto(
@@ -71,8 +97,7 @@ def auto_batch_seconds(
     seconds = max(durations.sum() / _STEPS_PER_EPOCH, 3.3 * float(np.median(durations)))
     seconds = np.clip(seconds, *_BATCH_SECONDS[_kind(device)])
     if device.type == "cuda":
-        memory = torch.cuda.get_device_properties(device).total_memory
-        seconds = min(seconds, _seconds_that_fit(model, memory, shards))
+        seconds = min(seconds, _seconds_that_fit(model, _gpu_bytes(device), shards))
     return float(round(seconds))
 
 

@@ -93,6 +93,7 @@ def test_every_key_of_train_is_read(tiny, cloud, own_corpus):
         "schedule=plateau training.patience=5 training.validate_every=1 visualization.visdom=true "
         f"visualization.visdom_server=http://127.0.0.1:{free_port()}",
         "data.text.tokens=phoneme data.text.lexicon_path=lexicon data.augmentation.noise_prob=1",
+        "training.lm_text=own/train.jsonl",
     ]
     for number, variant in enumerate(variants):
         run(*short, *variant.split(), f"checkpointing.save_folder={number}", hooks=LOG)

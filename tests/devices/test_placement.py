@@ -33,12 +33,13 @@ MODELS = {
     "whisper": PRETRAINED.format("whisper") + " model.freeze_encoder=false",
     "wav2vec2": PRETRAINED.format("wav2vec2") + " model.freeze_encoder=false",
     "wavlm": PRETRAINED.format("wavlm") + " model.freeze_encoder=false",
+    "w2v-bert": PRETRAINED.format("w2v-bert") + " model.freeze_encoder=false",
     "frozen": PRETRAINED.format("whisper"),
 }
 
 
 def build_run(corpus, name, device):
-    for family in ("whisper", "wav2vec2", "wavlm"):
+    for family in ("whisper", "wav2vec2", "wavlm", "w2v-bert"):
         if f"={family} " in MODELS[name]:
             save_encoder(family, Path(family))
     words = f"data.train_manifest={corpus}/train.jsonl data.max_clips=5 data.batch_seconds=3"
@@ -79,7 +80,7 @@ def test_a_step_stays_on_the_device_and_waits_for_it_once(on_meta, name):
     assert device.waits == ["_read_numbers"]
 
 
-@pytest.mark.parametrize("name", ["streaming", "whisper", "wav2vec2", "frozen"])
+@pytest.mark.parametrize("name", ["streaming", "whisper", "wav2vec2", "w2v-bert", "frozen"])
 @pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
 def test_validation_saving_and_inference_stay_on_the_device(on_meta, name):
     run = on_meta(name)
@@ -87,7 +88,7 @@ def test_validation_saving_and_inference_stay_on_the_device(on_meta, name):
         assert validate(run).metrics["wer"] > 0
         assert all(x.is_cpu for x in run.state.snapshot()["state_dict"].values())
         run.config = replace(run.config, training=replace(run.config.training, build_lm=True))
-        add_language_model(run)
+        add_language_model(run, [])
         assert run.state.results.language_model
     model = run.state.model.eval()
     model.cached_encoder = None  # as once it is loaded from its file
@@ -112,7 +113,7 @@ def test_the_check_notices_a_stray_tensor_and_each_kind_of_wait():
     assert len(device.waits) == 5
 
 
-@pytest.mark.parametrize("name", ["gru", "streaming", "whisper", "wav2vec2", "frozen"])
+@pytest.mark.parametrize("name", ["gru", "streaming", "whisper", "wav2vec2", "w2v-bert", "frozen"])
 def test_an_accelerators_extra_padding_changes_no_loss(corpus, name):
     run = build_run(corpus, name, torch.device("cpu"))
     padded = replace(run, loader=replace(run.loader, device=META))

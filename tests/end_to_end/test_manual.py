@@ -116,7 +116,7 @@ def missing_lines(shown, output):
 def published_models(tmp_path_factory):
     """Tiny models in folders that are named as on the hub, which a folder takes the place of."""
     root = tmp_path_factory.mktemp("published")
-    save_encoder("whisper", root / "openai/whisper-small")
+    save_encoder("w2v-bert", root / "facebook/w2v-bert-2.0")
     save_encoder("wav2vec2", root / "facebook/wav2vec2-base-960h")
     vocabularies = {"eng": TOKENS, "tur": TOKENS[:-1]}
     save_multilingual(root / "facebook/mms-1b-all", vocabularies, target_lang="eng")
@@ -142,6 +142,7 @@ def users_files(corpus, published_models, tmp_path, monkeypatch):
     for target in ("data/mine", "data/an4"):
         run("prepare", "corpus=manifest", "source=recordings/list.csv", f"target={target}")
     save_fieldwork(Path("fieldwork"))
+    Path("stories.txt").write_text("one two three\nnine eight\n")
 
     simulate("data/chunks", 40)
     simulate("data/test_chunks", 5)
@@ -170,7 +171,9 @@ def made_small(words):
         else:
             words[words.index("corpus=an4")] = "corpus=manifest"
             words.append("source=recordings/list.csv")
-    if words[0] == "train" and "+debug=dry_run" not in words:
+    if "training.minutes=60" in words:
+        words[words.index("training.minutes=60")] = "training.minutes=0.5"
+    elif words[0] == "train" and "+debug=dry_run" not in words:
         words += SHORTER
     if "+search=optuna" in words:
         words.append("hydra.sweeper.n_trials=2")

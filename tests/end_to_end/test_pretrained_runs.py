@@ -1,6 +1,5 @@
 import json
 import shutil
-import signal
 import threading
 import time
 from functools import partial
@@ -14,85 +13,31 @@ import soundfile
 import torch
 
 import deepspeech_app
+from deepspeech_app.checkpoint.loading import load_checkpoint
 from tests.support import faults, runs
 from tests.support.encoders import TOKENS, edit_json, save_encoder, save_multilingual
+from tests.support.faults import stop_at
 from tests.support.loopback import free_port, wait_until
 from tests.support.processes import Process, run, start_ranks
 from tests.support.proxy import BUCKET
 
-ENCODE = "deepspeech_app.models.pretrained.cached_encoder:CachedEncoder._encode_clip"
 
-
-def count_encodings():
-    faults.before(ENCODE, lambda *_: Path("encoded").open("a").write("."))  # noqa: SIM115
-
-
-def encodings():
-    count = len(Path("encoded").read_text()) if Path("encoded").exists() else 0
-    Path("encoded").unlink(missing_ok=True)
-    return count
-
-
-def stop_at(point, call):
-    return partial(faults.signal_at, point, call, signal.SIGTERM)
-
-
-@pytest.fixture
-def pretrained(tiny, monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-
-    def command(family="whisper"):
-        save_encoder(family, Path("encoder"))
-        others = [word for word in tiny if not word.startswith("model.")]
-        return [
-            *others,
-            "model=pretrained",
-            "model.encoder=encoder",
-            "data.augmentation.pad_prob=0.2",
-        ]
-
-    return command
-
-
-def skip_the_estimate():
-    """Its few batches would be much of this small corpus."""
-    from deepspeech_app.launch import supervision
-
-    supervision.log_time_estimate = lambda run: None
-
-
-@pytest.mark.slow
-def test_a_frozen_encoder_runs_once_per_variant_and_the_cache_changes_no_bit(pretrained):
-    command = [*pretrained(), "model.variants=2", "training.ema_decay=0.9", "training.keep_best=2"]
-    command.append("data.augmentation.join_prob=0")
-    run(*command, "checkpointing.save_folder=uncached", "model.cache_gb=0")
-    stopped = run(
-        *command, hooks=[skip_the_estimate, count_encodings, stop_at(ENCODE, 9)], code=143
-    )
-    assert "Filling the encoder's cache." in stopped.err
-    early = run("export", "model.model_path=run", "output=early.onnx").err
-    assert "run has no validated model yet" in early
-    run(*command, hooks=[count_encodings])
-    assert encodings() == 2 * 24 + 5
-    runs.assert_same_run("run", "uncached")
-    run(*command, "checkpointing.save_folder=next_job", "optim=sgd", hooks=[count_encodings])
-    assert encodings() == 0
-
-
-@pytest.mark.parametrize(("family", "frozen"), [("whisper", True), ("wav2vec2", False)])
+@pytest.mark.parametrize(
+    ("family", "frozen"), [("whisper", True), ("wav2vec2", False), ("w2v-bert", False)]
+)
 @pytest.mark.slow
 def test_it_resumes_exactly_on_other_ranks_without_the_encoders_folder(pretrained, family, frozen):
     command = [*pretrained(family), f"model.freeze_encoder={frozen}", "training.micro_batches=2"]
     run(*command, "checkpointing.save_folder=whole")
     for rank in start_ranks(2, *command, hooks={1: [stop_at(faults.STEP, 4)]}):
         rank.wait(143)
-    before = runs.newest("run")["state_dict"]
+    before = load_checkpoint("run", newest=True)["state_dict"]
     shutil.rmtree("encoder")
     shutil.rmtree("cache")
     run(*command)
     runs.assert_same_run("run", "whole")
     name = next(name for name in before if name.startswith("encoder.layers.0"))
-    assert runs.newest("run")["state_dict"][name].equal(before[name]) == frozen
+    assert load_checkpoint("run", newest=True)["state_dict"][name].equal(before[name]) == frozen
 
 
 def test_a_trained_encoder_has_its_own_rate(pretrained):
@@ -245,16 +190,6 @@ def test_untrained_wav2vec2_gives_the_transcripts_of_transformers(real_data, hub
         assert ours.transcribe(clip).text == expected != ""
 
 
-def slow_down_steps():
-    faults.before("deepspeech_app.launch.preparation:forward", lambda *_: time.sleep(0.3))
-
-
-def test_the_time_estimate_ends_at_max_steps(tiny):
-    command = [word for word in tiny if not word.startswith("training.epochs")]
-    said = run(*command, "training.max_steps=2", hooks=[slow_down_steps]).err
-    assert "This should take about 1 min." in said  # all 50 epochs would take several
-
-
 def test_few_hours_needs_only_a_manifest_and_stores_its_choices(pretrained, corpus):
     pretrained()
     command = ["train", "+experiment=few_hours", f"data.train_manifest={corpus}/train.jsonl"]
@@ -268,3 +203,24 @@ def test_few_hours_needs_only_a_manifest_and_stores_its_choices(pretrained, corp
         "evaluate", "model.model_path=run", f"test_manifest={corpus}/val.jsonl", "format=json"
     )
     assert json.loads(scores.out)["utterances"] == 5
+
+
+def as_on_a_large_gpu():
+    faults.set_attribute("deepspeech_app.training.sizing:_can_train_an_encoder", lambda _: True)
+
+
+def test_with_room_few_hours_trains_the_whole_encoder_and_keeps_that_on_a_cpu(pretrained, corpus):
+    pretrained("w2v-bert")
+    command = ["train", "+experiment=few_hours", f"data.train_manifest={corpus}/train.jsonl"]
+    command += ["model.encoder=encoder", "training.build_lm=false", "training.epochs=4"]
+    command += ["checkpointing.save_folder=run"]
+    said = run(*command, hooks=[as_on_a_large_gpu, stop_at(faults.STEP, 2)], code=143).err
+    assert "(layers 3 of 3) and a linear layer" in said
+    before = runs.newest("run")["state_dict"]
+    run(*command)
+    after = runs.newest("run")["state_dict"]
+    assert {name.partition(".")[0] for name in after} == {"encoder", "output"}
+    first_layer = "encoder.layers.0.ffn1.output_dense.weight"
+    assert not after[first_layer].equal(before[first_layer])
+    first, *_, last = runs.events("run", "validation")
+    assert last["loss"] < first["loss"]

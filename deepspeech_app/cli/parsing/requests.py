@@ -14,6 +14,9 @@ from deepspeech_app.config.request import Request
 from deepspeech_app.config.resolve import resolve
 from deepspeech_app.config.train import TrainConfig
 
+# A command finds its run by the names of its recipes, so these must not count among them.
+_DEFAULTS = ("train", "model/pretrained_auto")
+
 
 def training_request(
     config: TrainConfig, overrides: list[str], config_name: str = "train"
@@ -39,14 +42,14 @@ def _typed_keys(keys: set[str], overrides: list[str]) -> frozenset[str]:
 
 
 def _recipe_keys(keys: set[str], overrides: list[str], config_name: str) -> dict[str, set[str]]:
-    """The keys that each YAML file sets, but for our own train.yaml."""
+    """The keys that each YAML file sets, but for those that only hold our defaults."""
     loader = GlobalHydra.instance().config_loader()
     folders = [source for source in loader.get_sources() if source.scheme() == "file"]
     recipes = {}
     for entry in loader.compute_defaults_list(config_name, overrides, RunMode.RUN).defaults:
         path = str(entry.config_path)
         folder = next((each for each in folders if each.is_config(path)), None)
-        if folder is None or path == "train":
+        if folder is None or path in _DEFAULTS:
             continue
         recipe: Any = OmegaConf.to_container(folder.load_config(path).config)
         if known := _keys_of(recipe, entry.package) & keys:

@@ -23,6 +23,10 @@ class Encoder(nn.Module, ABC):
     """Gives the outputs of chosen layers, side by side. The layers above those are not built."""
 
     depth_key: str  # in the published config
+    useful_depth = 1.0  # the share of the layers, from the bottom, that may suit recognition
+    # The layers to read if no probe chooses, as shares of the depth. The last suits a language
+    # that the encoder knows, and a middle one any other.
+    usual_depths: tuple[float, ...] = (0.6, 1.0)
     frame_samples: int
     layers: Any
     recomputes_activations = False

@@ -1,7 +1,8 @@
-"""The pretrained model: an encoder, then either our recurrent head or its own output layer."""
+"""The pretrained model: an encoder, then either our recurrent head or a linear layer."""
 
 import json
 import logging
+import math
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -14,11 +15,12 @@ from deepspeech_app.config.model import (
     SpectConfig,
 )
 from deepspeech_app.errors import UserError
-from deepspeech_app.models.base import AcousticModel, ModelOutput, ParameterGroup
+from deepspeech_app.models.base import AcousticModel, Joins, ModelOutput, ParameterGroup
 from deepspeech_app.models.device import has_fast_bf16
 from deepspeech_app.models.features import Count, Masks
 from deepspeech_app.models.padding import Padding
 from deepspeech_app.models.pretrained.cached_encoder import CachedEncoder
+from deepspeech_app.models.pretrained.encoder import Encoder
 from deepspeech_app.models.pretrained.head import Keep, RecurrentHead
 from deepspeech_app.models.pretrained.labels import published_labels
 from deepspeech_app.models.pretrained.pitch import Pitch
@@ -34,6 +36,8 @@ from deepspeech_app.models.pretrained.whisper import WhisperEncoder
 from deepspeech_app.tensors import to_device
 
 log = logging.getLogger(__name__)
+
+_MAX_TRIED_LAYERS = 12
 
 FAMILIES: dict[str, type[WhisperEncoder | Wav2Vec2Encoder | W2vBertEncoder]] = {
     "wav2vec2-bert": W2vBertEncoder,
@@ -72,7 +76,7 @@ class Pretrained(AcousticModel):
         self.trains_encoder = not config.freeze_encoder
         self.encoder = encoder if self.trains_encoder else encoder.requires_grad_(False)
         self.architecture = stored | {"published": json.dumps(settings)}
-        has_head = not config.keep_output_layer
+        has_head = config.has_recurrent_head
         self.pitch = Pitch(self.frame_samples, rate) if has_head and config.pitch else None
         self.head = RecurrentHead(config, encoder.width) if has_head else None
         self.output = nn.Linear(config.hidden_size if has_head else encoder.width, labels)
@@ -102,7 +106,7 @@ class Pretrained(AcousticModel):
         return self
 
     def forward(
-        self, waveforms: Tensor, lengths: Tensor, masks: Masks | None = None
+        self, waveforms: Tensor, lengths: Tensor, masks: Masks | None = None, joins: Joins = ()
     ) -> ModelOutput:
         frames = self.output_frames(waveforms.shape[1])
         padding = Padding(self.output_frames(lengths), frames, self.device)
@@ -111,7 +115,7 @@ class Pretrained(AcousticModel):
             x = self.encode(waveforms, lengths, keep.frames)
             keep = Keep(keep.channels)
         else:
-            x = self.encode(waveforms, lengths)
+            x = self.encode(waveforms, lengths, joins=joins)
         if self.head is None:
             return ModelOutput(self.output(x * keep.channels * keep.frames), padding.lengths)
         pitch = self.pitch(to_device(waveforms, x.device), lengths, padding) if self.pitch else None
@@ -119,18 +123,26 @@ class Pretrained(AcousticModel):
         early_logits = [partial(self._logits, state, padding) for state in states[1:]]
         return ModelOutput(self._logits(states[-1], padding), padding.lengths, early_logits)
 
+    def forward_joined(
+        self, waveforms: Tensor, lengths: Tensor, masks: Masks | None, joins: Joins
+    ) -> ModelOutput:
+        output: ModelOutput = self(waveforms, lengths, masks, joins)
+        return output
+
     def _logits(self, state: Tensor, padding: Padding) -> Tensor:
         assert self.head is not None
         logits: Tensor = self.output(self.head.at_full_rate(state, padding))
         return logits
 
-    def encode(self, waveforms: Tensor, lengths: Tensor, keep: Tensor | int = 1) -> Tensor:
+    def encode(
+        self, waveforms: Tensor, lengths: Tensor, keep: Tensor | int = 1, joins: Joins = ()
+    ) -> Tensor:
         """Run the encoder, or read its cached outputs. Gives [batch, frames, width].
 
         `keep` is zero at the frames to mask in the encoder's input.
         """
         if self.cached_encoder:
-            return self.cached_encoder(waveforms, lengths)
+            return self.cached_encoder(waveforms, lengths, joins)
         if self.encoder.training and self._trains_in_bf16:
             with torch.autocast("cpu", torch.bfloat16):
                 x: Tensor = self.encoder(waveforms, lengths, keep).float()
@@ -155,10 +167,10 @@ class Pretrained(AcousticModel):
         frame_seconds = self.frame_samples / self.spect.sample_rate
         return self.encoder.width, self.output_frames(samples), frame_seconds
 
-    def precompute(self, waveforms: Tensor, lengths: Tensor) -> bool:
+    def precompute(self, waveforms: Tensor, lengths: Tensor, joins: Joins = ()) -> bool:
         if not self.cached_encoder:
             return False
-        self.cached_encoder.outputs(waveforms, lengths)
+        self.cached_encoder.fill(waveforms, lengths, joins)
         return self.cached_encoder.cache.takes_more
 
     def start_training(self) -> None:
@@ -175,7 +187,7 @@ class Pretrained(AcousticModel):
 
     def parameter_groups(self) -> list[ParameterGroup]:
         rest = [p for name, p in self.named_parameters() if not name.startswith("encoder.")]
-        scale = self.config.encoder_rate_scale
+        scale = self.config.encoder_rate
         return [ParameterGroup(rest), ParameterGroup(list(self.encoder.parameters()), scale)]
 
     def hidden_matrices(self) -> list[nn.Parameter]:
@@ -188,7 +200,9 @@ class Pretrained(AcousticModel):
     def describe(self) -> str:
         config = self.config
         layers = ", ".join(map(str, self.encoder.outputs))
-        head = f"{config.hidden_layers} x {config.hidden_size}" if self.head else "its output layer"
+        head = "its output layer" if config.keep_output_layer else "a linear layer"
+        if self.head:
+            head = f"{config.hidden_layers} x {config.hidden_size}"
         facts = [f"layers {layers} of {self.encoder.depth}"]
         for key in ("language", "revision"):
             if value := self.architecture.get(key):
@@ -204,22 +218,32 @@ def _architecture(config: PretrainedConfig, origin: Published) -> dict[str, Any]
             "Using %s, one of the %d languages of %s. model.language chooses it.",
             *(origin.language, len(origin.languages), config.encoder),
         )
-    depth = origin.settings[FAMILIES[origin.settings["model_type"]].depth_key]
     return {
         "published": json.dumps(origin.settings),
-        "layers": _choose_layers(config, depth),
+        "layers": _layers_to_read(config, origin),
         "revision": origin.source.revision,
         "language": origin.language,
     }
 
 
-def _choose_layers(config: PretrainedConfig, depth: int) -> list[int]:
+def _family_and_depth(origin: Published) -> tuple[type[Encoder], int]:
+    family = FAMILIES[origin.settings["model_type"]]
+    return family, origin.settings[family.depth_key]
+
+
+def _layers_to_read(config: PretrainedConfig, origin: Published) -> list[int]:
+    family, depth = _family_and_depth(origin)
     if any(layer > depth for layer in config.encoder_layers):
         config.refuse("encoder_layers", f"{config.encoder} has {depth} layers")
     if config.encoder_layers:
         return sorted(set(config.encoder_layers))
     if config.keep_output_layer or not config.freeze_encoder:
         return [depth]
-    # The last layer suits a language that the encoder knows, and a middle one any other. Whisper's
-    # 6 and 9 of 12 are quicker for Mboshi, but took LibriSpeech's validation WER from 23% to 41%.
-    return sorted({max(1, round(depth * 0.6)), depth})
+    return sorted({max(1, round(depth * share)) for share in family.usual_depths})
+
+
+def layers_to_try(origin: Published) -> list[int]:
+    """The layers that a probe compares. The lowest quarter knows too little of speech."""
+    family, depth = _family_and_depth(origin)
+    useful = range(round(depth * family.useful_depth), max(1, depth // 4) - 1, -1)
+    return sorted(useful[:: math.ceil(len(useful) / _MAX_TRIED_LAYERS)])

@@ -149,6 +149,8 @@ class W2vBertEncoder(Encoder):
     """Filter banks, a projection and Conformer layers."""
 
     depth_key = "num_hidden_layers"
+    useful_depth = 2 / 3  # above layer 16, the probes of three languages got much worse
+    usual_depths = (0.6,)
     frame_samples = 2 * _HOP
 
     def __init__(
