@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 
+from deepspeech_app.corpora import DEMO
 from tests.support import faults, runs
 from tests.support.faults import stop_at
 from tests.support.processes import run, start_ranks
@@ -62,9 +63,11 @@ def test_a_kill_before_the_first_step_and_other_ranks_keep_the_length(tiny):
 
 def test_an_encoder_that_does_not_fit_is_refused_at_the_start(pretrained):
     command = [*without_length(pretrained()), "training.minutes=0.25"]
+    command.append(f"data.train_manifest={DEMO}/train.jsonl")  # far more than the clips it times
     said = run(*command, hooks=[slow_down_encoding], code=2).err
     assert "training.minutes=0.25" in said
     assert "to encode" in said
+    assert "or more" in said
     assert not runs.checkpoints("run")
 
 

@@ -69,6 +69,7 @@ def enough_speech(pretrained):
     return [*pretrained(), *more, "training.max_steps=4", "training.micro_batches=2"]
 
 
+@pytest.mark.slow
 def test_the_choice_is_printed_stored_and_the_same_as_typing_it(enough_speech):
     hooks = [deafen_all_but_layer_2]
     said = run(*enough_speech, hooks=[*hooks, stop_at(faults.STEP, 2)], code=143).err
