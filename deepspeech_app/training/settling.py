@@ -54,7 +54,8 @@ def find_starting_point(folder: RunFolder, request: Request) -> StartingPoint | 
         changed = identity.conflicts(request, contents["settings"], contents["recipes"])
         if not changed:
             return StartingPoint(f"{folder.store.address}/{name}", contents, is_resume=True)
-        if contents["position"]["step"]:
+        # A bucket is not claimed yet, so another launch may still need its frozen file.
+        if contents["position"]["step"] or folder.is_remote:
             raise UserError(
                 f"{folder.store.address} holds a run with other settings ({'; '.join(changed)}). "
                 f"Use another {folder.key}."

@@ -92,3 +92,13 @@ def test_a_run_that_took_no_step_gives_way_to_other_settings(pretrained):
     before = frozen_file("run")
     run(*command, "model.encoder_layers=[1]", "training.max_steps=1")
     assert frozen_file("run") != before
+
+
+def test_other_settings_delete_nothing_from_a_bucket_whose_run_took_no_step(pretrained, cloud):
+    command = [*pretrained(), *cloud.arguments()]
+    run(*command, hooks=[stop_at(faults.ENCODE, 20)], code=143)
+    said = run(*command, "model.encoder=./mistyped", code=1).err
+    assert "holds a run with other settings" in said
+    stored = cloud.copy_folder("downloaded")
+    assert frozen_file(stored).exists()
+    assert runs.newest(stored)["position"]["step"] == 0
