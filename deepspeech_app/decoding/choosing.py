@@ -27,7 +27,7 @@ _GRID = {
     "beta": (-2.0, -1.0, 0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.5, 7.0, 10.0),
     "unknown_penalty": (0.0, 1.0, 2.5, 5.0, 8.0, 12.0),
 }
-MAX_TRIALS = 20  # of one model's weights
+_MAX_TRIALS = 20  # of one model's weights
 
 
 class Texts(NamedTuple):
@@ -144,7 +144,7 @@ def search_weights(
     tried = {best: clips.score(decoder)}
     for _sweep, name, direction in product(range(3), names, (1, -1)):
         index = _GRID[name].index(getattr(best, name)) + direction
-        while 0 <= index < len(_GRID[name]) and len(tried) < MAX_TRIALS:
+        while 0 <= index < len(_GRID[name]) and len(tried) < _MAX_TRIALS:
             weights = best._replace(**{name: _GRID[name][index]})
             if weights not in tried:
                 config = replace(decoder.config, **weights._asdict())

@@ -43,7 +43,7 @@ log = logging.getLogger(__name__)
 
 _MAX_TUNING_SECONDS = 900
 _TUNING_SECONDS_A_MINUTE = 15  # in a run with `training.minutes`
-_MAX_OTHER_LETTERS = 50_000_000  # about 3 GB while they are counted
+_MAX_OTHER_LETTERS = 50_000_000  # they are all counted in memory
 # Times that an n-gram was said. Single words all stay: leaving out the rare ones cost 4 points of
 # WER on Mboshi.
 _SHARED_FROM = 2

@@ -157,7 +157,7 @@ def _measure(run: Run, seconds: float) -> Costs:
 
     training_audio = run.data.train.durations.sum()
     validation_audio = sum(dataset.durations.sum() for dataset in run.data.validation.values())
-    # Rank 0 timed its own share of each step's audio, and the other ranks work beside it.
+    # These are for each second of all ranks' audio, since the others work beside rank 0.
     encoding = timing.encoding / timing.audio
     tuning_audio = tuning_seconds(run) if run.config.training.build_lm else 0
     passes = (timing.forward + timing.backward) / timing.audio
