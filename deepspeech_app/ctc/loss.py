@@ -29,6 +29,9 @@ def ctc_loss(
     log_probs: Tensor, lengths: Tensor, targets: Tensor, target_lengths: Tensor, blank: int
 ) -> Tensor:
     """The loss summed over a batch of [batch, frames, labels]; `targets` are concatenated."""
+    if log_probs.is_mps:  # torch has no kernel there
+        on_cpu = ctc_loss(log_probs.cpu(), lengths, targets, target_lengths, blank)
+        return on_cpu.to(log_probs.device)
     if not log_probs.is_cpu:
         return device_ctc_loss(log_probs, lengths, targets, target_lengths, blank)
     if log_probs.requires_grad and target_lengths.max() >= LONG_TARGET:

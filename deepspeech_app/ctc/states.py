@@ -1,13 +1,14 @@
 """The states of CTC's table for a batch, which both of our forward-backward passes use."""
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 
 def batch_states(targets: Tensor, target_lengths: Tensor, blank: int) -> Tensor:
     """[batch, states]: each target with a blank around every label, padded with blanks."""
-    labels = pad_sequence(targets.split(target_lengths.tolist()), True, blank).long()
-    states = torch.full([len(labels), 2 * labels.shape[1] + 1], blank)
-    states[:, 1::2] = labels
-    return states
+    counts = target_lengths.numpy()
+    states = np.full((len(counts), 2 * counts.max() + 1), blank, np.int64)
+    is_label = np.arange(counts.max()) < counts[:, None]
+    states[:, 1::2][is_label] = targets.numpy()
+    return torch.from_numpy(states)
