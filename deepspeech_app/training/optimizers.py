@@ -12,20 +12,28 @@ from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.tensors import is_sharded, local_part, sharded_like
 
 _QUINTIC = (3.4445, -4.7750, 2.0315)
-_ITERATIONS = 5
+_ROUNDS = (2, 3)  # of steps; all five on one Gram matrix would magnify the rounding of TF32
 _ADAM_UPDATE_RMS = 0.2  # so that one learning rate suits both
 
 
-def orthogonalise(matrix: Tensor) -> Tensor:
-    """Bring each singular value to between about 0.7 and 1.2, by Newton-Schulz steps."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalise(matrix.T).T
-    a, b, c = _QUINTIC
-    x: Tensor = matrix / (torch.linalg.matrix_norm(matrix) + 1e-7)
-    for _ in range(_ITERATIONS):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Bring each singular value of [count, rows, columns] to between about 0.7 and 1.2."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT).mT
+    x: Tensor = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-7)
+    diagonal = _QUINTIC[0] * torch.eye(x.shape[1], device=x.device)
+    for steps in _ROUNDS:
+        x = _newton_schulz(x @ x.mT, diagonal, steps) @ x
     return x
+
+
+def _newton_schulz(gram: Tensor, diagonal: Tensor, steps: int) -> Tensor:
+    """What so many steps multiply a matrix by. Its Gram matrix is smaller, and so cheaper."""
+    _, b, c = _QUINTIC
+    factor = torch.baddbmm(diagonal.add(gram, alpha=b), gram, gram, alpha=c)
+    if steps == 1:
+        return factor
+    return _newton_schulz(factor @ gram @ factor, diagonal, steps - 1) @ factor
 
 
 class Muon(torch.optim.AdamW):
@@ -42,27 +50,34 @@ class Muon(torch.optim.AdamW):
     def step(self) -> None:  # type: ignore[override]
         gradients = {}
         for group in self.param_groups:
-            for weight in group["params"]:
-                if weight in self._matrices and weight.grad is not None:
-                    self._update_matrix(weight, weight.grad, group)
-                    gradients[weight] = weight.grad
-                    weight.grad = None  # so that AdamW skips it
+            matrices = [p for p in group["params"] if p in self._matrices and p.grad is not None]
+            if matrices:
+                self._update_matrices(matrices, group)
+            for weight in matrices:
+                gradients[weight] = weight.grad
+                weight.grad = None  # so that AdamW skips it
         super().step()
         for weight, gradient in gradients.items():  # trackers and callbacks may look at them
             weight.grad = gradient
 
-    def _update_matrix(self, weight: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
+    def _update_matrices(self, weights: list[Any], group: dict[str, Any]) -> None:
+        """Those of one shape go together, since a GPU pays for each operation that it launches."""
         rate = group["lr"]
         momentum = group["betas"][0]
-        state = self.state[weight]
-        if not state:  # AdamW's loader wants a step in every entry
-            state.update(step=torch.zeros(()), exp_avg=torch.zeros_like(weight))
-        state["exp_avg"].lerp_(gradient, 1 - momentum)
-        nesterov = gradient.lerp(state["exp_avg"], momentum)
-        update = orthogonalise(nesterov.flatten(1))
-        scale = _ADAM_UPDATE_RMS * max(update.shape) ** 0.5
-        weight.mul_(1 - rate * group["weight_decay"])
-        weight.sub_(update.reshape_as(weight), alpha=rate * scale)
+        for weight in weights:
+            if not self.state[weight]:  # AdamW's loader wants a step in every entry
+                self.state[weight].update(step=torch.zeros(()), exp_avg=torch.zeros_like(weight))
+        averages = [self.state[weight]["exp_avg"] for weight in weights]
+        gradients = [weight.grad for weight in weights]
+        torch._foreach_lerp_(averages, gradients, 1 - momentum)
+        nesterov = torch._foreach_lerp(gradients, averages, momentum)
+        torch._foreach_mul_(weights, 1 - rate * group["weight_decay"])
+        for shape in dict.fromkeys(weight.shape for weight in weights):
+            stacked = torch.stack([each for each in nesterov if each.shape == shape])
+            updates = orthogonalise(stacked.flatten(2)).contiguous()
+            scale = _ADAM_UPDATE_RMS * max(updates.shape[1:]) ** 0.5
+            alike = [weight for weight in weights if weight.shape == shape]
+            torch._foreach_sub_(alike, updates.view_as(stacked).unbind(), alpha=rate * scale)
 
 
 def build_optimizer(config: OptimConfig, model: AcousticModel) -> torch.optim.Optimizer:
@@ -70,7 +85,7 @@ def build_optimizer(config: OptimConfig, model: AcousticModel) -> torch.optim.Op
     groups = [{"params": p, "rate_scale": scale} for p, scale in model.parameter_groups() if p]
     rate = config.learning_rate
     decay = config.weight_decay
-    fused = model.device.type in ("cpu", "cuda")
+    fused = model.device.type != "mps"
     match config:
         case MuonConfig(betas=[first, second], eps=eps):
             adam = {"lr": rate, "betas": (first, second), "eps": eps, "weight_decay": decay}
