@@ -10,10 +10,10 @@ train: .venv/installed
 	$(BIN)/python train.py optim=adam model=bidirectional
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses 2 -m "not slow"
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m "not slow"
 
 test-slow: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses 2 -m slow
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m slow
 
 test-versions: .venv/installed-dev
 	scripts/test_versions.sh

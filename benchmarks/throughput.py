@@ -13,12 +13,11 @@ from pathlib import Path
 import torch
 
 from benchmarks.measure import compose, in_new_process, peak_gigabytes, timed
-from benchmarks.stock import StockNetwork
-from deepspeech_app.ctc.loss import ctc_loss, log_probabilities
+from benchmarks.stock import StockNetwork, StockTrainer
 from deepspeech_app.data.clips import load_clips
 from deepspeech_app.data.loader import Step
 from deepspeech_app.models.deepspeech.network import DeepSpeech
-from deepspeech_app.models.device import autocast
+from deepspeech_app.models.device import set_deterministic
 from deepspeech_app.models.features import strided
 from deepspeech_app.models.processor import tune_cpu
 from deepspeech_app.training.build import build_run
@@ -38,28 +37,19 @@ def measure(contender: str, overrides: list[str]) -> tuple[float, float]:
     elif config.training.threads:
         torch.set_num_threads(config.training.threads)
     run = build_run(config, None, join_ranks(config.training), {})
-    device, scaler = run.ranks.device, run.state.scaler
+    device = run.ranks.device
     if contender != "ours":
         labels, packed = len(run.data.alphabet), contender == "baseline"
-        model = StockNetwork(config.model, config.data.spect, labels, packed).to(device)
-        optimizer = torch.optim.AdamW(model.parameters(), 3e-4, fused=None if packed else True)
+        model = StockNetwork(config.model, config.data.spect, labels, packed)
+        stock = StockTrainer(model, run.config, device, fused=not packed)
+        set_deterministic(device, False)
         del run.state.model, run.state.optimizer
 
     def take(step: Step) -> None:
         if contender == "ours":
             train_step(run, step)
-            return
-        batch = step.batches[0]
-        with autocast(device, run.config.training.precision):
-            logits, lengths = model(batch.signals.to(device), batch.lengths)
-        loss = ctc_loss(log_probabilities(logits), lengths, batch.targets, batch.target_lengths, 0)
-        optimizer.zero_grad()
-        scaler.scale(loss / BATCH).backward()
-        scaler.unscale_(optimizer)
-        torch.nn.utils.clip_grad_norm_(model.parameters(), config.optim.max_norm)
-        scaler.step(optimizer)
-        scaler.update()
-        loss.item()
+        else:
+            stock.prepare(step.batches[0])()
 
     with closing(run.loader.steps(run.state.position)) as steps:
         epoch = range(len(run.data.train.durations) // BATCH)

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 __all__ = ["Callback", "UserError", "evaluate", "load", "train"]
 
 limit_spinning()  # before anything loads torch
+# cuDNN's recurrent kernels are repeatable only with this, which is read when they first run.
+os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 
 
 def load(

@@ -102,26 +102,22 @@ def _as_a_new_process() -> Iterator[None]:
     import numpy as np
     import torch
 
+    from deepspeech_app.models.device import kernel_choices_kept
     from deepspeech_app.models.processor import flush_denormals, stop_keeping_memory
     from deepspeech_app.storage import files
 
     threads = torch.get_num_threads()
     numpy_state = np.random.get_state()
     own_state = random.getstate()
-    is_deterministic = torch.are_deterministic_algorithms_enabled()
-    cudnn = torch.backends.cudnn
-    cudnn_flags = cudnn.deterministic, cudnn.benchmark
     flush_denormals(True)
     try:
         gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-        with torch.random.fork_rng(gpus), torch.enable_grad():
+        with torch.random.fork_rng(gpus), torch.enable_grad(), kernel_choices_kept():
             yield
     finally:
         torch.set_num_threads(threads)
         flush_denormals(False)
         np.random.set_state(numpy_state)
         random.setstate(own_state)
-        cudnn.deterministic, cudnn.benchmark = cudnn_flags
-        torch.use_deterministic_algorithms(is_deterministic)
         files.configure()
         stop_keeping_memory()

@@ -25,8 +25,8 @@ test_pair() {
   .venv/bin/uv venv --quiet --clear --seed --python "$python" "$scratch/env"
   "${install[@]}" 'setuptools<81' wheel "torch==$torch" --editable ".[$EXTRAS]"
   "${install[@]}" --no-build-isolation visdom
-  "$scratch/env/bin/python" -m pytest --numprocesses 2 "$@"
+  "$scratch/env/bin/python" -m pytest --numprocesses 2 --dist worksteal "$@"
 }
 
-test_pair "${OLDEST_PYTHON:-3.11.2}" 2.7.0 "$@"
+test_pair "${OLDEST_PYTHON:-3.11.2}" 2.10.0 "$@"
 test_pair "${NEWEST_PYTHON:-3.14}" 2.16.0 "$@"

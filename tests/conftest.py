@@ -1,13 +1,15 @@
+"""Only pytest and the core are imported here, so that test_cuda.py runs on a bare GPU image."""
+
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
 
 from tests.support.loopback import stay_on_loopback
 
@@ -28,10 +30,15 @@ import soundfile  # noqa: E402
 from deepspeech_app.corpora import DEMO  # noqa: E402
 from deepspeech_app.errors import count_hidden_warnings  # noqa: E402
 from deepspeech_app.storage import files  # noqa: E402
-from tests.support import gcs, processes, runs, s3  # noqa: E402
+from tests.support import processes, runs  # noqa: E402
 
-settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
-settings.load_profile("quick")
+if find_spec("hypothesis"):
+    from hypothesis import settings
+
+    settings.register_profile(
+        "quick", derandomize=True, max_examples=60, deadline=None, database=None
+    )
+    settings.load_profile("quick")
 
 
 @pytest.fixture(autouse=True)
@@ -127,12 +134,16 @@ def uninterrupted(tiny, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def _gcs_emulator():
+    from tests.support import gcs
+
     with gcs.emulator() as port:
         yield port
 
 
 @pytest.fixture(scope="session")
 def _s3_emulator():
+    from tests.support import s3
+
     with s3.emulator() as port:
         yield port
 
@@ -140,6 +151,7 @@ def _s3_emulator():
 @pytest.fixture
 def open_cloud(request, monkeypatch):
     """`open_cloud(kind)` is the proxy of a bucket, to which this test's clients now connect."""
+    from tests.support import gcs, s3
 
     def start(kind):
         port = request.getfixturevalue("_gcs_emulator" if kind == "gcs" else "_s3_emulator")

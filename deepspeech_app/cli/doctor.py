@@ -24,10 +24,10 @@ def run(config: TrainConfig, job: Job) -> None:
     for name, text in checks.describe_machine().items():
         _show(name, text)
     _show("Settings", " ".join(job.overrides) or "the defaults")
-    device, description = checks.find_device(config.training.wanted_device)
+    device, precision, description = checks.find_device(resolved)
     _show("Device", description)
     with signals.deferred(), tempfile.TemporaryDirectory() as scratch:
-        trials = checks.Trials(resolved, device, Path(scratch))
+        trials = checks.Trials(resolved, device, precision, Path(scratch))
         try:
             passed = _try_training(trials)
         except StartError as error:

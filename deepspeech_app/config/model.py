@@ -69,6 +69,11 @@ class ModelConfig(Section):
     prefix: ClassVar[str] = "model"
 
     @property
+    def trains_encoder(self) -> bool:
+        """Whether a pretrained encoder is trained. `auto` has to be settled first."""
+        return False
+
+    @property
     def source(self) -> object:
         """What selects the published weights. If it changes, a stored architecture does not fit."""
         return None
@@ -166,7 +171,7 @@ class PretrainedConfig(ModelConfig):
     time_stretch: float = setting(
         0.2, "Largest random change of the encoded frames' tempo.", at_least=0, at_most=0.5
     )
-    allow_bf16: bool = setting(True, "In training, run the encoder in bfloat16 if that is faster.")
+    allow_bf16: bool = setting(True, "In training, run the encoder in 16 bits if that is faster.")
     variants: int = setting(1, "Augmented versions of each clip, for a frozen encoder.", at_least=1)
     cache_dir: str | None = setting(
         None, "Default: ~/.cache/deepspeech_app/encoder.", Role.FREE, local=True
@@ -181,6 +186,10 @@ class PretrainedConfig(ModelConfig):
     @property
     def source(self) -> object:
         return self.encoder, self.encoder_layers, self.keep_output_layer
+
+    @property
+    def trains_encoder(self) -> bool:
+        return not self.freeze_encoder
 
     @property
     def has_recurrent_head(self) -> bool:

@@ -87,8 +87,10 @@ class TrainingConfig(Section):
     micro_batches: int | None = setting(
         None, "Micro-batches per step. Default: the first launch's number of ranks.", at_least=1
     )
-    precision: Precision = setting(Precision.auto, "auto is fp16 on CUDA, and else fp32.")
-    deterministic: bool = setting(False, "On a GPU, use only deterministic kernels.", Role.KEPT)
+    precision: Precision = setting(
+        Precision.auto, "auto is fp32, or on CUDA fp16, or bf16 there for a trained encoder."
+    )
+    deterministic: bool = setting(True, "On a GPU, use only repeatable kernels.", Role.KEPT)
 
     finetune: bool = setting(False, "Start a new run with only continue_from's weights.")
     load_parts: list[PartConfig] = setting(
@@ -139,8 +141,11 @@ class TrainingConfig(Section):
         Role.KEPT,
         older=Sharding.none,
     )
-    activation_checkpointing: bool = setting(
-        False, "Run a trained encoder's layers twice, to save memory.", Role.KEPT, older=False
+    activation_checkpointing: bool | None = setting(
+        None,
+        "Run a trained encoder's layers twice, to save memory. Default: if a GPU needs it.",
+        Role.KEPT,
+        older=False,
     )
     ordered_sum: bool = setting(
         True, "Sum gradients in a fixed order, which is the same on any number of ranks.", Role.KEPT

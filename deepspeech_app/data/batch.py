@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from deepspeech_app.audio.samples import Samples
-from deepspeech_app.models.base import AcousticModel, Joins
+from deepspeech_app.models.base import AcousticModel, Audio, Joins
 from deepspeech_app.models.features import Masks
 from deepspeech_app.tensors import padded_length, to_device
 from deepspeech_app.text.alphabet import Alphabet
@@ -40,6 +40,10 @@ class Batch:
     target_lengths: Tensor
     masks: Masks | None
     joins: Joins = ()
+
+    @property
+    def audio(self) -> Audio:
+        return Audio(self.signals, self.lengths, self.joins)
 
     def to(self, model: AcousticModel) -> "Batch":
         """Move the inputs to the model. Lengths and targets stay on the CPU, as CTC wants them."""

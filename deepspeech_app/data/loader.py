@@ -23,7 +23,7 @@ from deepspeech_app.data.prefetching import (
     attempts,
     fetch_ahead,
 )
-from deepspeech_app.data.spans import Indices
+from deepspeech_app.data.spans import Indices, Seconds
 from deepspeech_app.errors import AudioError, StoreError, UserError
 from deepspeech_app.models.base import AcousticModel
 
@@ -96,6 +96,14 @@ class Loader:
 
         return self._stream(self.data.train, self._load_step, self._planned_steps(start), own_rows)
 
+    def largest_positions(self) -> list[Position]:
+        """The first epoch's steps with the longest clip, and with the most padded audio."""
+        _, durations, steps = self._plan_epoch(0)
+        longest = [max(durations[rows].max() for rows in step) for step in steps]
+        padded = [max(len(rows) * durations[rows].max() for rows in step) for step in steps]
+        indices = {int(np.argmax(longest)), int(np.argmax(padded))}
+        return [Position(index=index) for index in sorted(indices)]
+
     def validation_batches(self, dataset: Dataset) -> Generator[Batch | None, None, None]:
         """This rank's batches, padded with None so that every rank gets the same number."""
         batches = sorted_batches(dataset.durations, self.budget)
@@ -126,11 +134,16 @@ class Loader:
             loaded = stack.enter_context(closing(attempts(load, items, workers, where)))
             yield from map(self.settle, loaded)
 
+    def _plan_epoch(self, epoch: int) -> tuple[EpochDraws, Seconds, list[list[Indices]]]:
+        """The epoch's augmentation, each row's length with that, and its steps."""
+        draws = self._augmenter.draw_epoch(epoch, self.data.train)
+        durations = draws.applied_to(self.data.train.durations)
+        steps = plan(durations, self.seed, epoch, self.budget, self.config.sortagrad)
+        return draws, durations, steps
+
     def _planned_steps(self, position: Position) -> Iterator[_PlannedStep]:
         while True:
-            draws = self._augmenter.draw_epoch(position.epoch, self.data.train)
-            durations = draws.applied_to(self.data.train.durations)
-            steps = plan(durations, self.seed, position.epoch, self.budget, self.config.sortagrad)
+            draws, durations, steps = self._plan_epoch(position.epoch)
             # `continue_from` may supply a position from a longer epoch.
             position = replace(position, index=min(position.index, len(steps) - 1))
             for micro_batches in steps[position.index :]:

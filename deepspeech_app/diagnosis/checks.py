@@ -7,19 +7,22 @@ import uuid
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 from deepspeech_app.checkpoint.finding import RUNS
 from deepspeech_app.checkpoint.loading import load_checkpoint
 from deepspeech_app.config.checkpointing import CheckpointingConfig
-from deepspeech_app.config.train import Device, Precision, TrainConfig
+from deepspeech_app.config.train import Precision, TrainConfig
 from deepspeech_app.diagnosis.trials import TrialError, run_trial, trial_config
 from deepspeech_app.errors import StoreError
-from deepspeech_app.models.device import choose_device, choose_precision, why_no_cuda
+from deepspeech_app.models.device import choose_device, why_no_cuda
 from deepspeech_app.models.processor import describe_cpu, usable_cores
 from deepspeech_app.storage.store import get_bytes, open_store, put_bytes
 from deepspeech_app.training.environment import installed_versions
+from deepspeech_app.training.ranks import Ranks
+from deepspeech_app.training.sizing import precision_for, with_model_for
 from deepspeech_app.version import __version__
 
 _LIBRARIES = ("torch", "numpy", "numba", "hydra-core", "soundfile", "av", "transformers")
@@ -38,25 +41,38 @@ def describe_machine() -> dict[str, str]:
     }
 
 
-def find_device(wanted: Device) -> tuple[torch.device, str]:
-    """The device that training would use, and a description of it.
+class Found(NamedTuple):
+    """What training would use."""
+
+    device: torch.device
+    precision: Precision
+    description: str
+
+
+def find_device(config: TrainConfig) -> Found:
+    """Choose as training would.
 
     This process must not start CUDA: a GPU may admit only one, and that is the trial's.
     """
     if not torch.cuda.is_available():
-        return _find_device(wanted)
+        return _find_device(config)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_find_device, wanted).result()
+        return pool.submit(_find_device, config).result()
 
 
-def _find_device(wanted: Device) -> tuple[torch.device, str]:
-    device = choose_device(wanted)
+def _find_device(config: TrainConfig) -> Found:
+    ranks = Ranks(choose_device(config.training.wanted_device))
+    precision = precision_for(with_model_for(config, ranks), ranks)
+    return Found(ranks.device, precision, _describe_device(ranks.device))
+
+
+def _describe_device(device: torch.device) -> str:
     if device.type != "cuda":
         if problem := why_no_cuda():
-            return device, f"{device.type}. No CUDA: {problem.partition('. Install')[0]}"
-        return device, device.type
+            return f"{device.type}. No CUDA: {problem.partition('. Install')[0]}"
+        return device.type
     gpu = torch.cuda.get_device_properties(device)
-    return device, (
+    return (
         f"{gpu.name}, {gpu.total_memory / 1e9:.0f} GB, capability {gpu.major}.{gpu.minor}, "
         f"1 of {torch.cuda.device_count()}; CUDA {torch.version.cuda}, "
         f"cuDNN {torch.backends.cudnn.version()}"
@@ -69,14 +85,10 @@ class Trials:
 
     config: TrainConfig
     device: torch.device
+    precision: Precision  # the one that training would use
     scratch: Path
     _whole_steps: int = 0  # of the run that was not stopped, once it has passed
     _limit_for_others: float = 60  # a CPU that emulates a type can take minutes for a step
-
-    @property
-    def precision(self) -> Precision:
-        """The one that training would use."""
-        return choose_precision(self.config.training.precision, self.device)
 
     def speed(self, precision: Precision) -> str:
         """Time some steps. The precision that training would use must be tried first."""

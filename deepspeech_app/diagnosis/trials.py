@@ -94,7 +94,6 @@ def trial_config(
         max_steps=2 * _MAX_STEPS,
         validate_each_epoch=False,
         validate_every=0,
-        deterministic=True,
         finetune=bool(config.checkpointing.continue_from),
     )
     return replace(

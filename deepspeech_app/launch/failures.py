@@ -22,6 +22,7 @@ from deepspeech_app.training.state import Results
 
 Result = dict[str, Any]
 
+_OUT_OF_MEMORY = ("allocate memory", "out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
 _FINAL = ("finished", "diverged")  # a later error does not undo these
 
 
@@ -45,14 +46,20 @@ def while_building(
         yield
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """Whether a GPU, one of its libraries or the CPU's allocator has run out."""
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    return any(sign in str(error) for sign in _OUT_OF_MEMORY)
+
+
 @contextmanager
 def out_of_memory_explained(config: DataConfig) -> Iterator[None]:
     """Turn the error of a GPU or of the allocator into advice."""
     try:
         yield
     except (RuntimeError, MemoryError) as error:
-        ran_out = isinstance(error, torch.OutOfMemoryError | MemoryError)
-        if not ran_out and "allocate memory" not in str(error):
+        if not is_out_of_memory(error):
             raise
         name = "batch_size" if config.batch_size else "batch_seconds"
         value = getattr(config, name)

@@ -15,13 +15,12 @@ from deepspeech_app.config.optim import OptimConfig
 from deepspeech_app.data.loader import Step, refuse_faults
 from deepspeech_app.data.plan import Position
 from deepspeech_app.errors import SettingError, UserError
-from deepspeech_app.launch.caching import precompute
 from deepspeech_app.launch.language_model import tuning_seconds
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.models.batch_norm import BatchStatistics
 from deepspeech_app.training.optimizers import build_optimizer
 from deepspeech_app.training.run import Run
-from deepspeech_app.training.step import forward
+from deepspeech_app.training.step import batch_losses
 
 log = logging.getLogger(__name__)
 
@@ -182,10 +181,9 @@ def _time_step(run: Run, steps: Iterator[Step], timing: _Timing) -> None:
     model.zero_grad()
     for batch in step.batches.values():
         batch_norm = BatchStatistics(model)
-        precompute(model, batch)
+        model.precompute([batch.audio])
         timing.encoding += clock.lap()
-        output = forward(run, model, batch)
-        loss = torch.stack([term(output, batch) for term in run.objective.values()]).sum()
+        loss = batch_losses(run, batch).sum()
         timing.forward += clock.lap()
         torch.autograd.backward(loss)
         batch_norm.take()

@@ -14,6 +14,7 @@ from deepspeech_app.launch import failures, process, reporting
 from deepspeech_app.launch.command_line import CommandLine
 from deepspeech_app.launch.context import Launch, Outcome, describe_launch
 from deepspeech_app.launch.fitting import fit_and_save
+from deepspeech_app.launch.rehearsal import shrink_batches_to_fit, wants_rehearsal
 from deepspeech_app.launch.supervision import supervised
 from deepspeech_app.launch.timing import size_to_minutes
 from deepspeech_app.training.build import build_run
@@ -34,6 +35,8 @@ def train(
 
         with failures.while_building(folder, config, start):
             run = build_run(config, start, ranks, callbacks)
+            if wants_rehearsal(config, run):
+                shrink_batches_to_fit(run)
             if config.training.minutes and not (start and start.is_resume):
                 size_to_minutes(run, started)
         launch = describe_launch(run, folder, start, request, command, in_sweep)

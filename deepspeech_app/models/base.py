@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self
@@ -21,6 +21,14 @@ from deepspeech_app.tensors import sharded_like
 
 OutputFrames = Callable[[NDArray[np.int64]], NDArray[np.int64]]  # from numbers of samples
 Joins = Sequence[Sequence[int]]  # for each row of a batch, the samples at which further clips begin
+
+
+class Audio(NamedTuple):
+    """A batch's signals, without its labels."""
+
+    waveforms: Tensor  # [batch, samples]
+    lengths: Tensor
+    joins: Joins = ()
 
 
 @dataclass(frozen=True)
@@ -105,8 +113,12 @@ class AcousticModel(nn.Module, ABC):
         """If not 0, the augmented audio repeats after this many epochs, so it can be cached."""
         return 0
 
-    def precompute(self, waveforms: Tensor, lengths: Tensor, joins: Joins = ()) -> bool:
-        """Cache what `forward_joined` would. Returns whether more can be cached."""
+    def precompute(self, batches: Iterable[Audio]) -> None:
+        """Cache what `forward_joined` would."""
+
+    @property
+    def can_precompute(self) -> bool:
+        """Whether the model has a cache, with room for more."""
         return False
 
     def constant_module(self) -> str | None:

@@ -23,7 +23,7 @@ class MaskedBatchNorm(nn.Module):
 
     running_mean: Tensor
     running_var: Tensor
-    batch_stats: Tensor  # the last training batch's count, means and unbiased variances
+    batch_stats: Tensor  # [3, channels]: the last batch's counts, means and unbiased variances
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -31,22 +31,19 @@ class MaskedBatchNorm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(channels))
         self.register_buffer("running_mean", torch.zeros(channels))
         self.register_buffer("running_var", torch.ones(channels))
-        self.register_buffer("batch_stats", torch.zeros(1 + 2 * channels), persistent=False)
+        self.register_buffer("batch_stats", torch.zeros(3, channels), persistent=False)
 
     def forward(self, x: Tensor, padding: Padding) -> Tensor:
         # A frozen layer keeps its statistics, and a single frame has no variance.
-        if not (self.training and self.weight.requires_grad and len(padding.real_rows) > 1):
+        if not (self.training and self.weight.requires_grad and padding.count > 1):
             return padding.zero(self._normalise(x, self.running_mean, self.running_var, False))
-        rows = x.flatten(0, 1)
-        is_padded = len(padding.real_rows) < len(rows)
-        real = rows.index_select(0, padding.real_rows) if is_padded else rows
+        is_padded = padding.count < x.shape[:2].numel()
+        real = padding.packing.pack(x) if is_padded else x
         mean = torch.zeros_like(self.running_mean)
         variance = torch.zeros_like(self.running_var)
         real = self._normalise(real, mean, variance, True)
         self._record(real.numel() // len(mean), mean, variance)
-        if is_padded:
-            real = real.new_zeros(rows.shape).index_copy_(0, padding.real_rows, real)
-        return real.view_as(x)
+        return padding.packing.unpack(real) if is_padded else real
 
     def _normalise(self, x: Tensor, mean: Tensor, variance: Tensor, training: bool) -> Tensor:
         """With `training`, use the batch's statistics and write them to `mean` and `variance`."""
@@ -55,19 +52,7 @@ class MaskedBatchNorm(nn.Module):
         return flat.view(x.shape)
 
     def _record(self, count: int, mean: Tensor, variance: Tensor) -> None:
-        self.batch_stats = torch.cat([mean.new_full([1], count), mean, variance]).detach()
-
-    def update_running_stats(self, stats: Tensor) -> None:
-        """Move towards the pooled statistics of [micro-batches, batch_stats]."""
-        channels = len(self.running_mean)
-        counts, means, variances = stats.split([1, channels, channels], dim=1)
-        total = counts.sum()
-        mean = (counts * means).sum(0) / total.clamp(min=1)
-        squares = (counts - 1).clamp(min=0) * variances + counts * (means - mean).square()
-        # An `if` would wait for the device.
-        momentum = torch.where(total > 1, mean.new_full([], MOMENTUM), 0)
-        self.running_mean.lerp_(mean, momentum)
-        self.running_var.lerp_(squares.sum(0) / (total - 1).clamp(min=1), momentum)
+        self.batch_stats = torch.stack([torch.full_like(mean, count), mean, variance]).detach()
 
 
 class InputNorm(MaskedBatchNorm):
@@ -79,9 +64,8 @@ class InputNorm(MaskedBatchNorm):
 
     def forward(self, x: Tensor, padding: Padding, keep: Tensor | int = 1) -> Tensor:
         """Standardise the channels, and multiply them by `keep`. Padding stays finite, not zero."""
-        rows = padding.real_rows
-        if self.training and len(rows) > 1:
-            sample = x.flatten(0, 1)[rows[:: 1 + len(rows) // _SAMPLED_FRAMES]].float()
+        if self.training and padding.count > 1:
+            sample = x.flatten(0, 1)[padding.spread_rows(_SAMPLED_FRAMES)].float()
             mean = sample.mean(0)
             variance = (sample - mean).square().sum(0) / (len(sample) - 1)
             self._record(len(sample), mean, variance)
@@ -115,15 +99,17 @@ class BatchStatistics:
         stock = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
         # Each buffer of torch's own layers, its value before the step, and its layer.
         self._buffers = [(b, b.clone(), layer) for layer in stock for b in layer.buffers()]
-        self._sizes = [len(layer.batch_stats) for layer in self._masked]
+        self._channels = [len(layer.running_mean) for layer in self._masked]
+        self._sizes = [3 * sum(self._channels)]
         self._sizes += [buffer.numel() for buffer, _, _ in self._buffers]
         self.size = sum(self._sizes)
 
     def take(self) -> list[Tensor]:
         """The statistics of the last forward pass, as vectors with `size` entries in all."""
-        parts = [layer.batch_stats.clone() for layer in self._masked]
-        for layer in self._masked:
-            layer.batch_stats.zero_()
+        parts = []
+        if measured := [layer.batch_stats for layer in self._masked]:
+            parts.append(torch.cat(measured, dim=1).flatten())
+            torch._foreach_zero_(measured)
         for buffer, saved, _ in self._buffers:
             parts.append((buffer - saved).flatten().float())
             buffer.copy_(saved)
@@ -131,9 +117,22 @@ class BatchStatistics:
 
     def apply(self, rows: Tensor) -> None:
         """Update the running statistics. `rows` has what `take` gave for each micro-batch."""
-        parts = iter(rows.split(self._sizes, dim=1) if self._sizes else [])
-        for masked in self._masked:
-            masked.update_running_stats(next(parts))
+        of_masked, *parts = rows.split(self._sizes, dim=1)
+        if self._masked:
+            self._update_masked(*of_masked.chunk(3, dim=1))
         for (buffer, _, layer), changes in zip(self._buffers, parts, strict=True):
             if layer.weight is None or layer.weight.requires_grad:
                 buffer += changes.mean(0).view_as(buffer).to(buffer.dtype)
+
+    def _update_masked(self, counts: Tensor, means: Tensor, variances: Tensor) -> None:
+        """Move towards the pooled statistics of [micro-batches, the channels of all layers]."""
+        total = counts.sum(0)
+        mean = (counts * means).sum(0) / total.clamp(min=1)
+        squares = (counts - 1).clamp(min=0) * variances + counts * (means - mean).square()
+        variance = squares.sum(0) / (total - 1).clamp(min=1)
+        momentum = MOMENTUM * (total > 1)  # an `if` would wait for the device
+        shares = momentum.split(self._channels)
+        running_means = [layer.running_mean for layer in self._masked]
+        running_variances = [layer.running_var for layer in self._masked]
+        torch._foreach_lerp_(running_means, mean.split(self._channels), shares)
+        torch._foreach_lerp_(running_variances, variance.split(self._channels), shares)

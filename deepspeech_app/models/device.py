@@ -4,6 +4,9 @@ import logging
 import os
 import random
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +17,8 @@ from deepspeech_app.models.processor import cpu_capabilities
 
 log = logging.getLogger(__name__)
 
-_HALF_TYPES = {Precision.bf16: torch.bfloat16, Precision.fp16: torch.float16}
+HALF_TYPES = {Precision.bf16: torch.bfloat16, Precision.fp16: torch.float16}
+_DETERMINISM: Any = torch.utils.deterministic  # its one setting has no type
 _PYTORCH_BUILDS = "Install a build that suits it, from https://pytorch.org/get-started"
 
 
@@ -53,8 +57,6 @@ def why_no_cuda(local_rank: int | None = None) -> str | None:
         if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
             return f"{name} finds no GPU with CUDA_VISIBLE_DEVICES={visible!r}"
         return f"{name} finds no GPU with a driver for CUDA {torch.version.cuda}. {_PYTORCH_BUILDS}"
-    # Repeatable kernels need this, and torch reads it only once.
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     try:
         if local_rank is not None:
             torch.cuda.set_device(local_rank % torch.cuda.device_count())
@@ -74,11 +76,20 @@ def _nvidia_gpu() -> str:
     return names.stdout.partition("\n")[0].strip()
 
 
-def choose_precision(precision: Precision, device: torch.device) -> Precision:
+def choose_precision(precision: Precision, device: torch.device, trains_encoder: bool) -> Precision:
     """Settle `auto` for this device."""
     if precision is not Precision.auto:
         return precision
-    # Not bf16: every GPU with tensor cores has fp16, and cuDNN's recurrent kernels are made for it.
+    if device.type != "cuda":
+        return Precision.fp32
+    # A deep encoder is safer with bfloat16's range. cuDNN's recurrent kernels are made for fp16.
+    return Precision.bf16 if trains_encoder and has_fast_bf16(device) else Precision.fp16
+
+
+def frozen_precision(device: torch.device) -> Precision:
+    """The fastest type in which a frozen encoder can run."""
+    if has_fast_bf16(device):
+        return Precision.bf16
     return Precision.fp16 if device.type == "cuda" else Precision.fp32
 
 
@@ -101,7 +112,7 @@ def half_precision(device: torch.device) -> Precision:
 
 def autocast(device: torch.device, precision: Precision) -> torch.autocast:
     """The context in which a model runs in this precision."""
-    dtype = _HALF_TYPES.get(precision)
+    dtype = HALF_TYPES.get(precision)
     return torch.autocast(device.type, dtype, enabled=dtype is not None)
 
 
@@ -120,3 +131,20 @@ def set_deterministic(device: torch.device, wanted: bool) -> None:
     torch.backends.cudnn.benchmark = False  # it would search again for every batch's shape
     if device.type != "cpu":
         torch.use_deterministic_algorithms(wanted)
+        # That mode would launch a fill for each new tensor, and nothing here reads one unwritten.
+        _DETERMINISM.fill_uninitialized_memory = False
+
+
+@contextmanager
+def kernel_choices_kept() -> Iterator[None]:
+    """Undo `set_deterministic` afterwards, for a notebook's other work."""
+    cudnn = torch.backends.cudnn
+    cudnn_flags = cudnn.deterministic, cudnn.benchmark
+    mode = torch.get_deterministic_debug_mode()
+    fills = _DETERMINISM.fill_uninitialized_memory
+    try:
+        yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = cudnn_flags
+        torch.set_deterministic_debug_mode(mode)
+        _DETERMINISM.fill_uninitialized_memory = fills

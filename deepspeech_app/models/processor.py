@@ -19,7 +19,7 @@ _M_MMAP_MAX = -4
 @cache
 def cpu_capabilities() -> Mapping[str, Any]:
     """Facts about this processor: at least `cpu_name`, and on x86 `avx512_bf16`."""
-    if hasattr(torch.cpu, "get_capabilities"):  # not in older releases, such as 2.7
+    if hasattr(torch.cpu, "get_capabilities"):  # not in older releases, such as 2.10
         return torch.cpu.get_capabilities()
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None

@@ -86,11 +86,11 @@ class Cache:
         arrays = self.find(key)
         if arrays is None:
             arrays = list(make())
-            self._keep(self._path(key), arrays)
+            self.keep(key, arrays)
         return arrays
 
     def find(self, key: bytes) -> list[Array] | None:
-        """The key's arrays, if they are there. It is for a caller that keeps only some results."""
+        """The key's arrays, if they are there."""
         path = self._path(key)
         if path in self._unwritten:
             return self._unwritten[path]
@@ -98,18 +98,20 @@ class Cache:
             return _read_arrays(file)
         return None
 
-    def _path(self, key: bytes) -> Path:
-        folder = Path(self._chosen_folder or cache_folder() / self._name).expanduser()
-        return folder / f"{hashlib.sha256(key).hexdigest()[:40]}{_SUFFIX}"
-
-    def _keep(self, path: Path, arrays: list[Array]) -> None:
+    def keep(self, key: bytes, arrays: list[Array]) -> None:
+        """Store contiguous arrays under the key, if the cache can."""
         if not self.takes_more:
             return
+        path = self._path(key)
         header = _header(arrays)
         size = len(header) + sum(array.nbytes for array in arrays)
         is_written = self._add(path, size, lambda file: file.writelines([header, *arrays]))
         if not is_written and not self._warning:
             self._unwritten[path] = arrays
+
+    def _path(self, key: bytes) -> Path:
+        folder = Path(self._chosen_folder or cache_folder() / self._name).expanduser()
+        return folder / f"{hashlib.sha256(key).hexdigest()[:40]}{_SUFFIX}"
 
     def _add(self, path: Path, size: int, write: Write) -> bool:
         """Write an entry if that can be done. It is not synced, since a reader checks it."""

@@ -44,7 +44,12 @@ from deepspeech_app.training.ranks import Ranks
 from deepspeech_app.training.run import Run
 from deepspeech_app.training.settling import StartingPoint
 from deepspeech_app.training.sharding import save_memory, shard_encoder
-from deepspeech_app.training.sizing import auto_workers, with_model_for, without_auto
+from deepspeech_app.training.sizing import (
+    auto_workers,
+    needs_recomputing,
+    with_model_for,
+    without_auto,
+)
 from deepspeech_app.training.state import TrainingState
 from deepspeech_app.training.weights import freeze, initialise, load_part
 
@@ -208,7 +213,8 @@ def _build_state(
     freeze(model, training.freeze)
     model.start_training()
     average = model.clone().requires_grad_(False) if training.ema_decay else None
-    save_memory(model, training, ranks)
+    is_tight = needs_recomputing(config, data.train.durations, model, ranks)
+    save_memory(model, training, ranks, is_tight)
     if average:
         shard_encoder(average, training, ranks)
         average.to(device)

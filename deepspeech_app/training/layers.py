@@ -13,6 +13,7 @@ from deepspeech_app.config.train import TrainConfig
 from deepspeech_app.data.dataset import Dataset, TrainingData
 from deepspeech_app.models.pretrained.network import Pretrained
 from deepspeech_app.terminal import progress_bar
+from deepspeech_app.text.alphabet import Alphabet
 from deepspeech_app.training.outages import DataWaiter
 from deepspeech_app.training.probe import Sample, probe_loss
 from deepspeech_app.training.ranks import Ranks
@@ -81,29 +82,38 @@ def best_layer(losses: dict[int, float]) -> int | None:
 def _probe_layers(
     model: Pretrained, layers: list[int], data: TrainingData, waiter: DataWaiter
 ) -> dict[int, float]:
-    assert model.cached_encoder
     alphabet = data.alphabet
     train_rows = _sample([data.train], _TRAIN_SECONDS)
     held_out_rows = _sample(data.validation.values(), _HELD_OUT_SECONDS)
-    clips = len(train_rows) + len(held_out_rows)
-    train: list[Sample] = []
-    held_out: list[Sample] = []
-    title = "Trying the encoder's layers on a few minutes of your speech"
-    with progress_bar(title) as show:
-        for rows, samples in ((train_rows, train), (held_out_rows, held_out)):
-            for dataset, index in rows:
-                waiter.ranks.stop_if_signalled()
-                if (signal := waiter.signal(dataset, index)) is not None:
-                    outputs = model.cached_encoder.outputs(torch.from_numpy(signal))
-                    labels = alphabet.encode(alphabet.normalise(dataset.clip(index).text))
-                    samples.append(Sample(torch.from_numpy(outputs), labels))
-                show((len(train) + len(held_out)) / clips)
+    samples = _encode(model, train_rows + held_out_rows, alphabet, waiter)
+    train = [each for each in samples[: len(train_rows)] if each]
+    held_out = [each for each in samples[len(train_rows) :] if each]
     losses = {}
     for layer in layers:
         waiter.ranks.stop_if_signalled()
         taught, scored = (_of_layer(each, layer, model) for each in (train, held_out))
         losses[layer] = probe_loss(taught, scored, len(alphabet), alphabet.blank)
     return losses
+
+
+def _encode(
+    model: Pretrained, rows: Rows, alphabet: Alphabet, waiter: DataWaiter
+) -> list[Sample | None]:
+    """A sample for each row, or None if its audio is skipped."""
+    assert model.cached_encoder
+    samples: list[Sample | None] = [None] * len(rows)
+    signals = [waiter.signal(*row) for row in rows]
+    # An empty clip for a skipped one, so that every rank looks for signals as often.
+    clips = [torch.zeros(0) if each is None else torch.from_numpy(each) for each in signals]
+    with progress_bar("Trying the encoder's layers on a few minutes of your speech") as show:
+        for done, (place, outputs) in enumerate(model.cached_encoder.outputs(clips), 1):
+            waiter.ranks.stop_if_signalled()
+            if signals[place] is not None:
+                dataset, index = rows[place]
+                labels = alphabet.encode(alphabet.normalise(dataset.clip(index).text))
+                samples[place] = Sample(torch.from_numpy(outputs), labels)
+            show(done / len(rows))
+    return samples
 
 
 def _of_layer(samples: list[Sample], layer: int, model: Pretrained) -> list[Sample]:
@@ -133,10 +143,12 @@ def _time_a_layer(model: Pretrained) -> float:
     """The seconds that one layer takes for each second of speech."""
     assert model.cached_encoder
     clip = torch.zeros(_TIMED_SECONDS * model.spect.sample_rate)
-    model.cached_encoder.encode(clip)  # the first call prepares the weights
+    clips = [clip] * model.cached_encoder.batch_rows(len(clip))
+    model.cached_encoder.encode(clips)  # the first call prepares the weights
     start = time.perf_counter()
-    model.cached_encoder.encode(clip)
-    return (time.perf_counter() - start) / _TIMED_SECONDS / max(model.encoder.outputs)
+    model.cached_encoder.encode(clips)
+    seconds = time.perf_counter() - start
+    return seconds / (len(clips) * _TIMED_SECONDS) / max(model.encoder.outputs)
 
 
 def _layers_that_fit(

@@ -54,9 +54,15 @@ class Checkpoints:
     def save_before_step_1(self) -> None:
         """Save what a launch could not work out again, or could not write in time after a signal.
 
-        Those are a length that was timed, and a frozen encoder.
+        Those are a length that was timed, a noted change such as a smaller batch, and a frozen
+        encoder.
         """
-        if self._run.config.training.minutes or self._run.state.model.constant_module():
+        state = self._run.state
+        if (
+            self._run.config.training.minutes
+            or state.results.notes
+            or state.model.constant_module()
+        ):
             self._save()
 
     def save_after_validation(self) -> None:

@@ -1,6 +1,5 @@
 """The parts of a step that differ when the encoder is sharded."""
 
-from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -24,15 +23,6 @@ def shard_modules(modules: list[nn.Module], ranks: Ranks) -> None:
         fully_shard(module, mesh=mesh)
 
 
-@cache
-def _fsdp_divisor(ranks: Ranks) -> int:
-    """FSDP averages gradients over the ranks, but torch 2.7's gloo sums them. So try it out."""
-    probe = nn.Linear(1, ranks.size, bias=False)
-    shard_modules([probe], ranks)
-    probe(torch.ones(1, device=ranks.device)).sum().backward()
-    return round(ranks.size / local_part(probe.weight.grad).item())
-
-
 def join_without_batch(model: Any) -> None:
     """Run a `Pretrained` model's encoder on silence, and add zeros to its gradient.
 
@@ -52,7 +42,7 @@ def unscale_and_measure(
     whole = [each for each in gradients if not is_sharded(each)]
     shards = [local_part(each) for each in gradients if is_sharded(each)]
     shards = [shard for shard in shards if shard.numel()]
-    torch._foreach_mul_(shards, _fsdp_divisor(ranks))  # a step is a sum
+    torch._foreach_mul_(shards, ranks.size)  # FSDP averages over the ranks, but a step is a sum
     norms = torch.zeros(ranks.size, device=ranks.device)
     norms[ranks.rank] = get_total_norm(shards, norm_type)
     # With everyone's norms among its gradients, each rank's scaler finds any rank's overflow.

@@ -13,23 +13,23 @@ from deepspeech_app.training.ranks import Ranks
 from deepspeech_app.training.sharded_step import shard_modules
 
 
-def save_memory(model: AcousticModel, config: TrainingConfig, ranks: Ranks) -> None:
-    """Apply `sharding` and `activation_checkpointing`."""
-    if config.sharding is Sharding.fsdp:
-        key = "training.sharding=fsdp"
+def save_memory(model: AcousticModel, config: TrainingConfig, ranks: Ranks, is_tight: bool) -> None:
+    """Apply `sharding` and `activation_checkpointing`, whose default is `is_tight`."""
+    if isinstance(model, Pretrained) and any(p.requires_grad for p in model.encoder.parameters()):
+        asked = config.activation_checkpointing
+        model.encoder.recomputes_activations = is_tight if asked is None else asked
+        shard_encoder(model, config, ranks)
+    elif config.sharding is Sharding.fsdp:
+        raise _needs_a_trained_encoder("training.sharding=fsdp")
     elif config.activation_checkpointing:
-        key = "training.activation_checkpointing"
-    else:
-        return
-    if not isinstance(model, Pretrained) or not any(
-        parameter.requires_grad for parameter in model.encoder.parameters()
-    ):
-        raise SettingError(
-            f"{key} is for an encoder that is trained. "
-            "It needs model=pretrained model.freeze_encoder=false."
-        )
-    model.encoder.recomputes_activations = config.activation_checkpointing
-    shard_encoder(model, config, ranks)
+        raise _needs_a_trained_encoder("training.activation_checkpointing")
+
+
+def _needs_a_trained_encoder(key: str) -> SettingError:
+    return SettingError(
+        f"{key} is for an encoder that is trained. "
+        "It needs model=pretrained model.freeze_encoder=false."
+    )
 
 
 def shard_encoder(model: AcousticModel, config: TrainingConfig, ranks: Ranks) -> None:

@@ -1,5 +1,6 @@
 """Deciding the settings that are left on auto. Nothing is timed, so the result is repeatable."""
 
+import logging
 import os
 from dataclasses import replace
 
@@ -7,14 +8,17 @@ import numpy as np
 import torch
 
 from deepspeech_app.config.model import Head, PretrainedConfig, UnidirectionalConfig
-from deepspeech_app.config.train import TrainConfig
+from deepspeech_app.config.train import Precision, TrainConfig
 from deepspeech_app.data.dataset import TrainingData
 from deepspeech_app.data.prefetching import Workers
 from deepspeech_app.data.spans import Seconds
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.models.device import choose_precision
 from deepspeech_app.models.processor import usable_cores
+from deepspeech_app.training import memory
 from deepspeech_app.training.ranks import Ranks
+
+log = logging.getLogger(__name__)
 
 # The hours of audio that a whole run sees, and the fewest and most epochs.
 _PRETRAINED_LENGTH = {"cpu": 48, "accelerator": 400}, (4, 50)
@@ -24,7 +28,6 @@ _STREAMING_DEMO_EPOCHS = 30  # it is slower to learn the padded and the telephon
 _BATCH_SECONDS = {"cpu": (16, 60), "accelerator": (16, 240)}
 _MIN_BATCH_SECONDS = 4.0  # on a GPU that is too small for the usual least
 _STEPS_PER_EPOCH = 300
-_ENCODER_TRAINING_BYTES = 14e9  # w2v-BERT's weights, gradients and moments take 9.3 GB
 _MAX_WORKERS = 8  # more would mostly wait for the GIL
 
 
@@ -46,11 +49,16 @@ def with_model_for(config: TrainConfig, ranks: Ranks) -> TrainConfig:
 
 
 def _can_train_an_encoder(device: torch.device) -> bool:
-    return device.type == "cuda" and _gpu_bytes(device) >= _ENCODER_TRAINING_BYTES
-
-
-def _gpu_bytes(device: torch.device) -> int:
-    return int(torch.cuda.get_device_properties(device).total_memory)
+    if (memory.gpu_bytes(device) or 0) < memory.ENCODER_TRAINING_BYTES:
+        return False
+    if memory.main_memory_bytes() >= memory.ENCODER_SAVING_BYTES:
+        return True
+    log.info(
+        "The encoder stays frozen: this GPU could train it, but saving it needs %.0f GB of main "
+        "memory. To try, add model.freeze_encoder=false model.head=linear.",
+        memory.ENCODER_SAVING_BYTES / 1e9,
+    )
+    return False
 
 
 def without_auto(
@@ -58,10 +66,6 @@ def without_auto(
 ) -> TrainConfig:
     """Decide them for this data and device. A resumed run has none: it stored what was decided."""
     durations = data.train.durations
-    if config.data.batch_seconds == "auto":
-        shards = config.training.shards(ranks.size)
-        seconds = min(ranks.gather(auto_batch_seconds(durations, ranks.device, model, shards)))
-        config = replace(config, data=replace(config.data, batch_seconds=seconds))
     epochs = config.training.epochs
     if epochs == "auto":
         epochs = auto_epochs(config, durations, ranks.device)
@@ -70,9 +74,41 @@ def without_auto(
         epochs=epochs,
         micro_batches=config.training.micro_batches or ranks.size,
         monitor=config.training.monitor or data.monitor,
-        precision=choose_precision(config.training.precision, ranks.device),
+        precision=precision_for(config, ranks),
     )
-    return replace(config, training=training)
+    config = replace(config, training=training)
+    if config.data.batch_seconds != "auto":
+        return config
+    may_recompute = config.model.trains_encoder and training.activation_checkpointing is not False
+    fitting = _seconds_that_fit(config, model, ranks, may_recompute)
+    seconds = min(ranks.gather(auto_batch_seconds(durations, ranks.device, fitting)))
+    return replace(config, data=replace(config.data, batch_seconds=seconds))
+
+
+def precision_for(config: TrainConfig, ranks: Ranks) -> Precision:
+    """The run's precision, once its model is decided. With GPUs of two kinds, both must have it."""
+    own = choose_precision(config.training.precision, ranks.device, config.model.trains_encoder)
+    return Precision.fp16 if Precision.fp16 in ranks.gather(own) else own
+
+
+def needs_recomputing(
+    config: TrainConfig, durations: Seconds, model: AcousticModel, ranks: Ranks
+) -> bool:
+    """Whether this GPU needs activation checkpointing. It changes no bit, so each launch asks."""
+    clips = config.data.batch_size
+    longest = float(durations.max())
+    largest = clips * longest if clips else max(float(config.data.batch_seconds), longest)
+    return largest > _seconds_that_fit(config, model, ranks, recomputes=False)
+
+
+def _seconds_that_fit(
+    config: TrainConfig, model: AcousticModel, ranks: Ranks, recomputes: bool
+) -> float:
+    if not (size := memory.gpu_bytes(ranks.device)):
+        return np.inf
+    training = config.training
+    footprint = memory.Footprint.of(model, training.precision, training.shards(ranks.size))
+    return footprint.seconds_that_fit(size, recomputes)
 
 
 def _kind(device: torch.device) -> str:
@@ -90,24 +126,11 @@ def auto_epochs(config: TrainConfig, durations: Seconds, device: torch.device) -
     return int(np.clip(epochs, *limits))
 
 
-def auto_batch_seconds(
-    durations: Seconds, device: torch.device, model: AcousticModel, shards: int = 1
-) -> float:
+def auto_batch_seconds(durations: Seconds, device: torch.device, fitting: float) -> float:
     """A size that gives a few hundred steps an epoch, and three typical clips if they fit."""
     seconds = max(durations.sum() / _STEPS_PER_EPOCH, 3.3 * float(np.median(durations)))
     seconds = np.clip(seconds, *_BATCH_SECONDS[_kind(device)])
-    if device.type == "cuda":
-        seconds = min(seconds, _seconds_that_fit(model, _gpu_bytes(device), shards))
-    return float(round(seconds))
-
-
-def _seconds_that_fit(model: AcousticModel, memory: float, shards: int) -> float:
-    """A cautious estimate, from the model's size and a GPU's bytes of memory."""
-    total = sum(p.numel() for p in model.parameters())
-    trained = sum(p.numel() for p in model.parameters() if p.requires_grad)
-    # CUDA's context; a 16-bit copy; the weights, their gradients and the optimizer's moments.
-    free = memory - 1e9 - 2 * total - (4 * total + 14 * trained) / shards
-    return max(free / (10e6 + 0.5 * trained), _MIN_BATCH_SECONDS)  # activations, for each second
+    return float(round(min(seconds, max(fitting, _MIN_BATCH_SECONDS))))
 
 
 def auto_workers(device: torch.device) -> Workers:

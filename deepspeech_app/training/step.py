@@ -91,7 +91,7 @@ def _accumulate_gradients(run: Run, step: Step, batch_norm: BatchStatistics) -> 
         number = first + ranks.rank
         if batch := step.batches.get(number):
             seed_randomness(run, RandomStream.DROPOUT, step.position.step, number)
-            losses = _losses(run, batch) / step.utterances
+            losses = batch_losses(run, batch) / step.utterances
             run.state.scaler.scale(losses.sum()).backward()
             stats[number] = torch.cat([losses.detach(), *batch_norm.take()])
         elif run.is_sharded:
@@ -101,7 +101,8 @@ def _accumulate_gradients(run: Run, step: Step, batch_norm: BatchStatistics) -> 
     return stats
 
 
-def _losses(run: Run, batch: Batch) -> Tensor:
+def batch_losses(run: Run, batch: Batch) -> Tensor:
+    """Each term of the objective, summed over the batch."""
     output = forward(run, run.state.model, batch)
     return torch.stack([term(output, batch) for term in run.objective.values()])
 

@@ -4,14 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 
-from deepspeech_app.config.train import Device
+from deepspeech_app.config.train import Device, Precision
 from deepspeech_app.data.prefetching import Workers
 from deepspeech_app.errors import SettingError
-from deepspeech_app.models.device import choose_device
+from deepspeech_app.models.device import choose_device, choose_precision
 from deepspeech_app.training import sizing
 from deepspeech_app.training.ranks import refuse_shared_gpus
 from tests.support import runs
@@ -49,7 +48,6 @@ def test_a_gpu_without_kernels_in_this_build_is_not_used(monkeypatch, nvidia_smi
     stand_ins = {"is_available": lambda: True, "device_count": lambda: 1, "set_device": no_kernel}
     for name, function in stand_ins.items():
         monkeypatch.setattr(torch.cuda, name, function)
-    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     assert choose_device(local_rank=0) == CPU
     assert "cannot run on the GPU (CUDA error: no kernel image is available)." in caplog.text
 
@@ -112,15 +110,15 @@ def keep_to_one_core():
 
 
 @pytest.mark.parametrize(
-    ("millions", "shards", "seconds"), [(1, 1, 240), (300, 1, 56), (1000, 1, 4), (1000, 4, 17)]
+    ("has_bf16", "trains_encoder", "expected"),
+    [(True, True, "bf16"), (False, True, "fp16"), (True, False, "fp16")],
 )
-def test_a_batch_fits_the_gpus_memory(monkeypatch, millions, shards, seconds):
-    class Properties:
-        total_memory = 16e9
-
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: Properties)
-    model = torch.nn.Linear(millions * 1000, 1000, bias=False, device="meta")
-    assert sizing.auto_batch_seconds(np.full(30_000, 12.0), CUDA, model, shards) == seconds
+def test_an_encoder_trains_in_bf16_on_a_gpu_that_has_it(
+    monkeypatch, has_bf16, trains_encoder, expected
+):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: has_bf16)
+    assert choose_precision(Precision.auto, CUDA, trains_encoder) == expected
+    assert choose_precision(Precision.auto, CPU, trains_encoder) == "fp32"
 
 
 def test_a_run_needs_none_of_the_signals_that_windows_lacks(tiny):

@@ -1,4 +1,7 @@
-"""Real runs on a GPU. All other tests hide it."""
+"""Real runs on a GPU. All other tests hide it.
+
+They need only pytest and the core: python -m pytest tests/devices/test_cuda.py
+"""
 
 import json
 import os
@@ -12,8 +15,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from deepspeech_app.ctc.loss import ctc_loss
 from tests.support import faults, runs
-from tests.support.encoders import save_encoder
 from tests.support.processes import run, start_ranks
 
 CUDA = "training.device=cuda"
@@ -21,7 +24,7 @@ MODELS = {
     "bidirectional": [],
     "unidirectional": ["model=unidirectional", "model.rnn_type=gru"],
     "frozen": ["model=pretrained", "model.encoder=whisper"],
-    "trained": ["model=pretrained", "model.encoder=whisper", "model.freeze_encoder=false"],
+    "trained": ["model=pretrained", "model.encoder=w2v-bert", "model.freeze_encoder=false"],
 }
 
 
@@ -43,8 +46,14 @@ def gpus():
 
 @pytest.fixture
 def command(gpus, tiny, request):
-    save_encoder("whisper", Path("whisper"))
-    return [word for word in tiny if "conv_channels" not in word] + MODELS[request.param]
+    words = MODELS[request.param]
+    if "model=pretrained" in words:
+        pytest.importorskip("transformers")
+        from tests.support.encoders import save_encoder
+
+        for family in ("whisper", "w2v-bert"):
+            save_encoder(family, Path(family))
+    return [word for word in tiny if "conv_channels" not in word] + words
 
 
 def each_model(*names):
@@ -53,11 +62,11 @@ def each_model(*names):
 
 @each_model()
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
-def test_a_stopped_run_ends_bit_identical(command, precision):
-    command += [CUDA, "training.deterministic=true", f"training.precision={precision}"]
+def test_a_stopped_run_ends_bit_identical(command, precision, tmp_path):
+    command += [CUDA, f"training.precision={precision}"]
     run(*command, "checkpointing.save_folder=whole")
     run(*command, hooks=[partial(faults.signal_at, faults.STEP, 13, signal.SIGTERM)], code=143)
-    run(*command)
+    run(*command, env={"XDG_CACHE_HOME": str(tmp_path / "empty")})
     runs.assert_same_run("run", "whole")
 
 
@@ -75,9 +84,32 @@ def warn_of_waits_in_step_5():
 
 
 @each_model()
-def test_a_step_waits_for_the_gpu_once(command):
+def test_a_step_waits_for_the_gpu_only_a_few_times(command):
     said = run(*command, CUDA, "training.max_steps=6", hooks=[warn_of_waits_in_step_5]).err
-    assert said.count("called a synchronizing CUDA operation") == 1, said
+    # torch's CTC kernel copies three lists of lengths, and the step reads its result.
+    assert 1 <= said.count("called a synchronizing CUDA operation") <= 8, said
+
+
+def compare_ctc_with_torchs():
+    generator = torch.Generator().manual_seed(0)
+    lengths = torch.tensor([1500, 700, 1, 30, 9])
+    target_lengths = torch.tensor([600, 100, 0, 0, 20])  # the last is too long for its clip
+    targets = torch.randint(1, 4, [720], generator=generator)
+    logits = torch.randn(5, 1500, 30, generator=generator, dtype=torch.float64)
+
+    def loss_and_gradient(device):
+        inputs = logits.to(device).requires_grad_()
+        loss = ctc_loss(inputs.log_softmax(2), lengths, targets, target_lengths, 0)
+        return loss.cpu(), torch.autograd.grad(loss, inputs)[0].cpu()
+
+    on_gpu = loss_and_gradient("cuda")
+    torch.testing.assert_close(on_gpu, loss_and_gradient("cpu"))
+    runs.assert_identical(on_gpu, loss_and_gradient("cuda"))
+
+
+@pytest.mark.usefixtures("gpus")
+def test_ctc_is_repeatable_and_agrees_with_a_cpus():
+    run("--version", hooks=[compare_ctc_with_torchs])
 
 
 @each_model("bidirectional")

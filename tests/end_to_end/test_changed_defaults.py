@@ -190,7 +190,7 @@ def test_a_checkpoint_never_chooses_a_callback(tiny):
 def use_fp16_for_auto():
     from deepspeech_app.training import sizing
 
-    sizing.choose_precision = lambda asked, _: train.Precision.fp16 if asked == "auto" else asked
+    sizing.choose_precision = lambda asked, *_: train.Precision.fp16 if asked == "auto" else asked
 
 
 def test_auto_values_are_decided_at_the_first_launch_and_stored(tiny, uninterrupted):

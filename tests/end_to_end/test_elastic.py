@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 
 from tests.support import runs
 from tests.support.loopback import free_port, is_listening, wait_until
@@ -60,7 +59,6 @@ def new_workers(size):
     return wait_until(settled, seconds=180)
 
 
-@pytest.mark.skipif(torch.__version__ < "2.8", reason="its torchrun ends with any of its nodes")
 @pytest.mark.slow
 def test_a_run_outlives_a_killed_worker_a_lost_node_and_a_new_one(
     start_agent, cloud, uninterrupted

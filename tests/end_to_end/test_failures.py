@@ -112,7 +112,7 @@ def test_in_a_bucket_only_the_newest_launch_records_an_error(
 
 def test_the_reason_is_the_message_that_the_user_saw(tiny, monkeypatch):
     too_large = partial(torch.empty, 2**60, dtype=torch.int8)
-    monkeypatch.setattr("deepspeech_app.launch.timing.forward", lambda *_: too_large())
+    monkeypatch.setattr("deepspeech_app.launch.timing.batch_losses", lambda *_: too_large())
     with pytest.raises(UserError, match="Out of memory") as caught:
         deepspeech_app.train(settings(tiny))
     assert runs.result("run")["reason"] == str(caught.value)

@@ -40,6 +40,7 @@ OUR_COMMAND = re.compile(r"(python train\.py|deepspeech-app |torchrun .*? train\
 # Any other line must start with one of these patterns, each of which has its reason.
 NOT_RUN = {
     r"deepspeech-app doctor training\.device=cuda": "it needs a GPU",
+    r"python -m benchmarks\.gpu": "test_gpu_check.py runs it on a CPU",
     r"python3 -m venv|pip install": "it downloads packages",
     r"make test|python -m (pytest|scripts|tests)": "it is for developers",
     r"while |echo |done$|\(exit": "test_deploy.py runs the shell loop",

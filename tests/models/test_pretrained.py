@@ -10,12 +10,14 @@ import transformers
 
 from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.config.model import PretrainedConfig, SpectConfig
+from deepspeech_app.config.train import Precision
 from deepspeech_app.decoding.decoder import build_decoder
 from deepspeech_app.errors import UserError
 from deepspeech_app.export.graph import export
 from deepspeech_app.export.onnx_model import OnnxModel
 from deepspeech_app.export.quantisation import quantise
 from deepspeech_app.inference.recogniser import Recogniser
+from deepspeech_app.models.base import Audio
 from deepspeech_app.models.padding import Padding
 from deepspeech_app.models.pretrained import cached_encoder, network
 from deepspeech_app.models.pretrained.labels import published_labels
@@ -23,8 +25,10 @@ from deepspeech_app.models.pretrained.pitch import Pitch
 from deepspeech_app.models.pretrained.published import open_published
 from deepspeech_app.models.registry import build_model
 from deepspeech_app.tasks import TASKS
+from deepspeech_app.tensors import padded_length
 from tests.support.encoders import FAMILIES, TOKENS, save_encoder
 from tests.support.media import speech_like
+from tests.support.meta_device import META
 from tests.support.models import ALPHABET
 
 
@@ -86,14 +90,18 @@ def test_a_frozen_encoder_is_read_in_the_middle_and_at_its_end():
 def test_bf16_is_close_to_fp32_and_leaves_the_weights_alone(family):
     encoder, clip = build(family)[0].encoder, (noise(1, 8000), torch.tensor([8000]))
     exact = encoder(*clip)
-    torch.testing.assert_close(encoder.forward_frozen(*clip, False), exact, atol=1e-4, rtol=1e-4)
-    assert 1e-3 < (encoder.forward_frozen(*clip, True) - exact).norm() < 0.05 * exact.norm()
+    torch.testing.assert_close(
+        encoder.forward_frozen(*clip, Precision.fp32), exact, atol=1e-4, rtol=1e-4
+    )
+    assert (
+        1e-3 < (encoder.forward_frozen(*clip, Precision.bf16) - exact).norm() < 0.05 * exact.norm()
+    )
     assert encoder(*clip).equal(exact)
 
 
 def test_the_cache_is_filled_in_bf16_only_where_that_is_fast_and_allowed(monkeypatch):
     def cached(is_fast, allowed):
-        monkeypatch.setattr(cached_encoder, "has_fast_bf16", lambda _: is_fast)
+        monkeypatch.setattr("deepspeech_app.models.device.has_fast_bf16", lambda _: is_fast)
         model, _ = build("whisper", allow_bf16=allowed, cache_dir="cache")
         model.start_training()
         return model.encode(noise(1, 8000), torch.tensor([8000])).tolist()
@@ -104,7 +112,7 @@ def test_the_cache_is_filled_in_bf16_only_where_that_is_fast_and_allowed(monkeyp
 def test_the_cache_is_keyed_by_the_clip_and_the_encoder():
     def entries_after(model, samples):
         model.start_training()
-        model.precompute(torch.full((1, samples), 0.1), torch.tensor([samples]))
+        model.precompute([Audio(torch.full((1, samples), 0.1), torch.tensor([samples]))])
         return len(list(Path("cache").glob("*.cached")))
 
     model, _ = build("whisper", cache_dir="cache")
@@ -114,11 +122,34 @@ def test_the_cache_is_keyed_by_the_clip_and_the_encoder():
     assert entries_after(other, 800) == 3
 
 
+@pytest.mark.parametrize("family", ["whisper", "wav2vec2", "w2v-bert"])
+def test_in_an_accelerators_batches_a_clips_bits_do_not_depend_on_its_neighbours(
+    family, monkeypatch
+):
+    model, _ = build(family, cache_gb=0, allow_bf16=False)
+    model.start_training()
+    encoder = model.cached_encoder
+    clips = [noise(1, samples)[0].roll(samples) for samples in (8100, 300, 7800, 8000, 7700)]
+    one_by_one = dict(encoder.outputs(clips))
+
+    monkeypatch.setattr(cached_encoder, "padded_length", lambda n, _: padded_length(n, META))
+    monkeypatch.setattr(encoder, "batch_rows", lambda _: 3)
+    shapes = []
+    model.encoder.register_forward_pre_hook(lambda _, args: shapes.append(tuple(args[0].shape)))
+    together = dict(encoder.outputs(clips))
+    assert sorted(shapes) == [(3, 320), (3, 8192), (3, 8192)]
+    for number, clip in enumerate(clips):
+        [(_, alone)] = encoder.outputs([clip])
+        assert alone.tobytes() == together[number].tobytes()
+        torch.testing.assert_close(alone, one_by_one[number], atol=4e-3, rtol=2e-3)
+
+
 def test_an_encoder_cache_that_cannot_be_written_costs_one_warning(caplog):
     Path("cache").write_text("a file")
     model, _ = build("whisper", cache_dir="cache")
     model.start_training()
-    assert not model.precompute(noise(2, 8000), torch.tensor([8000, 7000]))
+    model.precompute([Audio(noise(2, 8000), torch.tensor([8000, 7000]))])
+    assert not model.can_precompute
     assert caplog.text.count("takes no more clips") == 1
 
 

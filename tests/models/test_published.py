@@ -207,16 +207,12 @@ def test_what_cannot_be_followed_is_refused_with_the_cause(file, values, message
 
 
 @pytest.mark.parametrize("family", ["whisper", "xls-r", "wavlm"])
-def test_pickled_weights_are_read_only_by_a_torch_that_does_it_safely(family, monkeypatch):
+def test_pickled_weights_are_read_too(family):
     save_encoder(family, MODEL)
     expected = restore_model(as_encoder("model")).encoder.state_dict()
     pickle_weights(MODEL)
-    if torch.__version__ >= (2, 10):
-        found = restore_model(as_encoder("model")).encoder.state_dict()
-        torch.testing.assert_close(found, expected)
-    monkeypatch.setattr(torch, "__version__", "2.9.1+cpu")
-    with pytest.raises(UserError, match=r"install torch 2\.10 or later"):
-        as_encoder("model")
+    found = restore_model(as_encoder("model")).encoder.state_dict()
+    torch.testing.assert_close(found, expected)
 
 
 class _Touch:
@@ -264,7 +260,6 @@ def hub(monkeypatch, tmp_path):
         yield server
 
 
-@pytest.mark.skipif(torch.__version__ < (2, 10), reason="this torch reads no pickled weights")
 def test_pickled_weights_on_the_hub_are_sent_to_no_converter(hub, monkeypatch):
     monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
     asked = threading.Event()

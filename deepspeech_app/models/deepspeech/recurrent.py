@@ -5,12 +5,11 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils import rnn
+from torch.nn.utils.rnn import PackedSequence
 
 from deepspeech_app.config.model import RnnType
 from deepspeech_app.models.deepspeech.scan import scan
 from deepspeech_app.models.padding import Padding
-from deepspeech_app.tensors import to_device
 
 _CELLS = {RnnType.lstm: nn.LSTM, RnnType.gru: nn.GRU, RnnType.rnn: nn.RNN}
 
@@ -36,6 +35,10 @@ class Recurrent(nn.Module):
             return self._continue(x, carry)
         if x.is_cpu or x.is_mps:
             return self.run_padded(x, padding)
+        kind = x.device.type
+        if _is_in_bf16(kind):  # torch would run cuDNN in fp16, whose gradient needs a loss scale
+            with torch.autocast(kind, enabled=False):
+                return self.run_packed(x.float(), padding)
         return self.run_packed(x, padding)
 
     def _continue(self, x: Tensor, carry: Carry) -> Tensor:
@@ -53,13 +56,9 @@ class Recurrent(nn.Module):
         if not self.cell.bidirectional:
             output: Tensor = self.cell(x)[0]  # padding comes last, so it reaches no real frame
             return output
-        # Sorted here, on the CPU: letting torch unsort the lengths would wait for the device.
-        lengths, order = padding.lengths.sort(descending=True, stable=True)
-        longest_first = x.index_select(0, to_device(order, x.device))
-        packed = rnn.pack_padded_sequence(longest_first, lengths, batch_first=True)
-        both, _ = rnn.pad_packed_sequence(self.cell(packed)[0], True, total_length=padding.frames)
-        forwards, backwards = both.chunk(2, dim=2)
-        return (forwards + backwards).index_select(0, to_device(order.argsort(), x.device))
+        packing = padding.packing
+        both = self.cell(PackedSequence(packing.pack(x), packing.batch_sizes))[0].data
+        return packing.unpack(both.unflatten(1, (2, -1)).sum(1, dtype=both.dtype))
 
     def run_padded(self, x: Tensor, padding: Padding) -> Tensor:
         """Run each direction separately, with the padding last, where it affects no real frame."""
@@ -80,6 +79,11 @@ class Recurrent(nn.Module):
             return torch.lstm(x, (start, start), weights, *options)[0]
         layer = torch.gru if self.kind is RnnType.gru else torch.rnn_tanh
         return layer(x, start, weights, *options)[0]
+
+
+def _is_in_bf16(device_type: str) -> bool:
+    is_enabled = torch.is_autocast_enabled(device_type)
+    return is_enabled and torch.get_autocast_dtype(device_type) is torch.bfloat16
 
 
 def is_fp32_cpu_training(x: Tensor) -> bool:

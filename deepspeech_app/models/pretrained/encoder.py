@@ -13,6 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from deepspeech_app.config.train import Precision
+from deepspeech_app.models.device import HALF_TYPES, autocast
 from deepspeech_app.models.features import Count
 from deepspeech_app.models.frozen_linear import frozen_linear
 from deepspeech_app.models.pretrained import hub
@@ -83,16 +85,16 @@ class Encoder(nn.Module, ABC):
         return layer(*inputs)
 
     @torch.no_grad()
-    def forward_frozen(self, waveforms: Tensor, lengths: Tensor, bf16: bool) -> Tensor:
+    def forward_frozen(self, waveforms: Tensor, lengths: Tensor, precision: Precision) -> Tensor:
         """Run it faster, with weights that are prepared once. The residual sums stay in fp32."""
-        dtype = torch.bfloat16 if bf16 else torch.float32
+        dtype = HALF_TYPES.get(precision, torch.float32)
         if dtype not in self._prepared:
             linears = [each for each in self.layers.modules() if isinstance(each, nn.Linear)]
             self._prepared[dtype] = {layer: frozen_linear(layer, dtype) for layer in linears}
         try:
             for layer, forward in self._prepared[dtype].items():
                 vars(layer)["forward"] = forward
-            with torch.autocast(waveforms.device.type, torch.bfloat16, enabled=bf16):
+            with autocast(waveforms.device, precision):
                 x: Tensor = self(waveforms, lengths)
             return x
         finally:

@@ -11,12 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch.torch_version import TorchVersion
-
 from deepspeech_app.errors import UserError, require
-
-_SAFE_TORCH = "2.10"  # before it, a pickle could get past `weights_only` (CVE-2026-24747)
 
 
 def _require(module: str) -> Any:
@@ -62,18 +57,16 @@ class Source:
     def load_weights(self, cls: Any, config: Any, **options: Any) -> Any:
         """An instance of a transformers class, with the published weights in float32."""
         options |= {"dtype": "float32", "weights_only": True, "output_loading_info": True}
-        with _reading_weights(f"the weights of {self.name}") as formats:
-            model, info = cls.from_pretrained(
-                self.name, config=config, **self._where, **formats, **options
-            )
+        with _explained(f"the weights of {self.name}"):
+            model, info = cls.from_pretrained(self.name, config=config, **self._where, **options)
         if missing := sorted(info["missing_keys"]):
             raise UserError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}.")
         return model
 
     def load_adapter(self, model: Any, language: str) -> None:
         """Give a model from `load_weights` one language's adapter and output layer."""
-        with _reading_weights(f"the {language} adapter of {self.name}") as formats:
-            model.load_adapter(language, **self._where, **formats)
+        with _explained(f"the {language} adapter of {self.name}"):
+            model.load_adapter(language, **self._where)
 
 
 def locate(name: str, revision: str | None = None) -> Source:
@@ -130,22 +123,7 @@ def _not_a_model(name: str) -> UserError:
 
 
 @contextmanager
-def _reading_weights(what: str) -> Iterator[dict[str, bool]]:
-    """Yield the options that keep transformers to the formats that this torch reads safely."""
-    if TorchVersion(torch.__version__) >= _SAFE_TORCH:
-        with _explained(what):
-            yield {}
-        return
-    advice = (
-        f" Only safetensors files are read, since a pickled .bin file could run code in torch "
-        f"{torch.__version__}. For those, install torch {_SAFE_TORCH} or later."
-    )
-    with _explained(what, advice):
-        yield {"use_safetensors": True}
-
-
-@contextmanager
-def _explained(what: str, advice: str = "") -> Iterator[None]:
+def _explained(what: str) -> Iterator[None]:
     try:
         yield
     except pickle.UnpicklingError as error:  # torch's own message advises running the code
@@ -154,4 +132,4 @@ def _explained(what: str, advice: str = "") -> Iterator[None]:
         ) from error
     except Exception as error:  # transformers answers a faulty file with any kind of error
         cause = " ".join(str(error).split("\n\n")[0].split()) or type(error).__name__
-        raise UserError(f"Cannot load {what}: {cause.rstrip('.')}.{advice}") from error
+        raise UserError(f"Cannot load {what}: {cause.rstrip('.')}.") from error

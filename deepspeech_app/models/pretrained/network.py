@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -15,7 +16,7 @@ from deepspeech_app.config.model import (
     SpectConfig,
 )
 from deepspeech_app.errors import UserError
-from deepspeech_app.models.base import AcousticModel, Joins, ModelOutput, ParameterGroup
+from deepspeech_app.models.base import AcousticModel, Audio, Joins, ModelOutput, ParameterGroup
 from deepspeech_app.models.device import has_fast_bf16
 from deepspeech_app.models.features import Count, Masks
 from deepspeech_app.models.padding import Padding
@@ -73,7 +74,7 @@ class Pretrained(AcousticModel):
         encoder = FAMILIES[settings["model_type"]](settings, stored["layers"], origin)
         rate = sample_rate(settings)
         super().__init__(config, replace(spect, sample_rate=rate), encoder.frame_samples)
-        self.trains_encoder = not config.freeze_encoder
+        self.trains_encoder = config.trains_encoder
         self.encoder = encoder if self.trains_encoder else encoder.requires_grad_(False)
         self.architecture = stored | {"published": json.dumps(settings)}
         has_head = config.has_recurrent_head
@@ -142,7 +143,7 @@ class Pretrained(AcousticModel):
         `keep` is zero at the frames to mask in the encoder's input.
         """
         if self.cached_encoder:
-            return self.cached_encoder(waveforms, lengths, joins)
+            return self.cached_encoder(Audio(waveforms, lengths, joins))
         if self.encoder.training and self._trains_in_bf16:
             with torch.autocast("cpu", torch.bfloat16):
                 x: Tensor = self.encoder(waveforms, lengths, keep).float()
@@ -167,11 +168,13 @@ class Pretrained(AcousticModel):
         frame_seconds = self.frame_samples / self.spect.sample_rate
         return self.encoder.width, self.output_frames(samples), frame_seconds
 
-    def precompute(self, waveforms: Tensor, lengths: Tensor, joins: Joins = ()) -> bool:
-        if not self.cached_encoder:
-            return False
-        self.cached_encoder.fill(waveforms, lengths, joins)
-        return self.cached_encoder.cache.takes_more
+    def precompute(self, batches: Iterable[Audio]) -> None:
+        if self.cached_encoder:
+            self.cached_encoder.fill(batches)
+
+    @property
+    def can_precompute(self) -> bool:
+        return self.cached_encoder is not None and self.cached_encoder.cache.takes_more
 
     def start_training(self) -> None:
         if not self.trains_encoder:
