@@ -1,7 +1,6 @@
 """A trained model, ready to turn audio into text."""
 
 import os
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -15,6 +14,7 @@ from torch import Tensor
 from deepspeech_app.audio.decode import stream_audio
 from deepspeech_app.audio.levels import LevelMeter
 from deepspeech_app.audio.samples import Resampler, Samples, as_samples, resample
+from deepspeech_app.checkpoint.contents import Contents
 from deepspeech_app.checkpoint.loading import load_model_file
 from deepspeech_app.checkpoint.restoring import restore_model, stored_alphabet, stored_heard
 from deepspeech_app.clip import Clip
@@ -31,7 +31,7 @@ from deepspeech_app.inference.long_audio import PauseSplitter, windowed
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.models.device import autocast, choose_device, half_precision
 from deepspeech_app.models.frozen_linear import freeze_linear_layers
-from deepspeech_app.models.processor import limit_kernel_caches, release_freed_memory
+from deepspeech_app.models.processor import giving_memory_back, limit_kernel_caches
 from deepspeech_app.tasks import TASKS
 from deepspeech_app.tasks.task import Task
 from deepspeech_app.tensors import to_device
@@ -40,7 +40,6 @@ Audio = str | os.PathLike[str] | NDArray[Any] | Tensor
 
 MAX_UNSPLIT_SECONDS = 40.0  # longer recordings go through the network in pieces
 _MIN_WINDOW_FRAMES = 128
-_SLOW_SECONDS = 0.2  # beside such a batch, it costs little to fetch its memory anew
 
 
 class Stream:
@@ -162,14 +161,11 @@ class Recogniser:
     def run(self, signals: Sequence[Samples]) -> list[LogProbs]:
         """Run the network on whole clips, as one batch."""
         device = self.model.device
-        started = time.monotonic()
         lengths = torch.tensor([len(signal) for signal in signals])
         waveforms = to_device(pad_signals(signals, device), self.model.waveform_device)
-        with autocast(device, self.precision):
+        with giving_memory_back(), autocast(device, self.precision):
             output = self.model(waveforms, lengths)
         rows = output.log_probs.cpu().numpy()
-        if time.monotonic() - started > _SLOW_SECONDS:
-            release_freed_memory()
         # Padding gives a frame even to an empty signal, and a label could be read into it.
         counts = zip(rows, output.lengths.tolist(), signals, strict=True)
         return [row[: count if len(signal) else 0] for row, count, signal in counts]
@@ -189,6 +185,13 @@ def load_recogniser(
 ) -> Recogniser:
     """Open a model for inference. `language` is one of a published model's."""
     contents = load_model_file(os.path.expanduser(address), language)
+    return recogniser_of(contents, device, lm, half)
+
+
+def recogniser_of(
+    contents: Contents, device: str | None = None, lm: LmConfig | None = None, half: bool = False
+) -> Recogniser:
+    """The recogniser that a checkpoint holds."""
     model = restore_model(contents).to(_named_device(device)).eval()
     frame_seconds = model.frame_samples / model.spect.sample_rate
     own_lm = contents.get("language_model")

@@ -4,7 +4,9 @@ import ctypes
 import os
 import platform
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ import torch
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
+_SLOW_SECONDS = 0.2  # beside such work, it costs little to fetch its memory anew
 
 
 @cache
@@ -63,7 +66,7 @@ def flush_denormals(is_on: bool) -> None:
 def stop_keeping_memory() -> None:
     """Undo what `tune_cpu` did to the allocator, and give the kept memory back."""
     _set_malloc_options(mapped_blocks=65_536, trim_bytes=128 * 1024)  # glibc's defaults
-    release_freed_memory()
+    _release_freed_memory()
 
 
 def _set_malloc_options(mapped_blocks: int, trim_bytes: int) -> None:
@@ -81,7 +84,15 @@ def limit_kernel_caches() -> None:
         os.environ.setdefault(name, "32")
 
 
-def release_freed_memory() -> None:
-    """Give freed memory back. The little that oneDNN keeps for each shape would pin it."""
+@contextmanager
+def giving_memory_back() -> Iterator[None]:
+    """Release what a slow block has freed. Clips of many lengths would leave gigabytes of gaps."""
+    started = time.monotonic()
+    yield
+    if time.monotonic() - started > _SLOW_SECONDS:
+        _release_freed_memory()
+
+
+def _release_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

@@ -18,7 +18,7 @@ from deepspeech_app.config.train import Precision
 from deepspeech_app.models.base import Audio
 from deepspeech_app.models.device import frozen_precision
 from deepspeech_app.models.pretrained.encoder import Encoder
-from deepspeech_app.models.processor import cpu_capabilities
+from deepspeech_app.models.processor import cpu_capabilities, giving_memory_back
 from deepspeech_app.storage.cache import Cache
 from deepspeech_app.tensors import digest_of, padded_length, to_device
 from deepspeech_app.version import __version__
@@ -99,7 +99,9 @@ class CachedEncoder:
         for row, clip in enumerate(clips):
             waveforms[row, : len(clip)] = clip
             lengths[row] = len(clip)
-        x = encoder.forward_frozen(to_device(waveforms, encoder.device), lengths, self._precision)
+        with giving_memory_back():
+            waveforms = to_device(waveforms, encoder.device)
+            x = encoder.forward_frozen(waveforms, lengths, self._precision)
         batch = x[: len(clips)].half().cpu().numpy()
         return [batch[row, : encoder.output_frames(len(clip))] for row, clip in enumerate(clips)]
 
