@@ -21,7 +21,9 @@ from deepspeech_app.storage.store import Store, get_bytes, open_store
 log = logging.getLogger(__name__)
 
 
-def load_model_file(address: str, language: str | None = None) -> Contents:
+def load_model_file(
+    address: str, language: str | None = None, full_lm: bool | None = None
+) -> Contents:
     """A checkpoint, or with hf://NAME a published CTC model as it is, in one of its languages."""
     if address.startswith("hf://"):
         return _load_published(address.removeprefix("hf://"), language)
@@ -30,7 +32,7 @@ def load_model_file(address: str, language: str | None = None) -> Contents:
             f"model.language={language} is not possible: only a published model, given as "
             f"hf://NAME, has languages to choose from, and {address} is not one."
         )
-    return load_checkpoint(address)
+    return load_checkpoint(address, full_lm=full_lm)
 
 
 def _load_published(name: str, language: str | None) -> Contents:
@@ -47,8 +49,11 @@ def model_files(address: str) -> list[Path]:
     return [path, *path.glob("*.pth"), path / CONFIG, path / PRIVATE]
 
 
-def load_checkpoint(address: str, newest: bool = False) -> Contents:
-    """A folder stands for its best model, or with `newest` for its newest checkpoint."""
+def load_checkpoint(address: str, newest: bool = False, full_lm: bool | None = None) -> Contents:
+    """A folder stands for its best model, or with `newest` for its newest checkpoint.
+
+    By default, a folder gives the run's full language model, and a file the one that it holds.
+    """
     parent, name = os.path.split(address)
     if name.endswith(".onnx"):
         raise UserError(f"{address} is for onnxruntime. Give the checkpoint that it was made from.")
@@ -57,7 +62,7 @@ def load_checkpoint(address: str, newest: bool = False) -> Contents:
     if name and not parent.endswith(":") and not os.path.isdir(address):
         try:
             store = open_store(parent)
-            return with_private_part(read_from(store, name), store, use_full_lm=False)
+            return with_private_part(read_from(store, name), store, use_full_lm=bool(full_lm))
         except (FileNotFoundError, NotADirectoryError):
             pass  # in a bucket, the address may still be a folder
     store = open_store(address)
@@ -74,7 +79,7 @@ def load_checkpoint(address: str, newest: bool = False) -> Contents:
         return found[1]
     if best not in names:
         raise UserError(f"{address} holds neither {best} nor a checkpoint. Name the model's file.")
-    return with_private_part(read_from(store, best), store, use_full_lm=True)
+    return with_private_part(read_from(store, best), store, use_full_lm=full_lm is not False)
 
 
 def _best_model_name(store: Store) -> str:

@@ -58,7 +58,7 @@ def with_private_part(model: Contents, store: Store, use_full_lm: bool) -> Conte
         return model
     model = model | {"model": private["model"], "heard": private["heard"]}
     if use_full_lm and private["language_model"]:
-        model["language_model"] = private["language_model"]
+        model["language_model"] = private["language_model"] | {"is_full": True}
     return model
 
 

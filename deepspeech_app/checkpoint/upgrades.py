@@ -43,6 +43,8 @@ def _with_text_edition(contents: Contents) -> Contents:
 
 def _from_version_2(contents: Contents) -> Contents:
     """It stored no split, and had only the full language model, so that is built again."""
+    if lm := contents.get("language_model"):
+        contents = contents | {"language_model": lm | {"is_full": True}}
     if "data" not in contents:
         return contents
     if contents["task"] != "speech":

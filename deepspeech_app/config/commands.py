@@ -1,11 +1,11 @@
 """Settings of the commands other than `train`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from pathlib import PurePath
 from typing import Any, ClassVar
 
-from deepspeech_app.config.decoding import LmConfig, refuse_if_changed
+from deepspeech_app.config.decoding import DecoderType, LmConfig, LmWeights, refuse_if_changed
 from deepspeech_app.config.fields import REQUIRED, Section, setting
 from deepspeech_app.config.model import SpectConfig
 from deepspeech_app.config.text import Case, Punctuation, ReadsText, TextConfig, UnicodeForm
@@ -22,6 +22,7 @@ TranscriptFormat = StrEnum(
     "TranscriptFormat", "text json jsonl srt vtt fasta fastq manifest eaf textgrid"
 )
 AlignFormat = StrEnum("AlignFormat", "jsonl eaf textgrid srt vtt")
+ExportFormat = StrEnum("ExportFormat", "onnx sherpa transformers checkpoint")
 TableFormat = StrEnum("TableFormat", "text csv json")
 
 LONG_ROW_SECONDS = 40.0  # a longer row trains badly, and its memory grows with the square
@@ -349,17 +350,46 @@ class TuneLmConfig(BatchInferenceConfig):
 
 @dataclass
 class ExportConfig(WritesFiles, ReadsText):
-    """Write a model as one ONNX file."""
+    """Write a model for other tools or people, with its language model and a card."""
 
     model: ModelPathConfig = field(default_factory=ModelPathConfig)
-    output: str = setting(REQUIRED, "The .onnx file to write.", local=True)
+    output: str = setting(
+        REQUIRED, "The .onnx or .pth file to write, or a folder for the other formats.", local=True
+    )
     int8: bool = setting(False, "Store the weights in 8 bits, for a smaller file.")
     streaming: bool = setting(False, "Take audio in chunks, with the state as inputs and outputs.")
-    manifest: str | None = setting(None, "Measure the file's accuracy and speed on these clips.")
+    manifest: str | None = setting(None, "Measure the export's accuracy and speed on these clips.")
+    format: ExportFormat = setting(ExportFormat.onnx, "What is to run it. checkpoint is for us.")
+    lm: LmConfig = field(default_factory=LmConfig)
+    val_manifest: str | None = setting(
+        None, "Tune the language model's weights on these clips. Default: the run's, if needed."
+    )
+    full_lm: bool = setting(
+        False, "Take the run's full language model, from which its transcripts can be read back."
+    )
+    language: str | None = setting(None, "The language's name, for the card.")
+
+    @property
+    def has_lm_weights(self) -> bool:
+        return any(getattr(self.lm, name) is not None for name in LmWeights._fields)
 
     def check(self) -> None:
-        if self.output != REQUIRED and not self.output.endswith(".onnx"):
-            self.refuse("output", "its name must end in .onnx")
+        is_onnx = self.output.endswith(".onnx")
+        if self.output != REQUIRED and self.format is ExportFormat.onnx and not is_onnx:
+            self.refuse("output", "its name must end in .onnx, unless you give another format")
+        if is_onnx and self.format is not ExportFormat.onnx:
+            self.refuse("output", f"format={self.format} writes no single ONNX file")
+        if self.format is not ExportFormat.onnx:
+            refuse_if_changed(self, ["streaming"], "it needs format=onnx")
+        if self.format not in (ExportFormat.onnx, ExportFormat.sherpa):
+            refuse_if_changed(self, ["int8"], "it needs format=onnx or format=sherpa")
+        kept = "decoder_type", "lm_path", *LmWeights._fields
+        of_a_search = [each.name for each in fields(self.lm) if each.name not in kept]
+        refuse_if_changed(self.lm, of_a_search, "an export holds no settings of the search")
+        if self.lm.lm_path or self.lm.decoder_type is DecoderType.greedy:
+            refuse_if_changed(self, ["full_lm"], "the run's own language model is not exported")
+        if self.has_lm_weights:
+            refuse_if_changed(self, ["val_manifest"], "the weights are given, so none are tuned")
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import io
 import logging
 import os
 import re
@@ -28,11 +29,13 @@ from deepspeech_app.text.encoding import encodings
 log = logging.getLogger(__name__)
 
 _CACHED_FROM_BYTES = 1_000_000  # a smaller file is read in a fraction of a second
+_CACHED_FROM_BYTES_IN_MEMORY = 80_000_000  # larger than any that a run makes and tries
 _CACHE_VERSION = 4  # changes with the layout or the meaning of the tables
 _CACHE = Cache("language_models", 10, "The language model will be read again next time: %s: %s.")
 # How toolkits write the space in a model of characters. The first that a model has is its space.
 _SPACES = (SPACE, "<sp>", "<spc>", "[space]", "|", "\u2581", "\u2423", "_", "#")
-_MARK = re.compile(r"<.+>|\[.+\]")  # such as <s> and [UNK]
+_NOT_ASCII = re.compile(rb"(?<!\S)[!-~]*+[\x80-\xff]\S*")  # a word with such a byte
+_MARK = re.compile(r"<.+>|\[.+\]")
 
 
 class Lexicon(NamedTuple):
@@ -63,6 +66,13 @@ class LanguageModel:
     fingerprint: str
     binary: kenlm.KenLm | None = None  # it scores in place of `ngrams`
 
+    def words(self) -> list[str]:
+        """Each word by its number. Its case is folded, unless only that tells it from another."""
+        lexicon = self.lexicon
+        folded = _spelled(lexicon.folded, lexicon.folded_word)
+        known = folded | _spelled(lexicon.exact, lexicon.exact_word)
+        return [known.get(number, "") for number in range(max(known) + 1)]
+
     def share_ending_in(self, letters: str) -> float:
         """The share of the words, roughly by probability, whose last letter is one of these."""
         last = self.lexicon.folded.symbol
@@ -73,10 +83,19 @@ class LanguageModel:
         return float(weights[is_written].sum() / weights.sum()) if len(weights) else 0.0
 
 
+def is_mark(token: str) -> bool:
+    """Whether a token stands for something other than its letters, as <s> and [UNK] do."""
+    return bool(_MARK.fullmatch(token))
+
+
 def from_arpa_text(text: str) -> LanguageModel:
     """Parse a model that is held in memory, as the one that a run stores is."""
     data = text.encode()
-    return LanguageModel(*_tables(data.split(b"\n")), hashlib.sha256(data).hexdigest())
+    fingerprint = hashlib.sha256(data).hexdigest()
+    if len(data) < _CACHED_FROM_BYTES_IN_MEMORY:
+        return LanguageModel(*_tables(io.BytesIO(data)), fingerprint)
+    tables = _cached_tables("the language model", io.BytesIO(data), fingerprint)
+    return LanguageModel(*tables, fingerprint)
 
 
 def load_language_model(path: str) -> LanguageModel:
@@ -122,7 +141,7 @@ def _lexicon(encoded: list[bytes], unigrams: Scores, has_contexts: bool) -> Lexi
     trie, numbers = _numbered(folded, range(len(words)))
     exact, exact_numbers = _numbered([words[number] for number in variants], variants)
     marks = {word: n for n, word in enumerate(words) if word in (START, END)}
-    plain = [word for word in words if not _MARK.fullmatch(word)]
+    plain = [word for word in words if not is_mark(word)]
     has_only_letters = all(len(word) == 1 for word in plain)
     by_piece = PIECES in counts
     has_space = has_only_letters or by_piece
@@ -160,6 +179,21 @@ def _numbered(words: list[str], numbers: Iterable[int]) -> tuple[Trie, Indices]:
     by_node = np.full(len(trie.symbol), -1, np.int32)
     np.maximum.at(by_node, ends, np.fromiter(numbers, np.int32))
     return trie, by_node
+
+
+def _spelled(trie: Trie, numbers: Indices) -> dict[int, str]:
+    """The inverse of `_numbered`."""
+    texts = [""]
+    for parent, letter in zip(parents_of(trie)[1:].tolist(), trie.symbol[1:].tolist(), strict=True):
+        texts.append(texts[parent] + chr(letter))
+    return {
+        number: text for number, text in zip(numbers.tolist(), texts, strict=True) if number >= 0
+    }
+
+
+def as_text(arpa: bytes) -> str:
+    """An ARPA file's text, with each word as a search reads it."""
+    return _NOT_ASCII.sub(lambda word: _decode(word[0]).encode(), arpa).decode()
 
 
 def _decode(word: bytes) -> str:

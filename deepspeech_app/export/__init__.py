@@ -1,1 +1,1 @@
-"""Writing a model as an ONNX file, and checking that file."""
+"""Writing a model for other tools, with its language model and its card, and checking that."""

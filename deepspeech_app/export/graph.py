@@ -51,7 +51,11 @@ def export(recogniser: Recogniser, path: Path, streaming: bool = False) -> float
     }
     onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in metadata.items()})
     save_onnx(graph, path)
-    difference = largest_difference(recogniser, OnnxModel(path))
+    return refuse_difference(largest_difference(recogniser, OnnxModel(path)))
+
+
+def refuse_difference(difference: float) -> float:
+    """Give a file's difference from PyTorch back, unless it is more than rounding."""
     if not difference <= TOLERANCE:
         raise UserError(
             f"The export differs from PyTorch by {difference:.2g}, and was not written. Rounding "
@@ -69,7 +73,7 @@ def _offline_graph(onnx: Any, recogniser: Recogniser) -> Any:
         "log_probs": {0: "batch", 1: "time"},
         "frames": {0: "batch"},
     }
-    graph = _trace(onnx, _Exported(recogniser.model), inputs, ["log_probs", "frames"], axes)
+    graph = trace(onnx, _Exported(recogniser.model), inputs, ["log_probs", "frames"], axes)
     _make_lengths_optional(onnx, graph.graph)
     return graph
 
@@ -86,10 +90,10 @@ def _streaming_graph(onnx: Any, recogniser: Recogniser) -> Any:
         axes |= {key: {0: f"{key}_length"} for key in (name, f"next_{name}")}
     inputs = {"samples": torch.zeros(recogniser.sample_rate), "last": torch.tensor(False), **state}
     outputs = ["log_probs", *(f"next_{name}" for name in state)]
-    return _trace(onnx, step, inputs, outputs, axes)
+    return trace(onnx, step, inputs, outputs, axes)
 
 
-def _trace(
+def trace(
     onnx: Any,
     module: nn.Module,
     inputs: dict[str, Tensor],
@@ -146,12 +150,12 @@ def largest_difference(recogniser: Recogniser, exported: OnnxModel) -> float:
     for seconds in ([4.31], [0.4, 1.73, 1.2]):
         sizes = [int(each * recogniser.sample_rate) for each in seconds]
         signals = [rng.normal(0, 0.1, size).astype(np.float32) for size in sizes]
-        differences += map(_difference, exported.run(signals), recogniser.run(signals))
+        differences += map(relative_difference, exported.run(signals), recogniser.run(signals))
     return float(np.max(differences))
 
 
-def _difference(found: LogProbs, expected: LogProbs) -> float:
-    """Relative for unlikely labels: a trained model's reach -30, and round in proportion."""
+def relative_difference(found: LogProbs, expected: LogProbs) -> float:
+    """The largest one. It is relative for unlikely labels, which round in proportion."""
     if found.shape != expected.shape:
         return np.inf
     return float((np.abs(found - expected) / np.maximum(1, -expected)).max())

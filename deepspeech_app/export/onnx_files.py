@@ -1,11 +1,9 @@
 """An exported model on disk: one file, or two if its weights are too large for one."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
 from deepspeech_app.errors import require
-from deepspeech_app.storage.outputs import Writer
 
 MAX_INLINE_BYTES = 2_000_000_000  # of weights. With its graph, a file cannot pass 2 GiB.
 _MIN_EXTERNAL_BYTES = 1024  # smaller tensors may be shapes, which a runtime needs in the graph
@@ -32,15 +30,3 @@ def save_onnx(model: Any, path: Path) -> None:
 def onnx_size(path: Path) -> int:
     """The bytes of a model's files."""
     return sum(file.stat().st_size for file in (path, weights_file(path)) if file.exists())
-
-
-def copy_onnx(source: Path, target: Path, writer: Writer) -> None:
-    """Copy a model to the same name in another folder. Its graph arrives last."""
-    with source.open("rb") as graph, writer.open(target) as copy:
-        shutil.copyfileobj(graph, copy)
-        if weights_file(source).exists():
-            with weights_file(source).open("rb") as data, writer.open(weights_file(target)) as out:
-                shutil.copyfileobj(data, out)
-                writer.delete(target)  # an older graph must not meet these weights
-    if not weights_file(source).exists():
-        writer.delete(weights_file(target))  # an earlier, larger model's

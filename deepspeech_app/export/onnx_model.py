@@ -1,33 +1,37 @@
 """Running an exported file, to check it and to measure it."""
 
 import json
-import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 
 from deepspeech_app.audio.samples import Samples
-from deepspeech_app.clip import Clip
 from deepspeech_app.ctc.greedy import LogProbs
 from deepspeech_app.data.batch import pad
-from deepspeech_app.errors import UserError, require
-from deepspeech_app.inference.recogniser import MAX_UNSPLIT_SECONDS, Recogniser
-from deepspeech_app.terminal import progress_bar
+from deepspeech_app.errors import require
 
 _CHUNK_SECONDS = 0.25
+
+
+def open_session(path: Path) -> Any:
+    """A quiet onnxruntime session on the CPU, with as many threads as torch."""
+    runtime = require("onnxruntime", "export", "export")
+    options = runtime.SessionOptions()
+    options.log_severity_level = 3
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Or its idle threads would slow down whatever is timed next.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
 class OnnxModel:
     """An exported file, run by onnxruntime."""
 
     def __init__(self, path: Path) -> None:
-        runtime = require("onnxruntime", "export", "export")
-        options = runtime.SessionOptions()
-        options.log_severity_level = 3
-        # Or its idle threads would slow down whatever is timed next.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        self._session = open_session(path)
 
     def run(self, signals: Sequence[Samples]) -> list[LogProbs]:
         """Each signal's log-probabilities. A streaming file is given them in chunks."""
@@ -53,36 +57,3 @@ class OnnxModel:
             pieces.append(log_probs)
             state = dict(zip(state, values, strict=True))
         return np.concatenate(pieces)
-
-
-def clips_to_measure(recogniser: Recogniser, manifest: str) -> list[Clip]:
-    """A test set's clips, which must all be short enough to run whole."""
-    clips = recogniser.test_clips(manifest)
-    for each in clips:
-        if each.seconds > MAX_UNSPLIT_SECONDS:
-            raise UserError(
-                f"{manifest}: {each.name} lasts {each.seconds:.0f} s. An exported model takes a "
-                f"clip whole, so measure it on clips of {MAX_UNSPLIT_SECONDS:g} s at most."
-            )
-    return clips
-
-
-def measure(
-    recogniser: Recogniser, models: list[OnnxModel], clips: list[Clip]
-) -> list[tuple[dict[str, float], float]]:
-    """Each model's greedy scores and its multiple of real time. They take turns, clip by clip."""
-    decoder = recogniser.decoder.greedy()
-    seconds = np.zeros(len(models))
-    pairs: list[list[tuple[str, str]]] = [[] for _ in models]
-    with progress_bar("Measuring") as show:
-        for done, clip in enumerate(clips, 1):
-            signal = recogniser.read_test_clip(clip)
-            reference = decoder.alphabet.normalise(clip.text)
-            for number, model in enumerate(models):
-                start = time.perf_counter()
-                [log_probs] = model.run([signal])
-                seconds[number] += time.perf_counter() - start
-                pairs[number].append((reference, decoder.decode(log_probs).text))
-            show(done / len(clips))
-    speeds = sum(each.seconds for each in clips) / seconds
-    return list(zip(map(recogniser.task.score, pairs), speeds.tolist(), strict=True))

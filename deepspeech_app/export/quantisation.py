@@ -1,48 +1,84 @@
 """Turning an exported file's weights into 8-bit integers. The features stay in fp32."""
 
-import logging
-import tempfile
-import uuid
+from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from deepspeech_app.errors import require
 from deepspeech_app.export.onnx_files import save_onnx
 
+# Inputs that share a scale. Most encoders have a few huge activations, and one scale for a whole
+# tensor would round the others away.
+_BLOCK = 128
+_IN_INTEGERS = 4  # the `accuracy_level` at which activations are quantised too
+_DOMAIN = "com.microsoft"
 # onnxruntime has no integer kernel for these, or a slower one, so only their storage shrinks.
-_STORED_ONLY = {"GRU": (1, 2), "RNN": (1, 2), "Conv": (1,)}  # the inputs that are weights
-_MIN_STORED_SIZE = 4096
+_STORED_ONLY = {"LSTM": (1, 2), "GRU": (1, 2), "RNN": (1, 2), "Conv": (1,)}  # inputs of weights
+_MIN_SIZE = 4096
 
 
-def quantise(source: Path, target: Path) -> None:
+def quantise(source: Path, target: Path, has_outliers: bool = True) -> None:
     """Write an int8 copy of an exported model.
 
     Activations are quantised as the model runs, so it needs no audio to calibrate on.
+    An encoder that has no outliers among them can take a faster kernel.
     """
     onnx = require("onnx", "export", "export")
-    tools = require("onnxruntime.quantization", "export", "export")
-    metadata = {e.key: e.value for e in onnx.load(source, load_external_data=False).metadata_props}
-    with tempfile.TemporaryDirectory() as folder:
-        # onnx refuses a name for the weights that is taken in the working folder.
-        path = Path(folder, f"{uuid.uuid4().hex}.onnx")
-        logging.disable(logging.WARNING)  # its advice is for those who call it
-        try:
-            tools.quantize_dynamic(
-                source,
-                path,
-                op_types_to_quantize=["MatMul", "LSTM"],
-                per_channel=True,
-                reduce_range=True,  # without VNNI, x86 overflows on weights of a full 8 bits
-                use_external_data_format=True,
-            )
-        finally:
-            logging.disable(logging.NOTSET)
-        model = onnx.load(path)
+    model = onnx.load(source)
+    _multiply_in_8_bits(onnx, model.graph, has_outliers)
     _store_in_8_bits(onnx, model.graph)
-    onnx.helper.set_model_props(model, metadata)
+    model.opset_import.append(onnx.helper.make_opsetid(_DOMAIN, 1))
     save_onnx(model, target)
+
+
+def _multiply_in_8_bits(onnx: Any, graph: Any, has_outliers: bool) -> None:
+    """Turn each linear layer into one of onnxruntime's integer products."""
+    uses = Counter(name for node in graph.node for name in node.input)
+    matrices = {each.name: each for each in graph.initializer if len(each.dims) == 2}
+    for node in graph.node:
+        tensor = matrices.get(node.input[1]) if node.op_type == "MatMul" else None
+        if not tensor or uses[tensor.name] > 1 or np.prod(tensor.dims) < _MIN_SIZE:
+            continue
+        is_steady = not has_outliers and "/encoder/layers." in node.name
+        weights = onnx.numpy_helper.to_array(tensor)
+        product = _whole_product(weights) if is_steady else _product_of_blocks(weights)
+        name = tensor.name
+        tensor.CopyFrom(onnx.numpy_helper.from_array(product.integers, name))
+        graph.initializer.append(onnx.numpy_helper.from_array(product.scales, f"{name}_scale"))
+        node.op_type = product.operator
+        node.domain = _DOMAIN
+        node.input.append(f"{name}_scale")
+        node.attribute.extend(onnx.helper.make_attribute(*each) for each in product.options.items())
+
+
+class _Product(NamedTuple):
+    operator: str
+    integers: Any
+    scales: Any
+    options: dict[str, int]
+
+
+def _product_of_blocks(weights: Any) -> _Product:
+    inputs, outputs = weights.shape
+    rows = np.pad(weights.T, ((0, 0), (0, -inputs % _BLOCK)))
+    integers, scales = _rounded(rows.reshape(outputs, -1, _BLOCK), (2,))
+    options = {"K": inputs, "N": outputs, "bits": 8, "block_size": _BLOCK}
+    options["accuracy_level"] = _IN_INTEGERS
+    return _Product("MatMulNBits", (integers + 128).astype(np.uint8), scales[..., 0], options)
+
+
+def _whole_product(weights: Any) -> _Product:
+    """Twice as fast. Without VNNI, its x86 kernel overflows on weights of a full 8 bits."""
+    integers, scales = _rounded(weights, (0,), largest=63)
+    return _Product("DynamicQuantizeMatMul", integers.astype(np.int8), scales[0], {})
+
+
+def _rounded(weights: Any, axes: tuple[int, ...], largest: int = 127) -> tuple[Any, Any]:
+    """Whole numbers, and the scales that they share along `axes`."""
+    scales = np.maximum(np.abs(weights).max(axes, keepdims=True), np.float32(1e-12)) / largest
+    return np.round(weights / scales), scales
 
 
 def _store_in_8_bits(onnx: Any, graph: Any) -> None:
@@ -51,14 +87,12 @@ def _store_in_8_bits(onnx: Any, graph: Any) -> None:
     for tensor in [each for each in graph.initializer if each.name in names]:
         name = tensor.name
         weights = onnx.numpy_helper.to_array(tensor)
-        if weights.size < _MIN_STORED_SIZE:
+        if weights.size < _MIN_SIZE:
             continue
         # Each output has a scale. Recurrent weights are [directions, outputs, inputs].
         first_input_axis = 2 if len(weights) <= 2 else 1
-        largest = np.abs(weights).max(tuple(range(first_input_axis, weights.ndim)), keepdims=True)
-        scale = np.maximum(largest, np.float32(1e-12)) / 127
-        integers = np.round(weights / scale).astype(np.int8)
-        tensor.CopyFrom(onnx.numpy_helper.from_array(integers, f"{name}_int8"))
+        integers, scale = _rounded(weights, tuple(range(first_input_axis, weights.ndim)))
+        tensor.CopyFrom(onnx.numpy_helper.from_array(integers.astype(np.int8), f"{name}_int8"))
         graph.initializer.append(onnx.numpy_helper.from_array(scale, f"{name}_scale"))
         make = onnx.helper.make_node
         floats = f"{name}_float"

@@ -23,6 +23,7 @@ LOG = [partial(key_reads.log_reads, "reads")]
 # These come with a section that `train` shares. A value that would have no effect is refused.
 WITHOUT_EFFECT = {
     "check": {"data.spect.window", "data.spect.mel_bands"},
+    "export": {"lm.hotword_weight"},
 }
 
 
@@ -61,6 +62,11 @@ def test_a_key_that_is_only_checked_and_stored_counts_as_unread(tiny):
         ("check manifest=a", "data.spect.mel_bands=80"),
         ("evaluate model.model_path=m test_manifest=a", "lm.top_paths=2"),
         ("tune-lm model.model_path=m val_manifest=a", "lm.top_paths=2"),
+        ("export model.model_path=m output=a.onnx", "lm.hotword_weight=2.0"),
+        ("export model.model_path=m output=a format=checkpoint", "int8=True"),
+        ("export model.model_path=m output=a format=sherpa", "streaming=True"),
+        ("export model.model_path=m output=a.onnx lm.alpha=1", "val_manifest=a"),
+        ("export model.model_path=m output=a.onnx lm.lm_path=a", "full_lm=True"),
         ("tune-lm model.model_path=m val_manifest=a", "lm.alpha=0.5"),
         ("transcribe model.model_path=m audio_path=a output=a.srt", "lm.top_paths=2"),
         ("transcribe model.model_path=m audio_path=a format=fasta", "offsets=True"),
@@ -153,7 +159,7 @@ def test_every_key_of_a_command_is_read(name, uninterrupted, corpus):
         "align": [f"{model} audio_path={clip} text_path=lm.arpa", f"{model} manifest={val}"],
         "build-lm": [f"manifest={val} output=other.arpa"],
         "tune-lm": [f"{decode} val_manifest={val} alphas=[1] betas=[1,2]"],
-        "export": [f"{model} output=model.onnx int8=true manifest={val}"],
+        "export": [f"{model} lm.lm_path=lm.arpa output=model.onnx manifest={val}"],
         "runs": [f"folder={uninterrupted()}"],
         "serve": [],
     }[name]

@@ -13,7 +13,7 @@ from tests.support.processes import run, start_ranks
 
 
 def slow_down_timing(seconds):
-    faults.before("deepspeech_app.launch.timing:forward", lambda *_: time.sleep(seconds))
+    faults.before("deepspeech_app.launch.timing:batch_losses", lambda *_: time.sleep(seconds))
 
 
 def slow_down_encoding():

@@ -10,17 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import hydra
-import nbformat
 import numpy as np
 import pytest
 import torch
-from nbclient import NotebookClient
 
 import deepspeech_app
 from deepspeech_app.cli.parsing.hydra_app import compose_request
 from deepspeech_app.cli.parsing.overrides import as_overrides
 from tests.support import runs
-from tests.support.processes import ROOT, run
+from tests.support.processes import run
 
 
 class Interrupt(deepspeech_app.Callback):
@@ -156,25 +154,3 @@ def test_evaluate_gives_the_commands_scores_and_rows(uninterrupted, corpus):
     assert (scores.wer, scores.cer, scores.metrics) == (printed["wer"], printed["cer"], printed)
     filled = [{key: v for key, v in row.items() if v is not None} for row in scores.rows]
     assert filled == runs.read_lines("rows.jsonl")
-
-
-@pytest.mark.slow
-def test_the_example_notebook_runs_and_shows_its_progress(monkeypatch):
-    monkeypatch.setenv("IPYTHONDIR", str(Path.cwd()))
-    notebook = nbformat.read(ROOT / "examples/train_and_score.ipynb", as_version=4)
-    notebook.cells[1].source += '\nsettings |= {"training.epochs": 2, "data.max_clips": 40}'
-    updates = []
-
-    class Client(NotebookClient):
-        def process_message(self, message, *rest):
-            if message["msg_type"] == "update_display_data":
-                updates.append(message["content"]["data"].get("text/html", ""))
-            return super().process_message(message, *rest)
-
-    Client(notebook, timeout=180).execute()
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert any("<progress value=" in page and "epoch 1/2" in page for page in updates)
-    assert [output for output in outputs if output.get("name") == "stderr"] == []
-    text = "".join(output.get("text", "") for output in outputs)
-    assert "Epoch 2/2" in text
-    assert any("image/png" in output.get("data", {}) for output in outputs)

@@ -21,6 +21,7 @@ from deepspeech_app.export import onnx_files
 from deepspeech_app.export.graph import export
 from deepspeech_app.export.onnx_model import OnnxModel
 from deepspeech_app.export.quantisation import quantise
+from deepspeech_app.export.source import Source
 from tests.support.media import speech_like
 from tests.support.models import random_recogniser
 
@@ -110,7 +111,7 @@ def test_a_bidirectional_model_is_not_exported_for_streaming():
 
 def test_weights_too_large_for_one_file_are_written_beside_it(monkeypatch):
     recogniser = random_recogniser(BidirectionalConfig)
-    monkeypatch.setattr(command, "load_recogniser", lambda *_, **__: recogniser)
+    monkeypatch.setattr(command, "open_source", lambda _: Source({}, "any", recogniser))
     monkeypatch.setattr(onnx_files, "MAX_INLINE_BYTES", 10_000)
     signal = speech_like(1, 16_000)
     [expected] = recogniser.run([signal])
@@ -119,6 +120,7 @@ def test_weights_too_large_for_one_file_are_written_beside_it(monkeypatch):
         assert sorted(path.name for path in Path().glob("*onnx*")) == [
             "model.onnx",
             "model.onnx.data",
+            "model.onnx.md",
         ]
         assert Path("model.onnx.data").stat().st_size > 10_000
         rows, _ = onnxruntime.InferenceSession(FILE).run(None, {"waveforms": signal[None]})

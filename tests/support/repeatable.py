@@ -52,7 +52,7 @@ def _is_elementwise(operation):
 
 def refused_by_torch():
     """What this torch's documentation says raises an error in that mode, by `plain_name`."""
-    section = torch.use_deterministic_algorithms.__doc__.partition("will throw a")[2]
+    section = torch.use_deterministic_algorithms.__doc__.partition("operations will throw a")[2]
     entries = re.findall(r"\* :\w+:`[\w.]*\.(\w+)`", section)
     return set(map(plain_name, entries))
 
