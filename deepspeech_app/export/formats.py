@@ -22,7 +22,6 @@ from deepspeech_app.export.onnx_model import OnnxModel
 from deepspeech_app.export.quantisation import quantise
 from deepspeech_app.export.source import Source
 from deepspeech_app.inference.recogniser import Recogniser, load_recogniser
-from deepspeech_app.models.pretrained.w2v_bert import W2vBertEncoder
 
 log = logging.getLogger(__name__)
 
@@ -103,7 +102,7 @@ def _onnx(source: Source, config: ExportConfig, path: Path) -> Draft:
     forms: dict[str, Callable[[], Transcribe]] = {"fp32": partial(opened, exact)}
     if not config.int8:
         return Draft(f"within {difference:.1e} of PyTorch", forms)
-    summary = _make_smaller(recogniser, exact, path)
+    summary = _make_smaller(exact, path)
     if not math.isfinite(largest_difference(recogniser, OnnxModel(path))):
         raise UserError("The int8 model gives no usable output, and was not written.")
     return Draft(summary, forms | {"int8": partial(opened, path)})
@@ -114,10 +113,8 @@ def _place_of_fp32(config: ExportConfig, path: Path) -> Path:
     return path.parent / "fp32" / path.name if config.int8 else path
 
 
-def _make_smaller(recogniser: Recogniser, exact: Path, path: Path) -> str:
-    # Each layer of w2v-BERT ends in a norm, so no outlier builds up.
-    is_conformer = isinstance(getattr(recogniser.model, "encoder", None), W2vBertEncoder)
-    quantise(exact, path, has_outliers=not is_conformer)
+def _make_smaller(exact: Path, path: Path) -> str:
+    quantise(exact, path)
     return f"{onnx_size(exact) / onnx_size(path):.1f} times smaller than in fp32"
 
 
@@ -129,7 +126,7 @@ def _sherpa(source: Source, config: ExportConfig, path: Path) -> Draft:
     summary = f"within {sherpa.export_for_sherpa(recogniser, models['fp32']):.1e} of PyTorch"
     if config.int8:
         models["int8"] = path
-        summary = _make_smaller(recogniser, models["fp32"], path)
+        summary = _make_smaller(models["fp32"], path)
     tokens = path.with_name(sherpa.TOKENS)
     tokens.write_text(sherpa.tokens_text(alphabet), "utf-8", newline="\n")
     graph = path.with_name(sherpa.GRAPH)

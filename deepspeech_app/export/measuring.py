@@ -66,9 +66,7 @@ def measure(
                 start = time.perf_counter()
                 text = transcribe(signal)
                 seconds[name] += time.perf_counter() - start
-                rows[name].append(
-                    ScoredClip(clip, reference, text, count_errors(reference, text), 0)
-                )
+                rows[name].append(ScoredClip(clip, reference, text, count_errors(reference, text)))
             show(done / len(clips))
     audio = sum(each.seconds for each in clips)
     return {

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from deepspeech_app.errors import require
 from deepspeech_app.export.onnx_files import save_onnx
 
 # Inputs that share a scale. Most encoders have a few huge activations, and one scale for a whole
-# tensor would round the others away.
+# tensor would round the others away, though it is up to twice as fast.
 _BLOCK = 128
 _IN_INTEGERS = 4  # the `accuracy_level` at which activations are quantised too
 _DOMAIN = "com.microsoft"
@@ -19,65 +19,44 @@ _STORED_ONLY = {"LSTM": (1, 2), "GRU": (1, 2), "RNN": (1, 2), "Conv": (1,)}  # i
 _MIN_SIZE = 4096
 
 
-def quantise(source: Path, target: Path, has_outliers: bool = True) -> None:
+def quantise(source: Path, target: Path) -> None:
     """Write an int8 copy of an exported model.
 
     Activations are quantised as the model runs, so it needs no audio to calibrate on.
-    An encoder that has no outliers among them can take a faster kernel.
     """
     onnx = require("onnx", "export", "export")
     model = onnx.load(source)
-    _multiply_in_8_bits(onnx, model.graph, has_outliers)
+    _multiply_in_8_bits(onnx, model.graph)
     _store_in_8_bits(onnx, model.graph)
     model.opset_import.append(onnx.helper.make_opsetid(_DOMAIN, 1))
     save_onnx(model, target)
 
 
-def _multiply_in_8_bits(onnx: Any, graph: Any, has_outliers: bool) -> None:
-    """Turn each linear layer into one of onnxruntime's integer products."""
+def _multiply_in_8_bits(onnx: Any, graph: Any) -> None:
+    """Turn each linear layer into onnxruntime's product of blocks."""
     uses = Counter(name for node in graph.node for name in node.input)
     matrices = {each.name: each for each in graph.initializer if len(each.dims) == 2}
     for node in graph.node:
         tensor = matrices.get(node.input[1]) if node.op_type == "MatMul" else None
         if not tensor or uses[tensor.name] > 1 or np.prod(tensor.dims) < _MIN_SIZE:
             continue
-        is_steady = not has_outliers and "/encoder/layers." in node.name
-        weights = onnx.numpy_helper.to_array(tensor)
-        product = _whole_product(weights) if is_steady else _product_of_blocks(weights)
         name = tensor.name
-        tensor.CopyFrom(onnx.numpy_helper.from_array(product.integers, name))
-        graph.initializer.append(onnx.numpy_helper.from_array(product.scales, f"{name}_scale"))
-        node.op_type = product.operator
+        inputs, outputs = tensor.dims
+        rows = np.pad(onnx.numpy_helper.to_array(tensor).T, ((0, 0), (0, -inputs % _BLOCK)))
+        integers, scales = _rounded(rows.reshape(outputs, -1, _BLOCK), (2,))
+        tensor.CopyFrom(onnx.numpy_helper.from_array((integers + 128).astype(np.uint8), name))
+        graph.initializer.append(onnx.numpy_helper.from_array(scales[..., 0], f"{name}_scale"))
+        options = {"K": inputs, "N": outputs, "bits": 8, "block_size": _BLOCK}
+        options["accuracy_level"] = _IN_INTEGERS
+        node.op_type = "MatMulNBits"
         node.domain = _DOMAIN
         node.input.append(f"{name}_scale")
-        node.attribute.extend(onnx.helper.make_attribute(*each) for each in product.options.items())
+        node.attribute.extend(onnx.helper.make_attribute(*each) for each in options.items())
 
 
-class _Product(NamedTuple):
-    operator: str
-    integers: Any
-    scales: Any
-    options: dict[str, int]
-
-
-def _product_of_blocks(weights: Any) -> _Product:
-    inputs, outputs = weights.shape
-    rows = np.pad(weights.T, ((0, 0), (0, -inputs % _BLOCK)))
-    integers, scales = _rounded(rows.reshape(outputs, -1, _BLOCK), (2,))
-    options = {"K": inputs, "N": outputs, "bits": 8, "block_size": _BLOCK}
-    options["accuracy_level"] = _IN_INTEGERS
-    return _Product("MatMulNBits", (integers + 128).astype(np.uint8), scales[..., 0], options)
-
-
-def _whole_product(weights: Any) -> _Product:
-    """Twice as fast. Without VNNI, its x86 kernel overflows on weights of a full 8 bits."""
-    integers, scales = _rounded(weights, (0,), largest=63)
-    return _Product("DynamicQuantizeMatMul", integers.astype(np.int8), scales[0], {})
-
-
-def _rounded(weights: Any, axes: tuple[int, ...], largest: int = 127) -> tuple[Any, Any]:
-    """Whole numbers, and the scales that they share along `axes`."""
-    scales = np.maximum(np.abs(weights).max(axes, keepdims=True), np.float32(1e-12)) / largest
+def _rounded(weights: Any, axes: tuple[int, ...]) -> tuple[Any, Any]:
+    """Whole numbers from -127 to 127, and the scales that they share along `axes`."""
+    scales = np.maximum(np.abs(weights).max(axes, keepdims=True), np.float32(1e-12)) / 127
     return np.round(weights / scales), scales
 
 
