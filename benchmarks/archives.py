@@ -33,7 +33,7 @@ SWAPPED, TOP = 0.02, 0.03
 def command(*words: object) -> tuple[list[Any], str]:
     """Its lines of JSON, and what it cost."""
     start = time.perf_counter()
-    arguments = [sys.executable, "-m", "deepspeech_app", *map(str, words)]
+    arguments = [sys.executable, "-m", "deepspeech_app", *map(str, words), "model.cache_gb=0"]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as process:
         rows = list(map(json.loads, process.stdout))
         _, status, usage = os.wait4(process.pid, 0)

@@ -10,8 +10,9 @@ from deepspeech_app.alignment.text import POOR_CONFIDENCE, align_clip
 from deepspeech_app.checkpoint.loading import model_files
 from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.clip import Clip
-from deepspeech_app.config.commands import AlignConfig
+from deepspeech_app.config.commands import AlignConfig, is_annotation_file
 from deepspeech_app.config.decoding import DecoderType, LmConfig
+from deepspeech_app.corpora.filling import open_annotated
 from deepspeech_app.corpora.timed_clip import TimedClip, restore_timed_clip
 from deepspeech_app.errors import SettingError, UserError, warn_first_few
 from deepspeech_app.inference.batching import reading_progress
@@ -21,6 +22,7 @@ from deepspeech_app.inference.inputs import (
     find_texts,
     manifest_clips,
     read_plain_text,
+    usable_clips,
 )
 from deepspeech_app.inference.journal import Journal, open_journal
 from deepspeech_app.inference.outputs import Output, Segmented, is_confident
@@ -40,16 +42,24 @@ def run(config: AlignConfig, job: Job) -> None:
     recogniser = open_recogniser(config.model, LmConfig(DecoderType.greedy))
     if not recogniser.task.is_speech:
         raise SettingError("align needs a speech model.")
-    if config.manifest:
+    file = None
+    if is_annotation_file(config.manifest):
+        file = open_annotated(str(config.manifest), config.tiers, needs_text=True)
+        clips = usable_clips(file.clips, failures)
+    elif config.manifest:
         clips = manifest_clips(config.manifest, True, failures)
     else:
         clips = list(_with_texts(texts, recogniser, failures))
     total = len(clips) + failures.count
-    output = Output("align", config, config.chosen_format, [each.path for each in clips])
+    names = [each.path for each in (file.clips if file else clips)]
+    output = Output("align", config, config.chosen_format, names)
     output.check([config.manifest, *texts.values(), *model_files(config.model.model_path)])
     with open_journal(config, recogniser, clips, "align", config.max_duration) as journal:
         results = _aligned(recogniser, output.due(clips), config, texts, journal, failures)
-        output.write_rows(results, with_words=True)
+        if file:
+            output.write_copy(results, file.with_words)
+        else:
+            output.write_rows(results, with_words=True)
         failures.check(total, "recordings")
 
 

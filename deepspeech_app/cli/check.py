@@ -12,6 +12,7 @@ from deepspeech_app.data.heard import describe_overlap, describe_voices
 from deepspeech_app.data.sides import choose_sides, describe_unused
 from deepspeech_app.data.splitting import Side
 from deepspeech_app.diagnosis.description import describe
+from deepspeech_app.diagnosis.spelling import spelling_differences
 from deepspeech_app.errors import UserError
 from deepspeech_app.models.deepspeech.network import deepspeech_frames
 from deepspeech_app.terminal import printable
@@ -43,6 +44,8 @@ def run(config: CheckConfig, job: Job) -> None:
         held = val.spans().take(val.usable())
         warnings += describe_overlap(held, train.spans().take(trained), "validation")
         warnings += describe_voices(held, "validation")
+        texts = ([alphabet.normalise(text) for text in table.texts] for table in sets)
+        warnings += spelling_differences(*texts)
 
     problems = [line for table in sets for line in screening.describe_problems(table)]
     warnings += [line for table in sets for line in table.warnings]

@@ -2,6 +2,7 @@
 
 import logging
 import socket
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,7 +22,7 @@ def run(config: ServeConfig, job: Job) -> None:
         require(name, "serve", "serve")
     from deepspeech_app.serving.server import MESSAGE_BYTES, make_app
 
-    recogniser = open_recogniser(config.model, config.lm)
+    recogniser = open_recogniser(replace(config.model, cache_gb=0), config.lm)
     with _bind(config) as listener:
         if not recogniser.task.is_speech:
             raise SettingError("serve needs a speech model.")

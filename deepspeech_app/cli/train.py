@@ -2,11 +2,8 @@
 
 import logging
 import os
-import shlex
-import shutil
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hydra.core.hydra_config import HydraConfig
@@ -55,10 +52,10 @@ def launch(
     callbacks = _instantiate_callbacks(request.config.callbacks)
 
     # Imported late, so that a bad setting is refused without waiting for torch.
-    from deepspeech_app.launch.command_line import CommandLine
+    from deepspeech_app.launch.command_line import CommandLine, own_program
     from deepspeech_app.launch.train import train
 
-    return train(request, CommandLine(_program(), overrides, [*flags]), callbacks, in_sweep)
+    return train(request, CommandLine(own_program(), overrides, [*flags]), callbacks, in_sweep)
 
 
 def _instantiate_callbacks(entries: dict[str, Any]) -> dict[str, Callback]:
@@ -75,13 +72,3 @@ def _instantiate_callbacks(entries: dict[str, Any]) -> dict[str, Callback]:
         if not isinstance(callbacks[name], Callback):
             raise SettingError(f"callbacks.{name} must be a subclass of deepspeech_app.Callback.")
     return callbacks
-
-
-def _program() -> str:
-    """The command that runs this installation."""
-    script = Path(sys.executable).with_name("deepspeech-app")
-    if shutil.which(script.name) == str(script):
-        return script.name
-    path = script if script.exists() else Path(sys.executable)
-    shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-    return shlex.quote(str(shown)) + ("" if script.exists() else " -m deepspeech_app")

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -11,12 +12,24 @@ from deepspeech_app.audio.decode import sound_delay
 from deepspeech_app.checkpoint.loading import model_files
 from deepspeech_app.cli.parsing.hydra_app import Job
 from deepspeech_app.clip import Clip
-from deepspeech_app.config.commands import FILE_FORMATS, ROW_FORMATS, TranscribeConfig
+from deepspeech_app.config.commands import (
+    FILE_FORMATS,
+    ROW_FORMATS,
+    TranscribeConfig,
+    is_annotation_file,
+)
 from deepspeech_app.config.commands import TranscriptFormat as Format
+from deepspeech_app.corpora.filling import open_annotated
 from deepspeech_app.corpora.subtitle_writers import subtitles
 from deepspeech_app.errors import AudioError, SettingError
 from deepspeech_app.inference.batching import recognise_all
-from deepspeech_app.inference.inputs import Failures, file_clips, find_files, manifest_clips
+from deepspeech_app.inference.inputs import (
+    Failures,
+    file_clips,
+    find_files,
+    manifest_clips,
+    usable_clips,
+)
 from deepspeech_app.inference.journal import open_journal
 from deepspeech_app.inference.outputs import Output
 from deepspeech_app.inference.recogniser import Recogniser, open_recogniser
@@ -38,7 +51,9 @@ def run(config: TranscribeConfig, job: Job) -> None:
     if not is_speech and (config.manifest or form in ROW_FORMATS):
         asked = "manifest" if config.manifest else f"format={form}"
         raise SettingError(f"{asked} needs a speech model.")
-    if is_speech and config.audio_path != STDIN:
+    if is_annotation_file(config.manifest):
+        _fill_segments(recogniser, config, form)
+    elif is_speech and config.audio_path != STDIN:
         _transcribe_archive(recogniser, config, form)
     else:
         _transcribe_stream(recogniser, config, form)
@@ -63,6 +78,18 @@ def _transcribe_archive(recogniser: Recogniser, config: TranscribeConfig, form: 
         else:
             _write(((each, text) for each, text, _ in results), output, config, recogniser)
         failures.check(total, "rows" if config.manifest else "files")
+
+
+def _fill_segments(recogniser: Recogniser, config: TranscribeConfig, form: Format) -> None:
+    """Those of the user's own ELAN or Praat file, each of which stays whole."""
+    failures = Failures()
+    file = open_annotated(str(config.manifest), config.tiers, needs_text=False)
+    clips = usable_clips(file.clips, failures)
+    output = _checked_output(config, form, [str(file.recording.path)])
+    with open_journal(config, recogniser, clips, math.inf) as journal:
+        results = transcribe_all(recogniser, clips, journal, failures, config, math.inf)
+        output.write_copy(((each, rows) for each, _, rows in results), file.with_drafts)
+        failures.check(len(file.clips), "segments")
 
 
 def _transcribe_stream(recogniser: Recogniser, config: TranscribeConfig, form: Format) -> None:

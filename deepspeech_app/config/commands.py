@@ -14,7 +14,7 @@ from deepspeech_app.errors import SettingError
 Corpus = StrEnum(
     "Corpus",
     "an4 librispeech common_voice tedlium voxforge ljspeech kaldi folder manifest "
-    "elan textgrid subtitles parquet",
+    "elan textgrid subtitles parquet iwslt",
 )
 LmUnit = StrEnum("LmUnit", "auto word character")
 ReportFormat = StrEnum("ReportFormat", "text json")
@@ -59,7 +59,7 @@ class PrepareConfig(WritesFiles, ReadsText):
     )
     tier: Any = setting(None, "For elan and textgrid: the transcript's tier, or [several].")
     text_suffix: str | None = setting(
-        None, "For folder and subtitles: how the text files end, as in .mb.cleaned or .en.srt."
+        None, "For folder, subtitles and iwslt: how the text files end, as in .en.srt or .que."
     )
     val_share: float = setting(0.07, "Share of the speech to validate on.", at_least=0, below=1)
     test_share: float = setting(0.07, "Share of the speech to test on.", at_least=0, below=1)
@@ -78,8 +78,8 @@ class PrepareConfig(WritesFiles, ReadsText):
     def check(self) -> None:
         if self.tiers and self.corpus not in (Corpus.elan, Corpus.textgrid):
             self.refuse("tier", "it is for corpus=elan and corpus=textgrid")
-        if self.text_suffix and self.corpus not in (Corpus.folder, Corpus.subtitles):
-            self.refuse("text_suffix", "it is for corpus=folder and corpus=subtitles")
+        if self.text_suffix and self.corpus not in (Corpus.folder, Corpus.subtitles, Corpus.iwslt):
+            self.refuse("text_suffix", "it is for corpus=folder, subtitles and iwslt")
         if self.val_share + self.test_share >= 1:
             self.refuse("test_share", "with val_share, it leaves nothing to train on")
         if self.max_duration and self.max_duration < self.min_duration:
@@ -141,6 +141,9 @@ class LoadConfig(ModelPathConfig):
 
     cuda: bool | None = setting(None, "Use a GPU, even an Apple one. Default: if CUDA works.")
     use_half: bool = setting(False, "Run the network in 16-bit floats.")
+    cache_gb: float = setting(
+        2.0, "Keep this much of a speech network's outputs for reuse; 0 for none.", at_least=0
+    )
 
 
 @dataclass
@@ -194,6 +197,11 @@ ROW_FORMATS = ("manifest", "eaf", "textgrid")  # those of `transcribe` that cut 
 _FIXED_FORMATS = ("srt", "vtt", "fasta", "fastq")  # nothing can be added to these
 
 
+def is_annotation_file(manifest: str | None) -> bool:
+    """Whether a manifest is an ELAN or Praat file, of which a copy with more tiers is written."""
+    return PurePath(manifest or "").suffix.lower() in (".eaf", ".textgrid")
+
+
 @dataclass
 class TimedOutputConfig(WritesFiles):
     """What `transcribe` and `align` share."""
@@ -207,6 +215,13 @@ class TimedOutputConfig(WritesFiles):
         None, "Write each recording's eaf, textgrid, srt or vtt file here.", local=True
     )
     min_confidence: float = setting(0.0, "Leave out less confident rows.", at_least=0, at_most=1)
+    tier: Any = setting(
+        None, "If manifest is an ELAN or Praat file: the tier with its segments, or [several]."
+    )
+
+    @property
+    def tiers(self) -> list[str]:
+        return _strings(self.tier)
 
     @property
     def suffix(self) -> str:
@@ -217,6 +232,13 @@ class TimedOutputConfig(WritesFiles):
             raise SettingError("audio_path is required, or manifest. Give it as audio_path=...")
         if audio_path and manifest:
             self.refuse("manifest", "audio_path is given too. Choose one")
+        given = PurePath(manifest or "").suffix[1:].lower()
+        if not is_annotation_file(manifest):
+            refuse_if_changed(self, ["tier"], "it needs manifest=FILE.eaf or FILE.TextGrid")
+        elif not self.suffix == form == given:
+            self.refuse("output", f"it must name the copy of {manifest}, with the same suffix")
+        else:
+            refuse_if_changed(self, ["max_duration"], f"the segments of {manifest} are not cut")
         if self.output and self.output_dir:
             self.refuse("output_dir", "output is given too. Choose one")
         if self.output_dir and form not in FILE_FORMATS:
@@ -292,6 +314,24 @@ class AlignConfig(TimedOutputConfig, ReadsText):
         self.check_output(self.audio_path, self.manifest, self.chosen_format)
         if self.manifest:
             refuse_if_changed(self, ["text_path", "text_suffix"], "a manifest brings its own text")
+
+
+@dataclass
+class CorrectConfig(WritesFiles, InferenceConfig):
+    """Check and correct transcripts, on a page in your browser."""
+
+    manifest: str = setting(REQUIRED, "Transcribed rows, drafts, or both. It is never changed.")
+    output: str = setting(REQUIRED, "The corrected manifest: a .jsonl or .csv file.", local=True)
+    port: int = setting(
+        8889, "The port on loopback; 0 takes a free one.", at_least=0, at_most=65_535
+    )
+
+    def check(self) -> None:
+        refuse_if_changed(self.lm, ["top_paths"], "only the best transcript is offered")
+        if not self.lm.has_hotwords:
+            refuse_if_changed(self.lm, ["hotword_weight"], "it has no effect without lm.hotwords")
+        if self.output != REQUIRED and not self.output.lower().endswith((".jsonl", ".csv")):
+            self.refuse("output", "its name must end in .jsonl or .csv")
 
 
 @dataclass
@@ -401,3 +441,7 @@ class ServeConfig(InferenceConfig):
     max_upload_mb: float = setting(100.0, "Larger uploads get status 413.", above=0)
     max_audio_seconds: float = setting(3600.0, "Longer audio gets status 413.", above=0)
     max_queue: int = setting(64, "Maximum clients; others get status 503.", at_least=1)
+
+    def check(self) -> None:
+        if self.model.cache_gb not in (0, LoadConfig.cache_gb):
+            self.model.refuse("cache_gb", "the server keeps nothing of its clients' speech")

@@ -48,7 +48,7 @@ class _Track:
 def _tracks(rows: Iterable[TimedClip]) -> list[_Track]:
     tracks: dict[tuple[str | None, int | None, int], _Track] = {}
     for row in sorted(rows, key=lambda row: row.span.start):
-        speaker = _one_line(row.clip.speaker or "") or None
+        speaker = one_line(row.clip.speaker or "") or None
         for layer in count():
             key = speaker, row.clip.channel, layer
             taken = tracks.setdefault(key, _Track(*key)).rows
@@ -58,7 +58,8 @@ def _tracks(rows: Iterable[TimedClip]) -> list[_Track]:
     return list(tracks.values()) or [_Track(None, None, 0)]
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
+    """Text as an annotation can hold it."""
     return " ".join(_NOT_IN_XML.sub(" ", text).split())
 
 
@@ -71,7 +72,7 @@ def textgrid_text(rows: Iterable[TimedClip], seconds: float) -> str:
     """The contents of a TextGrid file, for a recording that lasts `seconds`."""
 
     def interval(span: Span, text: str) -> tuple[float, float, str]:
-        return span.start, span.end, _one_line(text)
+        return span.start, span.end, one_line(text)
 
     tiers: dict[str, list[tuple[float, float, str]]] = {}
     for track in _tracks(rows):
@@ -101,7 +102,7 @@ def eaf_text(rows: Iterable[TimedClip], recording: str, folder: Path | None) -> 
     def annotate(tier: Element, kind: str, text: str, **attributes: str) -> str:
         attributes["ANNOTATION_ID"] = f"a{next(numbers)}"
         annotation = SubElement(SubElement(tier, "ANNOTATION"), kind, attributes)
-        SubElement(annotation, "ANNOTATION_VALUE").text = _one_line(text)
+        SubElement(annotation, "ANNOTATION_VALUE").text = one_line(text)
         return attributes["ANNOTATION_ID"]
 
     def slot(seconds: float) -> str:
@@ -130,6 +131,11 @@ def eaf_text(rows: Iterable[TimedClip], recording: str, folder: Path | None) -> 
     SubElement(header, "PROPERTY", NAME="lastUsedAnnotationId").text = str(next(numbers) - 1)
     _declare_types(root)
     ElementTree.indent(root)
+    return xml_text(root)
+
+
+def xml_text(root: Element) -> str:
+    """A whole document, to be written as UTF-8."""
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 

@@ -35,7 +35,7 @@ def _read_all(source: Path, suffix: str, load: _Loader, wanted: list[str]) -> It
     links = {}
     for path in annotation_files(source, (suffix,)):
         tiers[path], links[path] = load(path)
-    names = _choose([tier for each in tiers.values() for tier in each], wanted, source)
+    names = choose_tiers([tier for each in tiers.values() for tier in each], wanted, source)
     recordings = find_recordings(source, links)
     for path in tiers:
         chosen = [tier for tier in tiers[path] if tier.name in names and tier.intervals]
@@ -54,17 +54,20 @@ def _clips(path: Path, tiers: list[Tier], recording: Match) -> Iterator[Clip]:
         for start, end, text in tier.intervals:
             is_timed = start < end < 1e9  # false for NaN
             if is_timed and (clip := recording.clip(start, end, text)):
-                yield clip._replace(speaker=speaker, channel=tier.channel)
+                is_draft = clip.is_draft and tier.is_ours
+                yield clip._replace(speaker=speaker, channel=tier.channel, is_draft=is_draft)
             else:
                 template = "%s: %.60r on the tier %s has no valid times. Left out."
                 warn_first_few(log, template, path, text, tier.name)
 
 
-def _choose(tiers: list[Tier], wanted: list[str], source: Path) -> set[str]:
+def choose_tiers(
+    tiers: list[Tier], wanted: list[str], source: Path, needs_text: bool = True
+) -> set[str]:
     """The names of the tiers to read. A wanted word is a name, role, pattern or linguistic type."""
-    filled = [tier for tier in tiers if tier.intervals]
+    filled = [tier for tier in tiers if (tier.intervals if needs_text else tier.segments)]
     if not filled:
-        raise UserError(f"source: no tier in {source} holds any text.")
+        raise UserError(f"No tier in {source} holds any {'text' if needs_text else 'segment'}.")
     if not wanted:
         return _only_choice(filled)
     chosen = set()
@@ -94,9 +97,10 @@ def _only_choice(tiers: list[Tier]) -> set[str]:
 def _listing(tiers: list[Tier]) -> str:
     texts: defaultdict[str, list[str]] = defaultdict(list)
     for tier in tiers:
-        texts[tier.name] += [text for *_, text in tier.intervals]
+        found = tier.intervals or tier.segments
+        texts[tier.name] += [each[2] for each in found]
     lines = [f"  {name} ({len(found)}): {found[0][:60]!r}" for name, found in texts.items()]
     if len(lines) > _MAX_LISTED:
         lines[_MAX_LISTED:] = [f"  ... and {len(lines) - _MAX_LISTED} more"]
-    advice = "Give tier=NAME, or tier=[A,B] for several speakers. These have text:"
+    advice = "Give tier=NAME, or tier=[A,B] for several speakers. There are:"
     return "\n".join([advice, *lines])

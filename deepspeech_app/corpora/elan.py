@@ -13,7 +13,7 @@ from xml.parsers import expat
 from pympi import Elan
 
 from deepspeech_app.corpora.recordings import Link, check_size
-from deepspeech_app.corpora.tiers import Tier, with_text
+from deepspeech_app.corpora.tiers import Tier, segment
 from deepspeech_app.errors import UserError
 from deepspeech_app.text.encoding import open_bytes
 
@@ -71,14 +71,17 @@ def _tier(eaf: Any, name: str, places: dict[str, _Place]) -> Tier:
     texts |= {key: text for key, (_, text, _, _) in referring.items()}
     parts: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for key in sorted(texts, key=lambda key: places[key].order):
-        parts[places[key].slots].append(texts[key])
+        parts[places[key].slots].append(key)
 
     def seconds(slot: str) -> float:
         return math.nan if eaf.timeslots[slot] is None else float(eaf.timeslots[slot] / 1000)
 
     in_order = sorted(parts, key=lambda slots: eaf.timeslots[slots[0]] or 0)
-    intervals = with_text((seconds(a), seconds(b), " ".join(parts[a, b])) for a, b in in_order)
-    return Tier(name, intervals, _participant(eaf, name), attributes.get("LINGUISTIC_TYPE_REF"))
+    segments = [
+        segment(seconds(a), seconds(b), " ".join(texts[key] for key in parts[a, b]), parts[a, b][0])
+        for a, b in in_order
+    ]
+    return Tier(name, segments, _participant(eaf, name), attributes.get("LINGUISTIC_TYPE_REF"))
 
 
 def _participant(eaf: Any, name: str) -> str | None:

@@ -11,7 +11,7 @@ from deepspeech_app.audio.inspection import AudioInfo, Depth, inspect_files
 from deepspeech_app.audio.source import is_audio
 from deepspeech_app.clip import Clip
 from deepspeech_app.config.commands import Corpus, PrepareConfig
-from deepspeech_app.corpora import annotations, readers, subtitles, tables
+from deepspeech_app.corpora import annotations, iwslt, readers, subtitles, tables
 from deepspeech_app.corpora.archives import is_archive, unpack
 from deepspeech_app.corpora.download import download
 from deepspeech_app.corpora.split_names import named_split, words_of
@@ -128,6 +128,8 @@ def _read(source: Path, target: Path, config: PrepareConfig) -> Iterator[Clip]:
         case Corpus.manifest:
             split = tables.split_of_manifest(source) if len(config.sources) > 1 else None
             return tables.read_manifest(source, target / "clips", split)
+        case Corpus.iwslt:
+            return iwslt.read_iwslt(source, config.text_suffix)
         case Corpus.parquet:
             return tables.read_parquet(source, target / "clips")
     read: Callable[[Path], Iterator[Clip]] = getattr(readers, f"read_{config.corpus}")

@@ -20,7 +20,7 @@ _AN4_LINE = re.compile(r"(?:<s>)?(?P<text>.*?)(?:</s>)?\s*\((?P<name>[^()]+)\)")
 _TED_MARKUP = re.compile(r"<[^>]*>|\{[^}]*\}|\([^)]*\)")  # silences, noises, pronunciations
 
 
-def _find_files(source: Path, pattern: str, corpus: str) -> list[Path]:
+def find_files(source: Path, pattern: str, corpus: str) -> list[Path]:
     """The matches at any depth, since archives unpack into folders of their own."""
     found = sorted(path for path in source.rglob(pattern) if not path.name.startswith("."))
     if not found:
@@ -43,7 +43,7 @@ def _keyed_lines(path: Path) -> Iterator[tuple[str, str, str]]:
         yield where, key, "".join(rest).strip()
 
 
-def _parse_segment(start: str, end: str, where: str) -> tuple[float, float | None]:
+def parse_segment(start: str, end: str, where: str) -> tuple[float, float | None]:
     """The offset and the duration. An end of -1 is the end of the file."""
     try:
         offset = float(start)
@@ -57,7 +57,7 @@ def _parse_segment(start: str, end: str, where: str) -> tuple[float, float | Non
 
 def read_an4(source: Path) -> Iterator[Clip]:
     """CMU's AN4, with its own test set."""
-    root = _find_files(source, "an4_train.fileids", "AN4")[0].parents[1]
+    root = find_files(source, "an4_train.fileids", "AN4")[0].parents[1]
     for split in ("train", "test"):
         listed = [line.strip() for _, line in _numbered_lines(root / f"etc/an4_{split}.fileids")]
         files = {Path(name).name: root / "wav" / name for name in listed}
@@ -72,7 +72,7 @@ def read_an4(source: Path) -> Iterator[Clip]:
 
 def read_librispeech(source: Path) -> Iterator[Clip]:
     """LibriSpeech's parts. A WAV file takes the place of the FLAC file beside it."""
-    for transcripts in _find_files(source, "*.trans.txt", "LibriSpeech"):
+    for transcripts in find_files(source, "*.trans.txt", "LibriSpeech"):
         split = split_from_name(transcripts.absolute().parents[2].name)
         for _, name, text in _keyed_lines(transcripts):
             stem = transcripts.with_name(name)
@@ -82,7 +82,7 @@ def read_librispeech(source: Path) -> Iterator[Clip]:
 
 def read_common_voice(source: Path) -> Iterator[Clip]:
     """One language of Common Voice: its splits, or else all of its validated clips."""
-    root, *others = (clips.parent for clips in _find_files(source, "clips", "Common Voice"))
+    root, *others = (clips.parent for clips in find_files(source, "clips", "Common Voice"))
     if others:
         raise UserError(f"source: {source} holds several languages. Name one, such as {root}.")
     tables = [root / "validated.tsv"]
@@ -102,7 +102,7 @@ def read_tedlium(source: Path) -> Iterator[Clip]:
     """The segments of TED-LIUM's talks, without their markup."""
     # Release 3 holds its talks more than once. `legacy` is the usual split, and is made of links.
     files = [file for root in source.rglob("legacy") for file in sorted(root.glob("*/stm/*.stm"))]
-    files = files or _find_files(source, "*.stm", "TED-LIUM")
+    files = files or find_files(source, "*.stm", "TED-LIUM")
     splits = {file: split_from_name(file.parents[1].name) for file in files}
     held_out = {file.name for file, split in splits.items() if split != "train"}
     for file, split in splits.items():
@@ -118,13 +118,13 @@ def read_tedlium(source: Path) -> Iterator[Clip]:
             talk, _, speaker, start, end, words = fields
             text = " ".join(_TED_MARKUP.sub("", words).split()).replace(" '", "'")
             path = file.parents[1] / f"sph/{talk}.sph"
-            times = _parse_segment(start, end, where)
+            times = parse_segment(start, end, where)
             yield Clip(str(path), *times, text=text, speaker=speaker, split=split)
 
 
 def read_voxforge(source: Path) -> Iterator[Clip]:
     """VoxForge's sessions. Each anonymous one counts as a speaker."""
-    for prompts in _find_files(source, "etc/PROMPTS", "VoxForge"):
+    for prompts in find_files(source, "etc/PROMPTS", "VoxForge"):
         session = prompts.parents[1]
         user = session.name.partition("-")[0]
         speaker = session.name if user == "anonymous" else user
@@ -136,7 +136,7 @@ def read_voxforge(source: Path) -> Iterator[Clip]:
 
 def read_ljspeech(source: Path) -> Iterator[Clip]:
     """LJSpeech, with its numbers spelled out."""
-    table = _find_files(source, "metadata.csv", "LJSpeech")[0]
+    table = find_files(source, "metadata.csv", "LJSpeech")[0]
     for where, line in _numbered_lines(table):
         name, *texts = line.split("|")
         if not texts:
@@ -152,7 +152,7 @@ def _first_existing(*paths: str | Path) -> str:
 
 def read_kaldi(source: Path) -> Iterator[Clip]:
     """Kaldi's data folders, whose names give the splits."""
-    folders = [scp.parent for scp in _find_files(source, "wav.scp", "a Kaldi data folder")]
+    folders = [scp.parent for scp in find_files(source, "wav.scp", "a Kaldi data folder")]
     for folder in folders:
         if not set(folder.parents) & set(folders):  # Kaldi's split4/1/ and the like are copies
             yield from _read_kaldi_folder(folder)
@@ -174,7 +174,7 @@ def _read_kaldi_folder(folder: Path) -> Iterator[Clip]:
         for where, key, rest in _keyed_lines(folder / "segments"):
             if len(fields := rest.split()) != 3:
                 raise UserError(f"{where}: expected `utterance recording start end`.")
-            segments[key] = fields[0], *_parse_segment(fields[1], fields[2], where)
+            segments[key] = fields[0], *parse_segment(fields[1], fields[2], where)
     speakers = {}
     if (folder / "utt2spk").exists():
         speakers = {key: speaker for _, key, speaker in _keyed_lines(folder / "utt2spk")}

@@ -7,10 +7,10 @@ as praatio drops the sign of a time, fails on an exponent, and takes some texts 
 import math
 import re
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from deepspeech_app.corpora.recordings import Link, check_size
-from deepspeech_app.corpora.tiers import Interval, Tier, with_text
+from deepspeech_app.corpora.tiers import Interval, Tier, segment
 from deepspeech_app.errors import UserError
 from deepspeech_app.text.encoding import open_text
 
@@ -30,20 +30,14 @@ def load_textgrid(path: Path) -> tuple[list[Tier], list[Link]]:
     check_size(path)
     with open_text(path, "TextGrid") as file:
         tiers = interval_tiers(path, file.read())
-    return [Tier(name, with_text(intervals)) for name, intervals in tiers], []
+    return [Tier(name, [segment(*each) for each in found]) for name, found in tiers], []
 
 
 def interval_tiers(path: Path, content: str) -> list[tuple[str, list[Interval]]]:
     """Each interval tier's name and intervals. Point tiers have no stretches of speech."""
-    if "ooTextFile" not in content[:100]:
-        raise UserError(f"{path} is not a TextGrid in text form. In Praat, use Save as text file.")
     values = _Values(path, content)
-    values.text()  # the file's type
-    if (kind := values.text()) != "TextGrid":
-        raise UserError(f"{path} holds a {kind[:40]}, and not a TextGrid.")
-    values.skip_limits()
     tiers = []
-    for _ in range(values.count()):
+    for _ in range(values.head().tiers):
         kind = values.text()
         if kind not in ("IntervalTier", "TextTier"):
             values.refuse("a tier should start here")
@@ -61,6 +55,20 @@ def interval_tiers(path: Path, content: str) -> list[tuple[str, list[Interval]]]
     return tiers
 
 
+class Head(NamedTuple):
+    """What a file says before its first tier."""
+
+    start: float
+    end: float
+    tiers: int
+    size: slice  # where it has that number
+
+
+def read_head(path: Path, content: str) -> Head:
+    """The head of a file's text."""
+    return _Values(path, content).head()
+
+
 class _Values:
     """A file's numbers and texts, which are taken in turn."""
 
@@ -69,6 +77,20 @@ class _Values:
         self._content = content
         self._tokens = (token for token in _TOKEN.finditer(content) if token.lastgroup)
         self._place = 0  # of the last token, for messages
+
+    def head(self) -> Head:
+        path = self._path
+        if "ooTextFile" not in self._content[:100]:
+            raise UserError(
+                f"{path} is not a TextGrid in text form. In Praat, use Save as text file."
+            )
+        self.text()  # the file's type
+        if (kind := self.text()) != "TextGrid":
+            raise UserError(f"{path} holds a {kind[:40]}, and not a TextGrid.")
+        start = self.number()
+        end = self.number()
+        size = self._next()
+        return Head(start, end, self._as_count(size), slice(*size.span()))
 
     def text(self) -> str:
         token = self._next()
@@ -80,7 +102,9 @@ class _Values:
         return self._as_number(self._next())
 
     def count(self) -> int:
-        token = self._next()
+        return self._as_count(self._next())
+
+    def _as_count(self, token: re.Match[str]) -> int:
         return 0 if token["absent"] else int(self._as_number(token))
 
     def skip_limits(self) -> None:

@@ -1,8 +1,10 @@
 """Tiers of timed text, as ELAN and Praat have them, and what their names say."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from string import digits
+from typing import NamedTuple
 
 from deepspeech_app.text.scripts import join_lines
 
@@ -13,6 +15,7 @@ WORDS = "words"
 CONFIDENCE = "confidence"
 WRITTEN = "written"  # a line with its comments and label
 OWN_ROLES = (UTTERANCES, WORDS, CONFIDENCE, WRITTEN)
+DRAFT_SUFFIX = "-draft"  # of a tier that `transcribe` adds to the user's own
 _OWN_NAME = re.compile(
     rf"({'|'.join(OWN_ROLES)})(?:@(.+?))?(?: \[channel (\d{{1,3}})\])?(?: \[\d+\])?", re.DOTALL
 )
@@ -20,14 +23,33 @@ _OWN_NAME = re.compile(
 Interval = tuple[float, float, str]  # a time is NaN if it was never set
 
 
+class Segment(NamedTuple):
+    """A stretch that a tier marks, with or without text."""
+
+    start: float
+    end: float
+    text: str
+    id: str = ""  # in an ELAN file, that of its first annotation
+
+
 @dataclass(frozen=True)
 class Tier:
     """One tier of an annotation file."""
 
     name: str
-    intervals: list[Interval]  # only those with text
+    segments: list[Segment]
     speaker: str | None = None
     kind: str | None = None  # ELAN's linguistic type
+
+    @cached_property
+    def intervals(self) -> list[Interval]:
+        """The segments that have text."""
+        return [(start, end, text) for start, end, text, _ in self.segments if text]
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether `transcribe` or `align` names its tiers so."""
+        return self.role in OWN_ROLES or self.role.rstrip(digits).endswith(DRAFT_SUFFIX)
 
     @property
     def role(self) -> str:
@@ -49,6 +71,12 @@ class Tier:
         return int(own[3]) if own and own[3] else None
 
 
-def with_text(intervals: Iterable[Interval]) -> list[Interval]:
-    """The intervals that have text, each on one line."""
-    return [(a, b, join_lines(text.splitlines())) for a, b, text in intervals if text.strip()]
+def segment(start: float, end: float, text: str, id: str = "") -> Segment:
+    """A segment with its text on one line."""
+    return Segment(start, end, join_lines(text.splitlines()) if text.strip() else "", id)
+
+
+def with_role_suffix(name: str, suffix: str) -> str:
+    """A name for a tier that belongs to this one, and to the same speaker."""
+    role, at, speaker = name.partition("@")
+    return f"{role}{suffix}{at}{speaker}"

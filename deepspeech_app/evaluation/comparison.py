@@ -28,8 +28,8 @@ def compare(reference: str, hypothesis: str) -> Comparison:
     """Line up two texts, so that an error faces the token that is most like it."""
     ref = _letters(" ".join(reference.split()))
     hyp = _letters(" ".join(hypothesis.split()))
-    words = _align_similar(_join_words(ref), _join_words(hyp))
-    return Comparison(words, _align_similar(ref, hyp), any(map(_is_unspaced, ref + hyp)))
+    words = align_similar(_join_words(ref), _join_words(hyp))
+    return Comparison(words, align_similar(ref, hyp), any(map(_is_unspaced, ref + hyp)))
 
 
 def split_at_differences(ref: str, hyp: str) -> tuple[list[str], list[str]]:
@@ -53,8 +53,8 @@ def readable(text: str) -> str:
     return _DOTTED_CIRCLE + text if text and _is_mark(text[0]) else text
 
 
-def _align_similar(ref: list[str], hyp: list[str]) -> list[Column]:
-    """Many alignments have the fewest errors, and most of them pair tokens that are unrelated."""
+def align_similar(ref: list[str], hyp: list[str]) -> list[Column]:
+    """Pair tokens. Of the many ways with the fewest errors, it pairs like with like."""
     columns: list[Column] = []
     for _, group in groupby(align(ref, hyp), _differs):
         run = list(group)

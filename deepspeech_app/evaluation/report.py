@@ -16,6 +16,7 @@ from deepspeech_app.ctc.metrics import ErrorCounts
 from deepspeech_app.evaluation.analysis import Column
 from deepspeech_app.evaluation.clips import MAX_AUDIO_MINUTES, choose_clips, encode_clip
 from deepspeech_app.evaluation.comparison import Comparison, compare, readable, split_at_differences
+from deepspeech_app.evaluation.pages import standalone
 from deepspeech_app.evaluation.rows import ScoredClip, most_suspect_first
 from deepspeech_app.terminal import progress_bar
 
@@ -46,7 +47,7 @@ def write_report(
         )
         log.warning("%s", warning)
     with progress_bar("Writing the report") as show:
-        file.write(Path(__file__).with_name("report.html").read_bytes())
+        file.write(standalone(Path(__file__).with_name("report.html")).encode())
         data = {"title": title, "scores": scores, "warning": warning, **_tables(ranked, clips)}
         file.write(b'<script type="application/json" id="data">%b</script>\n' % _json(data))
         for done, index in enumerate(sorted(clips), 1):
@@ -104,6 +105,7 @@ def _utterance(row: ScoredClip, comparison: Comparison, folder: str) -> Json:
         "reference": row.reference,
         "hypothesis": row.hypothesis,
         "confidence": round(row.confidence, 4),
+        "doubtful": " ".join(row.doubtful),
         "byCharacter": comparison.by_character,
         "columns": [
             readable(ref) if ref == hyp else [*split_at_differences(ref, hyp), ref]

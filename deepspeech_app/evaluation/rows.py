@@ -10,7 +10,7 @@ from deepspeech_app.ctc.metrics import ErrorCounts
 from deepspeech_app.data.manifests.writing import manifest_entry, seen_from
 
 # A spreadsheet shows these first, since they are what a person corrects the text by.
-_FIRST_COLUMNS = ("audio_filepath", "text", "hypothesis", "wer", "cer", "confidence", "line")
+_FIRST_COLUMNS = ("audio_filepath", "text", "hypothesis", "doubtful", "wer", "cer", "confidence")
 
 
 @dataclass(frozen=True)
@@ -21,12 +21,14 @@ class ScoredClip:
     reference: str  # its text, by the model's rules
     hypothesis: str
     errors: ErrorCounts
-    confidence: float  # from 0 to 1, that the row's transcript is what was said
+    confidence: float = 0.0  # from 0 to 1, that the row's transcript is what was said
+    suspicion: float = 0.0  # that some of its words are wrong
+    doubtful: tuple[str, ...] = ()  # those words, as they are written
 
 
 def most_suspect_first(rows: Iterable[ScoredClip]) -> list[ScoredClip]:
     """Sort the rows by how likely their transcripts are to be wrong."""
-    return sorted(rows, key=lambda row: (row.confidence, -row.errors.rates()["cer"]))
+    return sorted(rows, key=lambda row: (-row.suspicion, row.confidence))
 
 
 def row_entries(rows: Iterable[ScoredClip], folder: Path) -> list[dict[str, Any]]:
@@ -43,6 +45,8 @@ def _entry(row: ScoredClip, folder: Path) -> dict[str, Any]:
         wer=round(rates["wer"], 2),
         cer=round(rates["cer"], 2),
         confidence=round(row.confidence, 4),
+        suspicion=round(row.suspicion, 2),
+        doubtful=" ".join(row.doubtful) or None,
         line=row.clip.line,
     )
     return dict.fromkeys(_FIRST_COLUMNS) | entry

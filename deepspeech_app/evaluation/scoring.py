@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from deepspeech_app.checkpoint.loading import model_files
 from deepspeech_app.clip import Clip
 from deepspeech_app.config.commands import EvaluateConfig
+from deepspeech_app.ctc.greedy import LogProbs
 from deepspeech_app.ctc.metrics import count_errors
 from deepspeech_app.data.manifests.writing import write_manifest
 from deepspeech_app.data.spans import spans_of
@@ -20,10 +22,12 @@ from deepspeech_app.evaluation.novelty import novelty_scores, warnings_about
 from deepspeech_app.evaluation.report import write_report
 from deepspeech_app.evaluation.rows import ScoredClip, row_entries
 from deepspeech_app.evaluation.saved_output import saving_output
+from deepspeech_app.evaluation.suspicion import fit_text
 from deepspeech_app.inference.batching import recognise_test_set
 from deepspeech_app.inference.recogniser import Recogniser, open_recogniser
 from deepspeech_app.storage.outputs import Writer
 from deepspeech_app.tasks.task import Task
+from deepspeech_app.text.alphabet import Alphabet
 
 log = logging.getLogger(__name__)
 
@@ -82,8 +86,16 @@ def _scored_rows(
                 log.info("%s\n  Ref: %s\n  Hyp: %s", clip.name, reference, hypothesis)
             if log_probs is not None and config.save_output:
                 save(log_probs, reference)
-            confidence = 0.0
-            if log_probs is not None and ranks:
-                confidence = text_confidence(log_probs, alphabet.encode(reference), alphabet.blank)
-            errors = count_errors(reference, hypothesis)
-            yield ScoredClip(clip, reference, hypothesis, errors, confidence)
+            row = ScoredClip(clip, reference, hypothesis, count_errors(reference, hypothesis))
+            yield _ranked(row, log_probs, alphabet) if log_probs is not None and ranks else row
+
+
+def _ranked(row: ScoredClip, log_probs: LogProbs, alphabet: Alphabet) -> ScoredClip:
+    text = row.clip.text
+    fit = fit_text(log_probs, text, alphabet, row.clip.is_draft)
+    return replace(
+        row,
+        confidence=text_confidence(log_probs, alphabet.encode(row.reference), alphabet.blank),
+        suspicion=fit.suspicion,
+        doubtful=tuple(text[word.characters] for word in fit.words if word.is_doubtful),
+    )

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from deepspeech_app.audio.inspection import AudioInfo, Depth, inspect_files
 from deepspeech_app.audio.source import find_audio
@@ -21,9 +22,11 @@ from deepspeech_app.errors import (
     UserError,
     warn_first_few,
 )
-from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.storage.folders import walk_files
 from deepspeech_app.text.encoding import open_text
+
+if TYPE_CHECKING:  # `correct` reads its manifest before torch is loaded
+    from deepspeech_app.inference.recogniser import Recogniser
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +75,9 @@ def find_files(
     return found
 
 
-def file_clips(paths: Iterable[str], recogniser: Recogniser, failures: Failures) -> Iterator[Clip]:
+def file_clips(
+    paths: Iterable[str], recogniser: "Recogniser", failures: Failures
+) -> Iterator[Clip]:
     """The clips that these files hold."""
     for path in paths:
         try:
@@ -87,6 +92,11 @@ def manifest_clips(manifest: str, needs_text: bool, failures: Failures) -> list[
     listed = list(locate_audio(read_manifest(manifest, reading)))
     if not listed:
         raise UserError(f"The manifest {manifest} has no rows.")
+    return usable_clips(listed, failures)
+
+
+def usable_clips(listed: list[Clip], failures: Failures) -> list[Clip]:
+    """Those whose audio is there, each with its duration and digest."""
     loose = dict.fromkeys(clip.path for clip in listed if not (clip.problem or clip.member))
     infos = inspect_files(list(loose), Depth.HEADER)
     usable = []

@@ -23,7 +23,6 @@ from deepspeech_app.config.commands import AlignConfig, TranscribeConfig
 from deepspeech_app.config.fields import flatten
 from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.storage.local import atomic_write, cache_folder, remove_partial_files
-from deepspeech_app.version import program_digest
 
 log = logging.getLogger(__name__)
 
@@ -126,7 +125,7 @@ def open_journal(
     if is_printed and len(clips) < 2:
         yield Journal(io.BytesIO(), "")
         return
-    job = _digest(_model_facts(recogniser), settings, program_digest())
+    job = _digest(_model_facts(recogniser), settings)
     stays = bool(config.output)
     if config.output:
         path = Path(config.output).with_name(_NAME)
@@ -188,14 +187,9 @@ def _forget_outdated(path: Path, job: str, clips: list[Clip]) -> None:
 
 
 def _model_facts(recogniser: Recogniser) -> list[object]:
-    """All that a result depends on in the model and its decoder."""
-    model = recogniser.model
+    """All that a result depends on in the program, the model and its decoder."""
     decoder = recogniser.decoder
-    weights = hashlib.sha256()
-    for tensor in model.state_dict().values():
-        weights.update(tensor.cpu().numpy().tobytes())
     # Files count by their contents, and threads change nothing.
     search = flatten(decoder.config) | {"lm_workers": None, "hotwords_path": None}
     search |= {"lm_path": decoder.lm and decoder.lm.fingerprint, "hotwords": decoder.phrases}
-    network = flatten(model.config), flatten(model.spect), model.architecture, weights.hexdigest()
-    return [network, recogniser.clip_seconds, recogniser.precision, decoder.alphabet, search]
+    return [recogniser.network_digest(), recogniser.clip_seconds, decoder.alphabet, search]

@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
@@ -18,6 +18,7 @@ from deepspeech_app.audio.inspection import read_header
 from deepspeech_app.clip import Clip
 from deepspeech_app.config.commands import FILE_FORMATS, TimedOutputConfig
 from deepspeech_app.corpora.annotation_writers import eaf_text, textgrid_text
+from deepspeech_app.corpora.filling import Rows
 from deepspeech_app.corpora.subtitle_writers import aligned_subtitles
 from deepspeech_app.corpora.timed_clip import TimedClip
 from deepspeech_app.data.manifests.own_columns import without_results
@@ -122,6 +123,13 @@ class Output:
             self.write_lines(map(json_line, entries))
         summary.report()
 
+    def write_copy(self, results: Iterable[Segmented], text_with: Callable[[Rows], str]) -> None:
+        """Write the user's ELAN or Praat file again, with the rows that are confident enough."""
+        summary = _Summary(self._config.min_confidence)
+        found = {clip.line: summary.choose(clip, rows) for clip, rows in results}
+        self.write_file(self._names[0], text_with(found))
+        summary.report()
+
     def _file_text(self, name: str, rows: list[TimedClip]) -> str:
         # A player's clock starts with the picture, and our offsets with the sound.
         delay = sound_delay(name)
@@ -177,6 +185,10 @@ def _entry(row: TimedClip, folder: Path | None, with_words: bool) -> dict[str, A
     return manifest_entry(seen_from(folder, clip), **results)
 
 
+def _named(clip: Clip) -> str:
+    return clip.name if clip.offset is None else f"{clip.name} at {clip.offset:.2f} s"
+
+
 @dataclass
 class _Summary:
     min_confidence: float
@@ -187,10 +199,10 @@ class _Summary:
     def choose(self, clip: Clip, rows: list[TimedClip]) -> list[TimedClip]:
         """The rows that are confident enough."""
         if not rows:
-            warn_first_few(log, "%s has no row, since no word was heard in it.", clip.name)
+            warn_first_few(log, "%s has no row, since no word was heard in it.", _named(clip))
         kept = [each for each in rows if is_confident(each, self.min_confidence)]
         if rows and not kept:
-            warn_first_few(log, "%s has no row that is confident enough.", clip.name)
+            warn_first_few(log, "%s has no row that is confident enough.", _named(clip))
         self.confidences += [each.confidence for each in rows if each.words]
         self.seconds += sum(each.clip.seconds for each in kept)
         self.kept += sum(1 for each in kept if each.words)

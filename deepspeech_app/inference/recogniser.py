@@ -1,8 +1,9 @@
 """A trained model, ready to turn audio into text."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -20,6 +21,7 @@ from deepspeech_app.checkpoint.restoring import restore_model, stored_alphabet, 
 from deepspeech_app.clip import Clip
 from deepspeech_app.config.commands import LoadConfig
 from deepspeech_app.config.decoding import LmConfig
+from deepspeech_app.config.fields import flatten
 from deepspeech_app.config.train import Device, Precision
 from deepspeech_app.ctc.greedy import LogProbs
 from deepspeech_app.data.batch import pad_signals
@@ -28,13 +30,15 @@ from deepspeech_app.decoding.decoder import Decoder, IncrementalDecoder, build_d
 from deepspeech_app.decoding.transcript import Transcript
 from deepspeech_app.errors import AudioError, SettingError, UserError
 from deepspeech_app.inference.long_audio import PauseSplitter, windowed
+from deepspeech_app.inference.output_cache import OutputCache
 from deepspeech_app.models.base import AcousticModel
 from deepspeech_app.models.device import autocast, choose_device, half_precision
 from deepspeech_app.models.frozen_linear import freeze_linear_layers
 from deepspeech_app.models.processor import giving_memory_back, limit_kernel_caches
 from deepspeech_app.tasks import TASKS
 from deepspeech_app.tasks.task import Task
-from deepspeech_app.tensors import to_device
+from deepspeech_app.tensors import digest_of, to_device
+from deepspeech_app.version import program_digest
 
 Audio = str | os.PathLike[str] | NDArray[Any] | Tensor
 
@@ -83,6 +87,7 @@ class Recogniser:
     task: Task
     precision: Precision = Precision.fp32
     heard: Heard | None = None  # in training, if the run's folder tells
+    cache: OutputCache | None = None  # only commands have one
 
     @property
     def sample_rate(self) -> int:
@@ -157,9 +162,21 @@ class Recogniser:
             return windowed(self.run, blocks, step, size, alphabet.blank)
         return PauseSplitter(self.run, alphabet, step, self.sample_rate, size)(blocks)
 
-    @torch.no_grad()
+    def network_digest(self) -> str:
+        """A hash of all that the network's outputs depend on, besides the audio."""
+        if self.cache:  # which spares reading the weights again
+            return self.cache.network
+        model = self.model
+        settings = flatten(model.config), flatten(model.spect), model.architecture
+        facts = settings, digest_of(model.state_dict()), self.precision, program_digest()
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()
+
     def run(self, signals: Sequence[Samples]) -> list[LogProbs]:
-        """Run the network on whole clips, as one batch."""
+        """The outputs for whole clips, which go through the network as one batch."""
+        return self.cache.run(signals, self._run) if self.cache else self._run(signals)
+
+    @torch.no_grad()
+    def _run(self, signals: Sequence[Samples]) -> list[LogProbs]:
         device = self.model.device
         lengths = torch.tensor([len(signal) for signal in signals])
         waveforms = to_device(pad_signals(signals, device), self.model.waveform_device)
@@ -221,4 +238,7 @@ def open_recogniser(config: LoadConfig, lm: LmConfig) -> Recogniser:
     if config.cuda:
         wanted = Device.mps if torch.backends.mps.is_available() else Device.cuda
     device = choose_device(wanted, key="model.cuda")
-    return load_recogniser(config.model_path, str(device), lm, config.use_half, config.language)
+    found = load_recogniser(config.model_path, str(device), lm, config.use_half, config.language)
+    if not (config.cache_gb and found.task.is_speech):
+        return found
+    return replace(found, cache=OutputCache(found.network_digest(), config.cache_gb))

@@ -2,7 +2,10 @@
 
 import re
 import shlex
+import shutil
+import sys
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from deepspeech_app.config.fields import Role, iter_settings
 from deepspeech_app.config.request import changed_keys
@@ -67,3 +70,13 @@ def typed(value: object) -> str:
     ):
         return f"[{','.join(map(str, value))}]"
     return str(value).replace("', '", "','")
+
+
+def own_program() -> str:
+    """The command that runs this installation."""
+    script = Path(sys.executable).with_name("deepspeech-app")
+    if shutil.which(script.name) == str(script):
+        return script.name
+    path = script if script.exists() else Path(sys.executable)
+    shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    return shlex.quote(str(shown)) + ("" if script.exists() else " -m deepspeech_app")

@@ -1,6 +1,7 @@
 """Every key of every command must be read while the command runs."""
 
 import dataclasses
+import re
 import signal
 from functools import partial
 from pathlib import Path
@@ -155,16 +156,29 @@ def test_every_key_of_a_command_is_read(name, uninterrupted, corpus):
             f"{decode} audio_path={clip}",
             f"{decode} audio_path=- format=srt",
             f"{decode} manifest={val} format=manifest",
+            f"{decode} manifest=a.eaf output=b.eaf",
         ],
-        "align": [f"{model} audio_path={clip} text_path=lm.arpa", f"{model} manifest={val}"],
+        "align": [
+            f"{model} audio_path={clip} text_path=lm.arpa",
+            f"{model} manifest=a.eaf output=b.eaf",
+        ],
         "build-lm": [f"manifest={val} output=other.arpa"],
         "tune-lm": [f"{decode} val_manifest={val} alphas=[1] betas=[1,2]"],
         "export": [f"{model} lm.lm_path=lm.arpa output=model.onnx manifest={val}"],
         "runs": [f"folder={uninterrupted()}"],
         "serve": [],
+        "correct": [],
     }[name]
     for variant in variants:
         run(name, *variant.split(), hooks=LOG, code=None)
+    if name == "correct":
+        words = f"{decode} manifest={val} output=out.jsonl port=0".split()
+        server = Process("correct", *words, hooks=LOG)
+        [address] = wait_until(lambda: re.findall(r"Open (http\S+)", server.err))
+        row = requests.get(f"{address}rows").json()["rows"][0]
+        assert requests.get(f"{address}rows/{row['id']}/review")
+        server.send(signal.SIGTERM)
+        server.wait()
     if name == "serve":
         server = Process("serve", *decode.split(), f"port={(port := free_port())}", hooks=LOG)
         wait_until(lambda: "Listening" in server.err or server.code)

@@ -19,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import requests
 from pympi import Elan
 
 from deepspeech_app.cli.parsing.commands import COMMANDS, all_keys
@@ -183,6 +184,15 @@ def made_small(words):
     return words
 
 
+def accept_a_row(server):
+    """As the user does on the page."""
+    [address] = wait_until(lambda: re.findall(r"Open (http\S+)", server.err))
+    row = requests.get(f"{address}rows").json()["rows"][0]
+    requests.post(f"{address}rows/{row['id']}", json=row | {"state": "checked"})
+    requests.post(f"{address}finish", json={})
+    return server.wait()
+
+
 def output_of(example, hooks):
     """Run the example, and give all that it prints."""
     words = made_small(example.words)
@@ -191,6 +201,8 @@ def output_of(example, hooks):
         wait_until(lambda: "Listening" in process.err or process.code)
         process.send(signal.SIGTERM)
         process.wait(143)
+    elif words[0] == "correct":
+        process = accept_a_row(Process(*words, "port=0", hooks=hooks))
     elif words[0] == "doctor":
         process = run(*words, hooks=[fork_trials])
     elif "^C" in example.shown:

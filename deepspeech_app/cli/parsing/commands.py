@@ -52,6 +52,7 @@ _ALL = [
     Command("evaluate", commands.EvaluateConfig, f"{_MODEL} test_manifest=data/an4/test.jsonl"),
     Command("transcribe", commands.TranscribeConfig, f"{_MODEL} audio_path=clip.wav"),
     Command("align", commands.AlignConfig, f"{_MODEL} audio_path=talk.wav text_path=talk.txt"),
+    Command("correct", commands.CorrectConfig, f"{_MODEL} manifest=drafts.jsonl output=done.jsonl"),
     Command("build-lm", commands.BuildLmConfig, "manifest=train.jsonl output=lm.arpa"),
     Command("tune-lm", commands.TuneLmConfig, f"{_MODEL} val_manifest=val.csv lm.lm_path=lm.arpa"),
     Command("serve", commands.ServeConfig, _MODEL),

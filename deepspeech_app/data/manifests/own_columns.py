@@ -7,7 +7,11 @@ from deepspeech_app.data.manifests.columns import TIMES, Columns, column_meaning
 
 Cells = Mapping[str, Any]
 
-_RESULTS = ("hypothesis", "wer", "cer", "confidence", "line", "words", "draft")  # we write these
+CHECKED = "checked"  # true where a person has accepted the row
+
+# We write these.
+_SCORES = ("wer", "cer", "confidence", "suspicion")
+_RESULTS = (*_SCORES, "hypothesis", "doubtful", "line", "words", "draft")
 # The columns of `transcribe`'s rows before they had a `draft`.
 _UNMARKED_DRAFT = {"audio_filepath", "offset", "duration", "text", "confidence"}
 _OPTIONAL = {"channel", "speaker", "words"}
@@ -40,8 +44,15 @@ def without_results(own: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in own.items() if name not in _RESULTS}
 
 
+def is_checked(entry: Cells) -> bool:
+    """Whether a row is marked as accepted. A spreadsheet holds that as text."""
+    return str(entry.get(CHECKED)).strip().lower() == "true"
+
+
 def is_draft(entry: Cells, text: str) -> bool:
     """Whether `transcribe` wrote this row, and its text has not been corrected since."""
+    if is_checked(entry):
+        return False
     if "draft" in entry:
         return str(entry["draft"]).split() == text.split()
     return "confidence" in entry and entry.keys() - _OPTIONAL == _UNMARKED_DRAFT

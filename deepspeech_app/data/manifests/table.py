@@ -29,7 +29,7 @@ _AUDIO_CELL = re.compile(rf".+{_AUDIO}", re.IGNORECASE)
 _HAS_AUDIO_CELL = re.compile(rf"{_AUDIO}\"?\s*(?:[{_DELIMITERS}]|$)", re.IGNORECASE)
 _LIKE_A_PATH = re.compile(r"[/\\]|\.\w{1,5}$|^(?=\S*\d)\S*$")
 _ENDS_AUDIO = re.compile(rf"{_AUDIO}\s*,", re.IGNORECASE)
-_SCORES = {"hypothesis", "wer", "cer", "confidence"}  # the columns that `evaluate` adds
+_OUR_COLUMNS = {"hypothesis", "wer", "cer", "confidence", "checked"}
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
 
@@ -50,7 +50,7 @@ class _Layout:
     @cached_property
     def is_escaped(self) -> bool:
         """Whether we wrote it, with an apostrophe before each cell that is like a formula."""
-        return not _SCORES.isdisjoint(self.names)
+        return not _OUR_COLUMNS.isdisjoint(self.names)
 
 
 Cells = Sequence[str | None]  # None is a date in a workbook

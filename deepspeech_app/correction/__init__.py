@@ -1,0 +1,1 @@
+"""Correcting transcripts on a page in the browser."""
