@@ -52,7 +52,9 @@ def run(config: AlignConfig, job: Job) -> None:
         clips = list(_with_texts(texts, recogniser, failures))
     total = len(clips) + failures.count
     names = [each.path for each in (file.clips if file else clips)]
-    output = Output("align", config, config.chosen_format, names)
+    # A copy of drafts that nobody has touched must still be known for that.
+    author = "transcribe" if file and file.recording.is_draft else "align"
+    output = Output(author, config, config.chosen_format, names)
     output.check([config.manifest, *texts.values(), *model_files(config.model.model_path)])
     with open_journal(config, recogniser, clips, "align", config.max_duration) as journal:
         results = _aligned(recogniser, output.due(clips), config, texts, journal, failures)
@@ -60,7 +62,7 @@ def run(config: AlignConfig, job: Job) -> None:
             output.write_copy(results, file.with_words)
         else:
             output.write_rows(results, with_words=True)
-        failures.check(total, "recordings")
+        failures.check(total, "segments" if file else "recordings")
 
 
 def _with_texts(

@@ -27,7 +27,8 @@ def run(config: CorrectConfig, job: Job) -> None:
     output = Path(config.output).expanduser()
     writer = Writer("correct", config.overwrite)
     writer.check({"output": output}, [config.manifest, *config.lm.files])
-    clips = manifest_clips(config.manifest, True, Failures())
+    unreadable = Failures()
+    clips = manifest_clips(config.manifest, True, unreadable)
     if not clips:
         raise UserError(f"{config.manifest} has no row that can be played.")
     if len(clips) > _MAX_ROWS:
@@ -43,7 +44,7 @@ def run(config: CorrectConfig, job: Job) -> None:
                     log.info("Open %s\nTo end, press Finish there or Ctrl-C here.", server.address)
                     _score_until_finished(workshop, config)
                     server.shutdown()
-                    _say_what_is_next(session, config)
+                    _say_what_is_next(session, config, unreadable.count)
             finally:
                 server.shutdown()
 
@@ -84,14 +85,13 @@ def _score_until_finished(workshop: Workshop, config: CorrectConfig) -> None:
         except UserError as error:
             warn_first_few(log, "%s", error)
             continue
-        session.note_suspicion(
-            row, round(fit_text(frames, row.original.text, alphabet).suspicion, 2)
-        )
+        fit = fit_text(frames, row.original.text, alphabet, row.original.is_draft)
+        session.note_suspicion(row, round(fit.suspicion, 2))
     while not has_ended(0.1):
         pass
 
 
-def _say_what_is_next(session: Session, config: CorrectConfig) -> None:
+def _say_what_is_next(session: Session, config: CorrectConfig, unreadable: int) -> None:
     from deepspeech_app.launch.next_run import training_command
 
     session.write_output()
@@ -103,9 +103,14 @@ def _say_what_is_next(session: Session, config: CorrectConfig) -> None:
         f"{config.output}: {minutes:.1f} min checked, in {len(checked)} of "
         f"{counted(len(rows), 'row')}. Rejected: {rejected}."
     )
-    if unconfirmed := sum(row.is_edited and row.edit.state == OPEN for row in rows):
-        print(f"Edited and kept, but not accepted: {counted(unconfirmed, 'row')}.")
-    if checked or rejected or unconfirmed:
+    if unreadable:
+        print(f"Left out, as they could not be played: {counted(unreadable, 'row')}.")
+    unconfirmed = [row for row in rows if row.is_edited and row.edit.state == OPEN]
+    if unconfirmed:
+        print(f"Edited and kept, but not accepted: {counted(len(unconfirmed), 'row')}.")
+    if drafts := sum(row.original.is_draft for row in unconfirmed):
+        print(f"Left out of the output until they are accepted: {counted(drafts, 'draft')}.")
+    if checked or rejected or len(unconfirmed) > drafts:
         clips = [row.original for row in rows]
         command = training_command(own_program(), config.model.model_path, clips, config.output)
         print(f"Train on them with\n  {command}")

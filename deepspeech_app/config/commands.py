@@ -328,6 +328,7 @@ class CorrectConfig(WritesFiles, InferenceConfig):
 
     def check(self) -> None:
         refuse_if_changed(self.lm, ["top_paths"], "only the best transcript is offered")
+        refuse_if_changed(self.lm, ["lm_workers"], "one row is searched at a time")
         if not self.lm.has_hotwords:
             refuse_if_changed(self.lm, ["hotword_weight"], "it has no effect without lm.hotwords")
         if self.output != REQUIRED and not self.output.lower().endswith((".jsonl", ".csv")):

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from deepspeech_app.corpora.annotation_writers import one_line, xml_text
+from deepspeech_app.corpora.annotation_writers import media_link, one_line, xml_text
+from deepspeech_app.corpora.recordings import Link
 from deepspeech_app.corpora.textgrid import read_head
 from deepspeech_app.corpora.tiers import Interval, Segment
 from deepspeech_app.text.encoding import open_text
@@ -26,10 +27,15 @@ class Addition(NamedTuple):
     entries: list[tuple[Segment, list[Interval]]]
 
 
-def eaf_with(path: Path, additions: list[Addition], is_timed: bool) -> str:
-    """The file's text with dependent tiers: timed ones, or one annotation for each of theirs."""
+def eaf_with(path: Path, additions: list[Addition], is_timed: bool, link: Link | None) -> str:
+    """The file's text with dependent tiers: timed ones, or one annotation for each of theirs.
+
+    `link` is one more recording for it to name.
+    """
     builder = ElementTree.TreeBuilder(insert_comments=True, insert_pis=True)
     document = _Eaf(ElementTree.parse(path, ElementTree.XMLParser(target=builder)).getroot())
+    if link:
+        document.add_link(link, path.parent)
     kind = document.add_type("Included_In" if is_timed else "Symbolic_Association", is_timed)
     for name, parent, entries in additions:
         tier = document.add_tier(name, parent, kind, is_timed)
@@ -58,6 +64,14 @@ class _Eaf:
         self._numbers = _numbers_after(names)
         slots = root.iterfind("TIME_ORDER/TIME_SLOT")
         self._slot_numbers = _numbers_after([each.get("TIME_SLOT_ID", "") for each in slots])
+
+    def add_link(self, link: Link, folder: Path) -> None:
+        facts = media_link(link.address, folder)
+        if link.origin:
+            facts["TIME_ORIGIN"] = f"{1000 * link.origin:.0f}"
+        for header in self._root.iterfind("HEADER"):
+            place = len(header.findall("MEDIA_DESCRIPTOR"))
+            header.insert(place, Element("MEDIA_DESCRIPTOR", facts))
 
     def add_type(self, constraint: str, is_timed: bool) -> str:
         """A linguistic type of our own, since theirs may have a vocabulary. Gives its name."""

@@ -95,7 +95,7 @@ def eaf_text(rows: Iterable[TimedClip], recording: str, folder: Path | None) -> 
     root = Element("ANNOTATION_DOCUMENT", AUTHOR="", DATE=date, FORMAT="3.0", VERSION="3.0")
     root.set("{http://www.w3.org/2001/XMLSchema-instance}noNamespaceSchemaLocation", _SCHEMA)
     header = SubElement(root, "HEADER", MEDIA_FILE="", TIME_UNITS="milliseconds")
-    SubElement(header, "MEDIA_DESCRIPTOR", _media(recording, folder))
+    SubElement(header, "MEDIA_DESCRIPTOR", media_link(recording, folder))
     times = SubElement(root, "TIME_ORDER")
     numbers = count(1)
 
@@ -158,7 +158,7 @@ def _declare_types(root: Element) -> None:
         SubElement(root, "CONSTRAINT", STEREOTYPE=constraint, DESCRIPTION="")
 
 
-def _media(recording: str, folder: Path | None) -> dict[str, str]:
+def media_link(recording: str, folder: Path | None) -> dict[str, str]:
     """The attributes that link a recording. ELAN neither writes nor reads percent escapes."""
     links = {"MEDIA_URL": recording}
     if not is_remote(recording):

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
+from deepspeech_app.audio.decode import sound_delay
 from deepspeech_app.clip import Clip
 from deepspeech_app.corpora.added_tiers import Addition, eaf_with, textgrid_with
 from deepspeech_app.corpora.annotations import choose_tiers
 from deepspeech_app.corpora.elan import load_elan
-from deepspeech_app.corpora.recordings import Match, find_recordings
+from deepspeech_app.corpora.recordings import Link, Match, find_recordings
 from deepspeech_app.corpora.textgrid import load_textgrid
 from deepspeech_app.corpora.tiers import DRAFT_SUFFIX, Interval, Segment, Tier, with_role_suffix
 from deepspeech_app.corpora.timed_clip import TimedClip
@@ -34,6 +35,7 @@ class AnnotatedFile:
     names: set[str]  # of all its tiers
     segments: list[tuple[Tier, Segment]]
     clips: list[Clip]
+    new_link: Link | None  # if it found its recording by name or place, as a copy could not
 
     def with_drafts(self, rows: Rows) -> str:
         """The file's text, with a tier of transcripts for each chosen one."""
@@ -74,7 +76,7 @@ class AnnotatedFile:
             additions.append(Addition(name, parent, entries))
         log.info("New tiers: %s", ", ".join(each.name for each in additions))
         if _is_elan(self.path):
-            return eaf_with(self.path, additions, is_timed=suffix == _WORDS_SUFFIX)
+            return eaf_with(self.path, additions, suffix == _WORDS_SUFFIX, self.new_link)
         return textgrid_with(self.path, additions)
 
 
@@ -109,7 +111,14 @@ def open_annotated(name: str, wanted: list[str], needs_text: bool) -> AnnotatedF
             )
     if not clips:
         raise UserError(f"{name} has no segment on the tiers {', '.join(sorted(chosen))}.")
-    return AnnotatedFile(path, recording, {tier.name for tier in tiers}, segments, clips)
+    names = {tier.name for tier in tiers}
+    return AnnotatedFile(path, recording, names, segments, clips, _new_link(path, links, recording))
+
+
+def _new_link(path: Path, links: Sequence[Link], recording: Match) -> Link | None:
+    if any(path.parent / each == recording.path for link in links for each in link.paths()):
+        return None
+    return Link(str(recording.path), recording.origin + sound_delay(str(recording.path)))
 
 
 def _spoken(tier: Tier, path: Path, needs_text: bool) -> list[Segment]:

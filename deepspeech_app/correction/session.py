@@ -1,7 +1,7 @@
 """A manifest that is being corrected: its rows, their edits, and the two files that keep those.
 
 Each edit is added to a log, and then the output manifest is written again. The log is the record,
-since the manifest lacks the rejected rows and those drafts that nobody has touched.
+since the manifest lacks the rejected rows and those drafts that nobody has accepted.
 """
 
 import hashlib
@@ -172,8 +172,7 @@ def _rows_of(clips: list[Clip], folder: Path) -> Iterator[Row]:
 
 def _entry(row: Row) -> dict[str, Any] | None:
     is_accepted = row.edit.state == ACCEPTED
-    is_untouched_draft = row.original.is_draft and not (is_accepted or row.is_edited)
-    if row.edit.state == REJECTED or is_untouched_draft:
+    if row.edit.state == REJECTED or (row.original.is_draft and not is_accepted):
         return None
     own = dict(without_results(row.original.own_columns or {}))
     if str(own.get(CHECKED)).lower() in ("true", "false", ""):  # and not a column of the user's

@@ -24,8 +24,8 @@ Costs = NDArray[np.float64]
 
 # In nats. They were chosen by planting errors in validation rows, as `benchmarks.suspects` does.
 _MAX_COST = 5.0  # of a frame, so that one letter which the model is sure of is no wrong word
-_ALLOWANCE = 3.0  # for each letter of a stretch, since a model makes errors of its own
-_FOR_LENGTH = 2.0  # times the logarithm of a row's letters: a longer row has more chances
+_ALLOWANCE = 3.5  # for each letter of a stretch, since a model makes errors of its own
+_FOR_LENGTH = 4.0  # times the logarithm of a row's letters: a longer row has more chances
 _DOUBTFUL = 6.0  # the cost of a word that is marked, with the next for each of its letters
 _WORD_ALLOWANCE = 1.0
 _HESITANT = 1.0  # the cost of a frame, in a draft's word that is marked
@@ -44,7 +44,7 @@ class Word(NamedTuple):
 class Fit:
     """How a transcript fits its audio."""
 
-    suspicion: float  # in nats; about 0 or less where the model agrees
+    suspicion: float  # in nats; under 0 where the model agrees, and for a draft, for each letter
     words: Sequence[Word] = ()  # none if the text cannot be aligned
 
 
@@ -63,10 +63,17 @@ def fit_text(log_probs: LogProbs, text: str, alphabet: Alphabet, is_draft: bool 
 
     tokens = align(log_probs, labels, alphabet.blank)
     costs = _frame_costs(log_probs, tokens, alphabet.blank)
+    capped = np.fmin(costs, _MAX_COST)
+    words = list(_words(spelled, tokens, capped, is_draft))
+    if is_draft:  # a model agrees with itself, so only its hesitation shows
+        return Fit(float(capped.sum()) / max(len(labels), 1), words)
+
+    # Where the model is unsure of everything, it says nothing against the text.
+    beyond_own = np.fmin(costs + log_probs.max(axis=1), _MAX_COST)
     # The text's letters and the model's share the allowance: a missing word is like an extra one.
     starts = [token.start for token in (*tokens, *own)]
-    excess = costs - _ALLOWANCE / 2 * np.bincount(starts, minlength=frames)
-    return Fit(_worst_stretch(excess) - for_length, list(_words(spelled, tokens, costs, is_draft)))
+    excess = beyond_own - _ALLOWANCE / 2 * np.bincount(starts, minlength=frames)
+    return Fit(_worst_stretch(excess) - for_length, words)
 
 
 def _spell(text: str, alphabet: Alphabet) -> tuple[list[int], list[tuple[slice, slice]]]:
@@ -88,7 +95,7 @@ def _frame_costs(log_probs: LogProbs, tokens: Sequence[Token], blank: int) -> Co
     for token in tokens:
         path[token.start : token.end] = token.label
     costs: Costs = -log_probs[np.arange(len(path)), path].astype(float)
-    return np.fmin(costs, _MAX_COST)
+    return costs
 
 
 def _worst_stretch(values: Costs) -> float:
@@ -106,7 +113,7 @@ def _words(
     for (characters, labels), span, (first, last) in zip(
         spelled, spans, pairwise(edges), strict=False
     ):
-        if is_draft:  # a model agrees with itself, so only its hesitation shows
+        if is_draft:
             is_doubtful = costs[first:last].max(initial=0) > _HESITANT
         else:
             is_doubtful = costs[first:last].sum() > _DOUBTFUL + _WORD_ALLOWANCE * len(

@@ -135,7 +135,7 @@ def _test_scores(measured: Mapping[str, Scores]) -> Iterator[Row]:
         yield speech, name, *_rates(scores)
         for kind in ("known", "new"):
             if part := scores.get(f"{kind}_voices"):
-                yield f"Of those, {kind} voices: {part['speakers']}", name, *_rates(part)
+                yield f"Only its {counted(part['speakers'], f'{kind} voice')}", name, *_rates(part)
 
 
 def _rates(scores: Scores) -> Row:

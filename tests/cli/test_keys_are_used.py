@@ -24,6 +24,7 @@ LOG = [partial(key_reads.log_reads, "reads")]
 # These come with a section that `train` shares. A value that would have no effect is refused.
 WITHOUT_EFFECT = {
     "check": {"data.spect.window", "data.spect.mel_bands"},
+    "correct": {"lm.lm_workers"},  # refused if it is given
     "export": {"lm.hotword_weight"},
 }
 

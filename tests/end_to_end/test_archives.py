@@ -145,7 +145,7 @@ def test_a_command_that_was_killed_redoes_only_what_was_not_finished(command):
         return done.out or Path("rows.jsonl").read_text()
 
     archive(*(f"in/{name}.wav" for name in "abcd"))
-    command = [*command, "audio_path=in"]
+    command = [*command, "audio_path=in", "model.cache_gb=0"]
     run(*command, hooks=[partial(faults.signal_at, NETWORK, 3)], code=-9)
     for journal in Path().glob(".*-progress"):
         journal.write_bytes(journal.read_bytes() + b'["cut sh')

@@ -213,14 +213,15 @@ def test_only_accepted_drafts_count_as_checked(rows):
     run("transcribe", "model.model_path=tones", "audio_path=story.wav", "output=in.jsonl",
         "max_duration=2", "overwrite=true", hooks=[tones.install])  # fmt: skip
     server = start("output=out.csv")
-    decide(server, 0, state="checked")
-    decide(server, 1, text="=half typed")
+    decide(server, 0, text="=all typed", state="checked")
+    decide(server, 1, text="half typed")
     decide(server, 2, state="rejected")
     with open("out.csv", encoding="utf-8-sig") as file:
-        assert [row["checked"] for row in csv.DictReader(file)] == ["True", "False"]
+        assert [row["checked"] for row in csv.DictReader(file)] == ["True"]
     table = load_clips(["out.csv"])
-    assert table.is_draft.tolist() == [False, True]
-    assert list(table.texts) == [runs.read_lines("in.jsonl")[0]["text"], "=half typed"]
+    assert table.is_draft.tolist() == [False]
+    assert list(table.texts) == ["=all typed"]
+    assert requests.get(f"{server.address}rows").json()["rows"][1]["text"] == "half typed"
 
 
 def test_it_answers_only_its_own_page_and_serves_no_other_file(rows):

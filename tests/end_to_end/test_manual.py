@@ -257,9 +257,9 @@ def test_every_key_in_the_manual_exists():
     groups = "|".join({name.partition(".")[0] for name in known if "." in name})
     for page in PAGES:
         named = set(re.findall(rf"`((?:{groups})\.[a-z_.]+)[`=]", page.read_text()))
-        assert (
-            named - {"data.train_path", "data.text", "data.spect", "data.augmentation"} <= known
-        ), page
+        named -= {"model.onnx", "lm.arpa"}  # files
+        named -= {"data.train_path", "data.text", "data.spect", "data.augmentation"}
+        assert named <= known, page
 
 
 def test_every_link_in_the_manual_leads_somewhere():

@@ -120,3 +120,16 @@ def test_a_textgrid_keeps_its_text_and_gains_tiers(times, form):
 def test_what_cannot_be_done_is_refused(times, words, message):
     save_eaf(times, SAID)
     assert message in command("transcribe", *words.split(), code=2).err
+
+
+def test_drafts_stay_drafts_and_keep_their_recording_through_copies_of_copies(times):
+    save_eaf(times, SAID)
+    stale = Path("a.eaf").read_text().replace("a.wav", "lost.wav")
+    Path("a.eaf").write_text(stale)
+    command("transcribe", "manifest=a.eaf", "tier=tx", "output=b.eaf")
+    command("align", "manifest=b.eaf", "tier=tx", "output=c.eaf")
+    assert_holds_all_of("c.eaf", "a.eaf")
+    assert len(Elan.Eaf("c.eaf").media_descriptors) == 2
+    shares = "val_share=0", "test_share=0"
+    run("prepare", "corpus=elan", "source=c.eaf", "tier=tx-draft", "target=back", *shares)
+    assert load_clips(["back/train.jsonl"]).is_draft.tolist() == [True] * 4

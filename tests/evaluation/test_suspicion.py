@@ -45,3 +45,13 @@ def test_any_text_and_frames_give_a_finite_score_and_words_in_order(text, frames
     assert np.isfinite(found.suspicion)
     edges = [edge for word in found.words for edge in (word.frames.start, word.frames.stop)]
     assert edges == sorted(edges)
+
+
+def test_drafts_are_ranked_by_the_models_hesitation_and_not_by_their_length():
+    def score(text, sharpness):
+        frames = sharpness * HEAR([tones.say(text)])[0]
+        frames -= np.logaddexp.reduce(frames, axis=1, keepdims=True)
+        return fit_text(frames, text, tones.ALPHABET, is_draft=True).suspicion
+
+    short, long = "abc face", " ".join(tones.sentences(12))
+    assert min(score(short, 0.3), score(long, 0.3)) > max(score(short, 1), score(long, 1))

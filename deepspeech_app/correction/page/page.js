@@ -12,7 +12,7 @@ const getJson = async path => (await fetch(path)).json();
 const data = await getJson("rows"), rows = data.rows, box = $("text");
 rows.forEach((row, index) => row.index = index);
 
-let row, sound, review;
+let row, sound, review, isFinished = false;
 let isTouched = Boolean(data.place.id); // Until then, the page follows the most suspect row.
 const history = []; // Each row as it was before a change, for Undo.
 const sounds = new Map(), reviews = new Map();
@@ -302,14 +302,17 @@ async function finish() {
   player.pause();
   removeEventListener("keydown", onKey);
   const text = "All is saved. The terminal has the command that trains on it.";
-  document.body.replaceChildren(make("main", {}, make("p", {}, text)));
+  isFinished = true;
+  // Hidden and not removed, since answers may still be on their way to them.
+  for (const part of document.body.children) part.style.display = "none";
+  document.body.append(make("main", {}, make("p", {}, text)));
 }
 
 async function followScores() {
-  while (rows.some(each => each.suspicion === null) && box.isConnected) {
+  while (rows.some(each => each.suspicion === null) && !isFinished) {
     await new Promise(resolve => setTimeout(resolve, SCORES_MS));
     const {scores} = await getJson("scores").catch(() => ({}));
-    if (scores?.length !== rows.length || !box.isConnected) continue;
+    if (scores?.length !== rows.length || isFinished) continue;
     rows.forEach(each => each.suspicion = scores[each.index]);
     list.sort(isTouched);
     const first = list.rows.find(each => each.state === "open");
@@ -323,19 +326,20 @@ $("title").textContent = data.title;
 $("actions").append(...ACTIONS.map(([id, label, key, onclick]) =>
   drawButton({id, onclick}, label, make("kbd", {}, key))));
 $("letters").append(...data.letters.map(([letter, shown]) =>
-  drawButton({onclick: () => insert(letter), tabIndex: -1}, shown)));
+  drawButton({onclick: () => insert(letter)}, shown)));
 $("order").value = data.place.order === "recording" ? "recording" : "suspect";
 $("order").onchange = () => {
   list.sort();
   open(list.rows.find(each => each.state === "open") ?? row, false);
 };
 $("finish").onclick = finish;
+for (const edge of [$("start"), $("end")]) edge.onlostpointercapture = () => box.focus();
 box.oninput = () => change({text: box.value.replace(/[\r\n]+/g, " "), state: "open"}, "text");
 for (const kind of ["keydown", "pointerdown", "input"]) {
   addEventListener(kind, () => isTouched = true, true);
 }
 addEventListener("keydown", onKey);
-addEventListener("focus", () => box.isConnected && refresh());
+addEventListener("focus", () => isFinished || refresh());
 
 list.sort();
 const last = rows.find(each => each.id === data.place.id);
