@@ -159,7 +159,7 @@ def test_validation_saving_and_inference_stay_on_the_device(on_meta, name):
     recogniser, signal = Recogniser(model, decoder, 4, TASKS["speech"]), np.zeros(9001, "f")
     with LikeCuda() as device:
         assert len(recogniser.log_probs(signal)) == model.output_frames(len(signal))
-        assert device.waits == ["run"]
+        assert device.waits == ["_run"]
         if name == "streaming":
             stream = recogniser.stream()
             stream.feed(signal)
