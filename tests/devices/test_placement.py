@@ -107,7 +107,7 @@ def test_this_torch_refuses_none_of_the_operations_that_the_check_allows():
     documented = torch.use_deterministic_algorithms.__doc__
     assert "CUBLAS_WORKSPACE_CONFIG" not in documented  # which a notebook could not set in time
     refused = repeatable.refused_by_torch()
-    assert "ctcloss" in refused
+    assert "adaptiveavgpool2d" in refused
     allowed = repeatable.ALWAYS | repeatable.IN_DETERMINISTIC_MODE
     assert not {name for name in allowed if repeatable.plain_name(name) in refused}
 

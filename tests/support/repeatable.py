@@ -13,7 +13,7 @@ import torch
 # They use atomic adds or a race unless that mode is on.
 IN_DETERMINISTIC_MODE = set(
     """
-    convolution convolution_backward index_add index_put scatter_
+    convolution convolution_backward index_add index_put scatter_ embedding_dense_backward
     _scaled_dot_product_efficient_attention_backward
     """.split()
 )
@@ -26,7 +26,7 @@ ALWAYS = set(
     _to_copy cat constant_pad_nd copy_ embedding gather index index_select masked_fill masked_fill_
     repeat select_backward slice_backward stack floor_divide glu glu_backward hardtanh_backward
 
-    amax avg_pool2d linalg_vector_norm logsumexp max mean sum embedding_dense_backward
+    amax avg_pool2d linalg_vector_norm logsumexp max mean sum
     addmm baddbmm bmm mm mv _fft_r2c _ctc_loss _scaled_dot_product_efficient_attention
     _log_softmax _log_softmax_backward_data _softmax _softmax_backward_data
     native_batch_norm native_batch_norm_backward native_layer_norm native_layer_norm_backward
@@ -51,10 +51,11 @@ def _is_elementwise(operation):
 
 
 def refused_by_torch():
-    """What this torch's documentation says raises an error in that mode, by `plain_name`."""
+    """What torch's documentation says raises an error on CUDA in that mode, by `plain_name`."""
     section = torch.use_deterministic_algorithms.__doc__.partition("operations will throw a")[2]
-    entries = re.findall(r"\* :\w+:`[\w.]*\.(\w+)`", section)
-    return set(map(plain_name, entries))
+    entries = (each for each in section.split("* ")[1:] if not re.search("MPS|ROCm", each))
+    names = (re.match(r":\w+:`[\w.]*\.(\w+)`", each) for each in entries)
+    return {plain_name(name[1]) for name in names if name}
 
 
 def plain_name(name):
