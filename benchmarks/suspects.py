@@ -11,8 +11,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from deepspeech_app.config.commands import LoadConfig
 from deepspeech_app.config.decoding import DecoderType, LmConfig
+from deepspeech_app.config.inference import LoadConfig
 from deepspeech_app.evaluation.confidence import text_confidence
 from deepspeech_app.evaluation.suspicion import fit_text
 from deepspeech_app.inference.batching import recognise_test_set

@@ -3,6 +3,11 @@
 from typing import Any, NamedTuple
 
 
+def is_annotation_file(manifest: str | None) -> bool:
+    """Whether a manifest is an ELAN or Praat file, of which a copy with more tiers is written."""
+    return (manifest or "").lower().endswith((".eaf", ".textgrid"))
+
+
 class Member(NamedTuple):
     """Where `pack` put a clip's audio."""
 
@@ -46,6 +51,7 @@ class Clip(NamedTuple):
     split: str = ""  # as the corpus or a `split` column names it
     own_columns: dict[str, Any] | None = None  # the user's other cells
     problem: str | None = None  # why it cannot be used
+    column_names: dict[str, tuple[str, float]] | None = None  # the manifest's `Columns`
 
     @property
     def name(self) -> str:
@@ -57,6 +63,8 @@ class Clip(NamedTuple):
         """Its place, for messages."""
         if self.line is None:
             return self.name
+        if is_annotation_file(self.manifest):  # whose `line` only counts the segments
+            return f"{self.manifest}, the segment at {self.offset:.2f} s"
         return f"{self.manifest}:{self.line}"
 
     @property

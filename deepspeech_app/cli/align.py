@@ -1,7 +1,7 @@
 """The `align` command."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +9,9 @@ import numpy as np
 from deepspeech_app.alignment.text import POOR_CONFIDENCE, align_clip
 from deepspeech_app.checkpoint.loading import model_files
 from deepspeech_app.cli.parsing.hydra_app import Job
-from deepspeech_app.clip import Clip
-from deepspeech_app.config.commands import AlignConfig, is_annotation_file
+from deepspeech_app.clip import Clip, is_annotation_file
 from deepspeech_app.config.decoding import DecoderType, LmConfig
+from deepspeech_app.config.inference import AlignConfig
 from deepspeech_app.corpora.filling import open_annotated
 from deepspeech_app.corpora.timed_clip import TimedClip, restore_timed_clip
 from deepspeech_app.errors import SettingError, UserError, warn_first_few
@@ -33,7 +33,6 @@ log = logging.getLogger(__name__)
 
 def run(config: AlignConfig, job: Job) -> None:
     """Find each line of a text in its recording, and write the timed rows."""
-    failures = Failures()
     texts: dict[str, Path] = {}
     if config.audio_path:
         texts = find_texts(
@@ -42,27 +41,43 @@ def run(config: AlignConfig, job: Job) -> None:
     recogniser = open_recogniser(config.model, LmConfig(DecoderType.greedy))
     if not recogniser.task.is_speech:
         raise SettingError("align needs a speech model.")
-    file = None
     if is_annotation_file(config.manifest):
-        file = open_annotated(str(config.manifest), config.tiers, needs_text=True)
-        clips = usable_clips(file.clips, failures)
-    elif config.manifest:
+        _add_word_times(recogniser, config)
+    else:
+        _align_rows(recogniser, config, texts)
+
+
+def _align_rows(recogniser: Recogniser, config: AlignConfig, texts: dict[str, Path]) -> None:
+    """Those of a manifest, or the lines of each recording's text."""
+    failures = Failures()
+    if config.manifest:
         clips = manifest_clips(config.manifest, True, failures)
     else:
         clips = list(_with_texts(texts, recogniser, failures))
     total = len(clips) + failures.count
-    names = [each.path for each in (file.clips if file else clips)]
-    # A copy of drafts that nobody has touched must still be known for that.
-    author = "transcribe" if file and file.recording.is_draft else "align"
-    output = Output(author, config, config.chosen_format, names)
-    output.check([config.manifest, *texts.values(), *model_files(config.model.model_path)])
+    output = _checked_output(config, [each.path for each in clips], texts.values())
     with open_journal(config, recogniser, clips, "align", config.max_duration) as journal:
         results = _aligned(recogniser, output.due(clips), config, texts, journal, failures)
-        if file:
-            output.write_copy(results, file.with_words)
-        else:
-            output.write_rows(results, with_words=True)
-        failures.check(total, "segments" if file else "recordings")
+        output.write_rows(results, with_words=True)
+        failures.check(total, "recordings")
+
+
+def _add_word_times(recogniser: Recogniser, config: AlignConfig) -> None:
+    """To a copy of the user's own ELAN or Praat file."""
+    failures = Failures()
+    file = open_annotated(str(config.manifest), config.tiers, needs_text=True)
+    clips = usable_clips(file.clips, failures)
+    output = _checked_output(config, [str(file.recording.path)])
+    with open_journal(config, recogniser, clips, "align", config.max_duration) as journal:
+        results = _aligned(recogniser, clips, config, {}, journal, failures)
+        output.write_copy(results, file.with_words)
+        failures.check(len(file.clips), "segments")
+
+
+def _checked_output(config: AlignConfig, names: list[str], texts: Iterable[Path] = ()) -> Output:
+    output = Output("align", config, config.chosen_format, names)
+    output.check([config.manifest, *texts, *model_files(config.model.model_path)])
+    return output
 
 
 def _with_texts(

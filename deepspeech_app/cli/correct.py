@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from deepspeech_app.cli.parsing.hydra_app import Job
-from deepspeech_app.config.commands import CorrectConfig
+from deepspeech_app.config.inference import CorrectConfig
 from deepspeech_app.correction.listing import stated
 from deepspeech_app.correction.server import Server, Workshop
 from deepspeech_app.correction.session import ACCEPTED, OPEN, REJECTED, Session, open_session
@@ -40,7 +40,7 @@ def run(config: CorrectConfig, job: Job) -> None:
         with Server(workshop := Workshop(session, config.manifest), config.port) as server:
             threading.Thread(target=server.serve_forever, daemon=True).start()
             try:
-                with signals.deferred():
+                with signals.deferred("Ending. All that the page called saved is on disk."):
                     log.info("Open %s\nTo end, press Finish there or Ctrl-C here.", server.address)
                     _score_until_finished(workshop, config)
                     server.shutdown()

@@ -3,7 +3,7 @@
 import json
 
 from deepspeech_app.cli.parsing.hydra_app import Job
-from deepspeech_app.config.commands import EvaluateConfig, ReportFormat
+from deepspeech_app.config.inference import EvaluateConfig, ReportFormat
 from deepspeech_app.evaluation.novelty import voice_lines
 from deepspeech_app.evaluation.scoring import score_model
 

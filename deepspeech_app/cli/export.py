@@ -8,7 +8,7 @@ from pathlib import Path
 
 from deepspeech_app.checkpoint.loading import model_files
 from deepspeech_app.cli.parsing.hydra_app import Job
-from deepspeech_app.config.commands import ExportConfig
+from deepspeech_app.config.inference import ExportConfig
 from deepspeech_app.export.card import card_text
 from deepspeech_app.export.formats import Files, files_of, write_draft
 from deepspeech_app.export.measuring import Scores, clips_to_measure, measure

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from deepspeech_app.cli.parsing.hydra_app import Job
-from deepspeech_app.config.commands import ServeConfig
+from deepspeech_app.config.inference import ServeConfig
 from deepspeech_app.errors import SettingError, require
 from deepspeech_app.inference.recogniser import open_recogniser
 from deepspeech_app.training import signals

@@ -11,14 +11,9 @@ from itertools import groupby
 from deepspeech_app.audio.decode import sound_delay
 from deepspeech_app.checkpoint.loading import model_files
 from deepspeech_app.cli.parsing.hydra_app import Job
-from deepspeech_app.clip import Clip
-from deepspeech_app.config.commands import (
-    FILE_FORMATS,
-    ROW_FORMATS,
-    TranscribeConfig,
-    is_annotation_file,
-)
-from deepspeech_app.config.commands import TranscriptFormat as Format
+from deepspeech_app.clip import Clip, is_annotation_file
+from deepspeech_app.config.inference import FILE_FORMATS, ROW_FORMATS, TranscribeConfig
+from deepspeech_app.config.inference import TranscriptFormat as Format
 from deepspeech_app.corpora.filling import open_annotated
 from deepspeech_app.corpora.subtitle_writers import subtitles
 from deepspeech_app.errors import AudioError, SettingError

@@ -5,7 +5,7 @@ import logging
 from dataclasses import replace
 
 from deepspeech_app.cli.parsing.hydra_app import Job
-from deepspeech_app.config.commands import ReportFormat, TuneLmConfig
+from deepspeech_app.config.inference import ReportFormat, TuneLmConfig
 from deepspeech_app.ctc.metrics import score_text
 from deepspeech_app.decoding.tuning import tune
 from deepspeech_app.errors import SettingError

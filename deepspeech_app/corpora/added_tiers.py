@@ -9,7 +9,13 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from deepspeech_app.corpora.annotation_writers import media_link, one_line, xml_text
+from deepspeech_app.corpora.annotation_writers import (
+    drafts_comment,
+    media_link,
+    note_drafts_in_eaf,
+    one_line,
+    xml_text,
+)
 from deepspeech_app.corpora.recordings import Link
 from deepspeech_app.corpora.textgrid import read_head
 from deepspeech_app.corpora.tiers import Interval, Segment
@@ -25,6 +31,13 @@ class Addition(NamedTuple):
     name: str
     parent: str
     entries: list[tuple[Segment, list[Interval]]]
+    is_draft: bool  # a model wrote its words
+
+
+def _drafted(additions: list[Addition]) -> Iterator[list[str]]:
+    for addition in additions:
+        if addition.is_draft:
+            yield [text for _, intervals in addition.entries for _, _, text in intervals]
 
 
 def eaf_with(path: Path, additions: list[Addition], is_timed: bool, link: Link | None) -> str:
@@ -33,11 +46,14 @@ def eaf_with(path: Path, additions: list[Addition], is_timed: bool, link: Link |
     `link` is one more recording for it to name.
     """
     builder = ElementTree.TreeBuilder(insert_comments=True, insert_pis=True)
-    document = _Eaf(ElementTree.parse(path, ElementTree.XMLParser(target=builder)).getroot())
+    root = ElementTree.parse(path, ElementTree.XMLParser(target=builder)).getroot()
+    for header in root.iterfind("HEADER"):
+        note_drafts_in_eaf(header, _drafted(additions))
+    document = _Eaf(root)
     if link:
         document.add_link(link, path.parent)
     kind = document.add_type("Included_In" if is_timed else "Symbolic_Association", is_timed)
-    for name, parent, entries in additions:
+    for name, parent, entries, _ in additions:
         tier = document.add_tier(name, parent, kind, is_timed)
         for segment, intervals in entries:
             for start, end, text in intervals:
@@ -160,7 +176,7 @@ def textgrid_with(path: Path, additions: list[Addition]) -> str:
         elif value is not None:
             lines.append(str(value))
 
-    for number, (name, _, entries) in enumerate(additions, head.tiers + 1):
+    for number, (name, _, entries, _) in enumerate(additions, head.tiers + 1):
         labelled = sorted(each for _, intervals in entries for each in intervals if each[2])
         intervals = list(_with_gaps(labelled, head.start, head.end))
         put(1, f"item [{number}]")
@@ -173,7 +189,7 @@ def textgrid_with(path: Path, additions: list[Addition]) -> str:
             put(2, f"intervals [{place}]")
             for label, value in zip(("xmin", "xmax", "text"), interval, strict=True):
                 put(3, label, value)
-    return "\n".join([*lines, ""])
+    return "\n".join([*lines, drafts_comment(_drafted(additions))])
 
 
 def _with_gaps(intervals: list[Interval], time: float, end: float) -> Iterator[Interval]:

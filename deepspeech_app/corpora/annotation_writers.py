@@ -17,7 +17,14 @@ from xml.etree.ElementTree import Element, SubElement
 
 from praatio.utilities import textgrid_io
 
-from deepspeech_app.corpora.tiers import CONFIDENCE, UTTERANCES, WORDS, WRITTEN
+from deepspeech_app.corpora.tiers import (
+    CONFIDENCE,
+    DRAFTS_NOTE,
+    UTTERANCES,
+    WORDS,
+    WRITTEN,
+    wording,
+)
 from deepspeech_app.corpora.timed_clip import TimedClip
 from deepspeech_app.decoding.transcript import Span
 from deepspeech_app.storage.store import is_remote
@@ -63,6 +70,30 @@ def one_line(text: str) -> str:
     return " ".join(_NOT_IN_XML.sub(" ", text).split())
 
 
+def note_drafts_in_eaf(header: Element, tiers: Iterable[Iterable[str]]) -> None:
+    """Say in the file that a model wrote the tiers with these texts. ELAN keeps a property."""
+    if wordings := _wordings(tiers):
+        SubElement(header, "PROPERTY", NAME=DRAFTS_NOTE).text = wordings
+
+
+def drafts_comment(tiers: Iterable[Iterable[str]]) -> str:
+    """The same note as a last line for a TextGrid."""
+    wordings = _wordings(tiers)
+    return f"! {DRAFTS_NOTE}: {wordings}\n" if wordings else ""
+
+
+def _wordings(tiers: Iterable[Iterable[str]]) -> str:
+    return " ".join(wording(map(one_line, texts)) for texts in tiers)
+
+
+def _drafted(tracks: list[_Track]) -> Iterator[list[str]]:
+    """The texts of the tiers of speech that a model wrote."""
+    for track in tracks:
+        if any(row.clip.is_draft for row in track.rows):
+            yield [row.span.text for row in track.rows]
+            yield [word.text for row in track.rows for word in _words(row)]
+
+
 def _words(row: TimedClip) -> Iterator[Span]:
     """A row's words, without those of no length, which neither program allows."""
     return (word for word in row.words if word.end > word.start)
@@ -75,7 +106,8 @@ def textgrid_text(rows: Iterable[TimedClip], seconds: float) -> str:
         return span.start, span.end, one_line(text)
 
     tiers: dict[str, list[tuple[float, float, str]]] = {}
-    for track in _tracks(rows):
+    tracks = _tracks(rows)
+    for track in tracks:
         words = [word for row in track.rows for word in _words(row)]
         spans = [row.span for row in track.rows]
         tiers[track.name(UTTERANCES)] = [interval(span, span.text) for span in spans]
@@ -86,7 +118,8 @@ def textgrid_text(rows: Iterable[TimedClip], seconds: float) -> str:
     ends = (end for entries in tiers.values() for _, end, _ in entries)
     limits: dict[str, Any] = {"xmin": 0, "xmax": max(seconds, 0.001, *ends)}
     grid = [{"class": "IntervalTier", "name": n, "entries": e, **limits} for n, e in tiers.items()]
-    return str(textgrid_io.getTextgridAsStr({"tiers": grid, **limits}, "long_textgrid", True))
+    text = textgrid_io.getTextgridAsStr({"tiers": grid, **limits}, "long_textgrid", True)
+    return f"{text}{drafts_comment(_drafted(tracks))}"
 
 
 def eaf_text(rows: Iterable[TimedClip], recording: str, folder: Path | None) -> str:
@@ -114,7 +147,9 @@ def eaf_text(rows: Iterable[TimedClip], recording: str, folder: Path | None) -> 
         slots = {"TIME_SLOT_REF1": slot(span.start), "TIME_SLOT_REF2": slot(span.end)}
         return annotate(tier, "ALIGNABLE_ANNOTATION", span.text, **slots)
 
-    for track in _tracks(rows):
+    tracks = _tracks(rows)
+    note_drafts_in_eaf(header, _drafted(tracks))
+    for track in tracks:
         utterances = _tier(root, track, UTTERANCES)
         words = _tier(root, track, WORDS)
         confidences = _tier(root, track, CONFIDENCE)

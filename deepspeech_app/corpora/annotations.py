@@ -8,7 +8,13 @@ from pathlib import Path
 
 from deepspeech_app.clip import Clip
 from deepspeech_app.corpora.elan import load_elan
-from deepspeech_app.corpora.recordings import Link, Match, annotation_files, find_recordings
+from deepspeech_app.corpora.recordings import (
+    Link,
+    Match,
+    annotation_files,
+    find_recordings,
+    is_held_out_draft,
+)
 from deepspeech_app.corpora.textgrid import load_textgrid
 from deepspeech_app.corpora.tiers import OWN_ROLES, UTTERANCES, Tier
 from deepspeech_app.errors import SettingError, UserError, warn_first_few
@@ -45,8 +51,19 @@ def _read_all(source: Path, suffix: str, load: _Loader, wanted: list[str]) -> It
             yield from _clips(path, chosen, recordings[path])
 
 
-def _clips(path: Path, tiers: list[Tier], recording: Match) -> Iterator[Clip]:
+def as_for_tier(recording: Match, tier: Tier) -> Match:
+    """The recording, with `is_draft` for this tier alone."""
+    if tier.drafts:
+        return recording._replace(is_draft=tier.is_draft)
+    # The files of earlier versions have no note of drafts, and are known only by their checksums.
+    return recording._replace(is_draft=recording.is_draft and tier.is_ours)
+
+
+def _clips(path: Path, tiers: list[Tier], of_file: Match) -> Iterator[Clip]:
     for tier in tiers:
+        recording = as_for_tier(of_file, tier)
+        if is_held_out_draft(path, recording):
+            continue
         speaker = tier.named_speaker
         # Several tiers in one file, with no other mark, are one for each speaker.
         if not speaker and len(tiers) > 1 and tier.role != UTTERANCES:
@@ -54,8 +71,7 @@ def _clips(path: Path, tiers: list[Tier], recording: Match) -> Iterator[Clip]:
         for start, end, text in tier.intervals:
             is_timed = start < end < 1e9  # false for NaN
             if is_timed and (clip := recording.clip(start, end, text)):
-                is_draft = clip.is_draft and tier.is_ours
-                yield clip._replace(speaker=speaker, channel=tier.channel, is_draft=is_draft)
+                yield clip._replace(speaker=speaker, channel=tier.channel)
             else:
                 template = "%s: %.60r on the tier %s has no valid times. Left out."
                 warn_first_few(log, template, path, text, tier.name)

@@ -13,7 +13,7 @@ from xml.parsers import expat
 from pympi import Elan
 
 from deepspeech_app.corpora.recordings import Link, check_size
-from deepspeech_app.corpora.tiers import Tier, segment
+from deepspeech_app.corpora.tiers import DRAFTS_NOTE, Tier, segment
 from deepspeech_app.errors import UserError
 from deepspeech_app.text.encoding import open_bytes
 
@@ -81,7 +81,15 @@ def _tier(eaf: Any, name: str, places: dict[str, _Place]) -> Tier:
         segment(seconds(a), seconds(b), " ".join(texts[key] for key in parts[a, b]), parts[a, b][0])
         for a, b in in_order
     ]
-    return Tier(name, segments, _participant(eaf, name), attributes.get("LINGUISTIC_TYPE_REF"))
+    notes = (text or "" for title, text in eaf.properties if title == DRAFTS_NOTE)
+    return Tier(
+        name,
+        segments,
+        _participant(eaf, name),
+        attributes.get("LINGUISTIC_TYPE_REF"),
+        drafts=frozenset(" ".join(notes).split()),
+        is_divided=len(parts) < len(texts),
+    )
 
 
 def _participant(eaf: Any, name: str) -> str | None:

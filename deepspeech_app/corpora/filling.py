@@ -2,28 +2,35 @@
 
 import logging
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from deepspeech_app.audio.decode import sound_delay
+from deepspeech_app.audio.inspection import read_header
 from deepspeech_app.clip import Clip
 from deepspeech_app.corpora.added_tiers import Addition, eaf_with, textgrid_with
-from deepspeech_app.corpora.annotations import choose_tiers
+from deepspeech_app.corpora.annotations import as_for_tier, choose_tiers
 from deepspeech_app.corpora.elan import load_elan
 from deepspeech_app.corpora.recordings import Link, Match, find_recordings
 from deepspeech_app.corpora.textgrid import load_textgrid
-from deepspeech_app.corpora.tiers import DRAFT_SUFFIX, Interval, Segment, Tier, with_role_suffix
+from deepspeech_app.corpora.tiers import (
+    DRAFT_SUFFIX,
+    WORDS_SUFFIX,
+    Interval,
+    Segment,
+    Tier,
+    with_role_suffix,
+)
 from deepspeech_app.corpora.timed_clip import TimedClip
-from deepspeech_app.errors import UserError, warn_first_few
+from deepspeech_app.errors import SettingError, UserError, counted, warn_first_few
 
 log = logging.getLogger(__name__)
 
-_WORDS_SUFFIX = "-words"
 _SILENT = "silent"  # Praat's own label for the pauses that it finds
 
 Rows = Mapping[int | None, Sequence[TimedClip]]  # what was found in each clip, by its `line`
+_Filler = Callable[[Segment, Iterable[TimedClip]], list[Interval]]
 
 
 @dataclass(frozen=True)
@@ -39,20 +46,11 @@ class AnnotatedFile:
 
     def with_drafts(self, rows: Rows) -> str:
         """The file's text, with a tier of transcripts for each chosen one."""
-        added: dict[str, list[tuple[Segment, list[Interval]]]] = {}
-        for number, (tier, segment) in enumerate(self.segments, 1):
-            text = " ".join(row.clip.text for row in rows.get(number, ()))
-            # An empty annotation in ELAN is a place to type in.
-            added.setdefault(tier.name, []).append((segment, [(segment.start, segment.end, text)]))
-        return self._with(added, DRAFT_SUFFIX)
+        return self._with(rows, DRAFT_SUFFIX, _whole_segment)
 
     def with_words(self, rows: Rows) -> str:
         """The file's text, with a tier of timed words for each chosen one."""
-        added: dict[str, list[tuple[Segment, list[Interval]]]] = {}
-        for number, (tier, segment) in enumerate(self.segments, 1):
-            words = self._words_within(segment, rows.get(number, ()))
-            added.setdefault(tier.name, []).append((segment, words))
-        return self._with(added, _WORDS_SUFFIX)
+        return self._with(rows, WORDS_SUFFIX, self._words_within)
 
     def _words_within(self, segment: Segment, rows: Iterable[TimedClip]) -> list[Interval]:
         words = []
@@ -65,19 +63,31 @@ class AnnotatedFile:
                 earliest = end
         return words
 
-    def _with(self, added: Mapping[str, list[tuple[Segment, list[Interval]]]], suffix: str) -> str:
+    def _with(self, rows: Rows, suffix: str, intervals_in: _Filler) -> str:
+        entries: dict[str, list[tuple[Segment, list[Interval]]]] = {}
+        drafted = set()
+        for (tier, segment), clip in zip(self.segments, self.clips, strict=True):
+            intervals = intervals_in(segment, rows.get(clip.line, ()))
+            entries.setdefault(tier.name, []).append((segment, intervals))
+            if clip.is_draft or suffix == DRAFT_SUFFIX:
+                drafted.add(tier.name)
         taken = set(self.names)
         additions = []
-        for parent, entries in added.items():
+        for parent in entries:
             numbers = (f"{number}" if number > 1 else "" for number in count(1))
             names = (with_role_suffix(parent, suffix + number) for number in numbers)
             name = next(each for each in names if each not in taken)
             taken.add(name)
-            additions.append(Addition(name, parent, entries))
+            additions.append(Addition(name, parent, entries[parent], parent in drafted))
         log.info("New tiers: %s", ", ".join(each.name for each in additions))
         if _is_elan(self.path):
-            return eaf_with(self.path, additions, suffix == _WORDS_SUFFIX, self.new_link)
+            return eaf_with(self.path, additions, suffix == WORDS_SUFFIX, self.new_link)
         return textgrid_with(self.path, additions)
+
+
+def _whole_segment(segment: Segment, rows: Iterable[TimedClip]) -> list[Interval]:
+    """Even with no text, since an empty annotation in ELAN is a place to type in."""
+    return [(segment.start, segment.end, " ".join(row.clip.text for row in rows))]
 
 
 def _is_elan(path: Path) -> bool:
@@ -97,9 +107,15 @@ def open_annotated(name: str, wanted: list[str], needs_text: bool) -> AnnotatedF
     segments = []
     clips: list[Clip] = []
     for tier in (tier for tier in tiers if tier.name in chosen):
+        if tier.is_divided and not needs_text:
+            raise SettingError(
+                f"tier: {tier.name} divides its segments into parts, such as words, and a draft "
+                "is of a whole segment. Name the tier above it."
+            )
+        source = as_for_tier(recording, tier)
         for segment in _spoken(tier, path, needs_text):
             is_timed = segment.start < segment.end < math.inf  # false for NaN
-            clip = recording.clip(*segment[:3]) if is_timed else None
+            clip = source.clip(*segment[:3]) if is_timed else None
             if not clip:
                 template = "%s: %.60r on the tier %s has no valid times. Left out."
                 warn_first_few(log, template, path, segment.text, tier.name)
@@ -111,14 +127,28 @@ def open_annotated(name: str, wanted: list[str], needs_text: bool) -> AnnotatedF
             )
     if not clips:
         raise UserError(f"{name} has no segment on the tiers {', '.join(sorted(chosen))}.")
+    _refuse_short_recording(path, recording, clips)
     names = {tier.name for tier in tiers}
     return AnnotatedFile(path, recording, names, segments, clips, _new_link(path, links, recording))
+
+
+def _refuse_short_recording(path: Path, recording: Match, clips: list[Clip]) -> None:
+    """It is another recording, or an excerpt, and so the other segments may be misplaced too."""
+    header = read_header(str(recording.path))
+    if header.problem:
+        raise UserError(f"{recording.path} {header.problem}.")
+    seconds = header.seconds
+    if late := sum(clip.cut[0] >= seconds for clip in clips):
+        raise UserError(
+            f"{recording.path} lasts only {seconds:.1f} s, and {path} has "
+            f"{counted(late, 'segment')} after that. Link the whole recording."
+        )
 
 
 def _new_link(path: Path, links: Sequence[Link], recording: Match) -> Link | None:
     if any(path.parent / each == recording.path for link in links for each in link.paths()):
         return None
-    return Link(str(recording.path), recording.origin + sound_delay(str(recording.path)))
+    return Link(str(recording.path), recording.linked_origin)
 
 
 def _spoken(tier: Tier, path: Path, needs_text: bool) -> list[Segment]:

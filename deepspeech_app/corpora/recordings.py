@@ -42,10 +42,16 @@ class Match(NamedTuple):
     """The recording that an annotation file describes."""
 
     path: Path
-    origin: float  # as in a link, and negative if the annotations' clock starts before the sound
+    linked_origin: float  # as in a link
     is_far: bool = False  # it was found in another folder, by its name alone
     split: str = "train"
     is_draft: bool = False  # the annotation file is still as `transcribe` wrote it
+    delay: float = 0.0  # a player's clock starts with the picture, and our offsets with the sound
+
+    @property
+    def origin(self) -> float:
+        """The offset that the annotations count from. It is negative if the sound starts later."""
+        return self.linked_origin - self.delay
 
     def clip(self, start: float, end: float, text: str) -> Clip | None:
         """An annotation's clip, unless its speech lies before the sound starts."""
@@ -98,14 +104,18 @@ def find_recordings(source: Path, links: Mapping[Path, Sequence[Link]]) -> dict[
             warn_first_few(log, "%s is taken to describe %s, by its name.", path, match.path)
         split, _ = split_of_folder(path, source)
         is_draft = transcribe.wrote(path.resolve())
-        if is_draft and split != "train":
-            template = "%s is in a held-out folder, but is a model's uncorrected text. Left out."
-            warn_first_few(log, template, path)
-            continue
-        # A player's clock starts with the picture, and our offsets with the sound.
-        origin = match.origin - sound_delay(str(match.path))
-        kept[path] = match._replace(origin=origin, split=split, is_draft=is_draft)
+        delay = sound_delay(str(match.path))
+        kept[path] = match._replace(delay=delay, split=split, is_draft=is_draft)
     return kept
+
+
+def is_held_out_draft(path: Path, recording: Match) -> bool:
+    """Whether a model's text would become a reference. If so, a warning says that it is unused."""
+    if not recording.is_draft or recording.split == "train":
+        return False
+    template = "%s is in a held-out folder, but is a model's uncorrected text. Left out."
+    warn_first_few(log, template, path)
+    return True
 
 
 class _Recordings:

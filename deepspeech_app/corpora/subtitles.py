@@ -8,7 +8,13 @@ from pathlib import Path
 
 from deepspeech_app.clip import Clip
 from deepspeech_app.corpora.cues import SUBSTATION_SUFFIXES, Cue, read_cues
-from deepspeech_app.corpora.recordings import Match, annotation_files, check_size, find_recordings
+from deepspeech_app.corpora.recordings import (
+    Match,
+    annotation_files,
+    check_size,
+    find_recordings,
+    is_held_out_draft,
+)
 from deepspeech_app.corpora.rolling import without_repeats
 from deepspeech_app.errors import SettingError, warn_first_few
 from deepspeech_app.text import unspoken
@@ -38,6 +44,8 @@ def _one_for_each_recording(source: Path, suffix: str | None) -> Iterator[tuple[
     files.sort(key=_is_substation)
     taken: dict[Path, Path] = {}
     for path, found in find_recordings(source, dict.fromkeys(files, ())).items():
+        if is_held_out_draft(path, found):
+            continue
         other = taken.setdefault(found.path, path)
         if other == path:
             yield path, found

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from deepspeech_app.corpora.recordings import Link, check_size
-from deepspeech_app.corpora.tiers import Interval, Tier, segment
+from deepspeech_app.corpora.tiers import DRAFTS_NOTE, Interval, Tier, segment
 from deepspeech_app.errors import UserError
 from deepspeech_app.text.encoding import open_text
 
@@ -23,14 +23,20 @@ _TOKEN = re.compile(
     r'|!.*|\[[^\[\]\n"]*\]|[^\s"=\[]+',  # comments, indices and labels
     re.MULTILINE,
 )
+_NOTE = re.compile(rf"^! {DRAFTS_NOTE}:(.*)", re.MULTILINE)
 
 
 def load_textgrid(path: Path) -> tuple[list[Tier], list[Link]]:
     """A file's tiers. It has no links, since a TextGrid cannot name its recording."""
     check_size(path)
     with open_text(path, "TextGrid") as file:
-        tiers = interval_tiers(path, file.read())
-    return [Tier(name, [segment(*each) for each in found]) for name, found in tiers], []
+        content = file.read()
+    drafts = frozenset(" ".join(_NOTE.findall(content)).split())
+    tiers = [
+        Tier(name, [segment(*each) for each in found], drafts=drafts)
+        for name, found in interval_tiers(path, content)
+    ]
+    return tiers, []
 
 
 def interval_tiers(path: Path, content: str) -> list[tuple[str, list[Interval]]]:

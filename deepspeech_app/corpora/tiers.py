@@ -1,6 +1,8 @@
 """Tiers of timed text, as ELAN and Praat have them, and what their names say."""
 
+import hashlib
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from string import digits
@@ -16,6 +18,9 @@ CONFIDENCE = "confidence"
 WRITTEN = "written"  # a line with its comments and label
 OWN_ROLES = (UTTERANCES, WORDS, CONFIDENCE, WRITTEN)
 DRAFT_SUFFIX = "-draft"  # of a tier that `transcribe` adds to the user's own
+WORDS_SUFFIX = "-words"  # and of one that `align` adds
+_OWN_SUFFIXES = (DRAFT_SUFFIX, WORDS_SUFFIX)
+DRAFTS_NOTE = "model drafts"  # in a file, followed by the `wording` of each tier that a model wrote
 _OWN_NAME = re.compile(
     rf"({'|'.join(OWN_ROLES)})(?:@(.+?))?(?: \[channel (\d{{1,3}})\])?(?: \[\d+\])?", re.DOTALL
 )
@@ -40,6 +45,8 @@ class Tier:
     segments: list[Segment]
     speaker: str | None = None
     kind: str | None = None  # ELAN's linguistic type
+    drafts: frozenset[str] = frozenset()  # the wordings in its file's notes
+    is_divided: bool = False  # its segments are joined from parts with no times, such as words
 
     @cached_property
     def intervals(self) -> list[Interval]:
@@ -49,7 +56,12 @@ class Tier:
     @property
     def is_ours(self) -> bool:
         """Whether `transcribe` or `align` names its tiers so."""
-        return self.role in OWN_ROLES or self.role.rstrip(digits).endswith(DRAFT_SUFFIX)
+        return self.role in OWN_ROLES or self.role.rstrip(digits).endswith(_OWN_SUFFIXES)
+
+    @cached_property
+    def is_draft(self) -> bool:
+        """Whether its words are still those that a model wrote."""
+        return self.is_ours and wording(each.text for each in self.segments) in self.drafts
 
     @property
     def role(self) -> str:
@@ -74,6 +86,12 @@ class Tier:
 def segment(start: float, end: float, text: str, id: str = "") -> Segment:
     """A segment with its text on one line."""
     return Segment(start, end, join_lines(text.splitlines()) if text.strip() else "", id)
+
+
+def wording(texts: Iterable[str]) -> str:
+    """A short hash of a tier's words. It outlasts a copy, a save and changes to other tiers."""
+    words = sorted(word for text in texts for word in text.split())
+    return hashlib.sha256(ascii(words).encode()).hexdigest()[:12]
 
 
 def with_role_suffix(name: str, suffix: str) -> str:

@@ -18,7 +18,12 @@ from typing import IO, Any, NamedTuple
 
 from deepspeech_app.clip import Clip
 from deepspeech_app.data.manifests.own_columns import CHECKED, is_checked, without_results
-from deepspeech_app.data.manifests.writing import manifest_entry, seen_from, write_manifest
+from deepspeech_app.data.manifests.writing import (
+    manifest_entry,
+    seen_from,
+    under_own_names,
+    write_manifest,
+)
 from deepspeech_app.errors import SettingError, UserError, counted
 from deepspeech_app.storage.locks import try_lock
 from deepspeech_app.storage.outputs import Writer
@@ -178,7 +183,7 @@ def _entry(row: Row) -> dict[str, Any] | None:
     if str(own.get(CHECKED)).lower() in ("true", "false", ""):  # and not a column of the user's
         del own[CHECKED]
     clip = row.edited(row.listed)._replace(own_columns=own)
-    return manifest_entry(clip, **{CHECKED: is_accepted})
+    return under_own_names(manifest_entry(clip, **{CHECKED: is_accepted}), clip)
 
 
 @contextmanager

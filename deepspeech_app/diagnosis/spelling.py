@@ -3,17 +3,19 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from deepspeech_app.errors import counted
 from deepspeech_app.evaluation.comparison import readable
 
 _LEAST_EXPECTED = 10  # times, so that chance is no explanation
 _RATIO = 5
+_LEAST_EXAMPLES = 3
 _MOST_SHOWN = 10
 
 
 def spelling_differences(train: Sequence[str], val: Sequence[str]) -> list[str]:
-    """A line for each character that one set of normalised texts uses, and the other hardly."""
+    """A line for each character or digraph that one set uses, and the other hardly."""
     sets = {"training": train, "validation": val}
     words = {name: Counter(word for text in sets[name] for word in text.split()) for name in sets}
     found = [
@@ -24,34 +26,53 @@ def spelling_differences(train: Sequence[str], val: Sequence[str]) -> list[str]:
 
 
 def _overused(name: str, other: str, words: dict[str, Counter[str]]) -> Iterator[tuple[int, str]]:
-    here = _characters(words[name])
-    there = _characters(words[other])
-    for character, count in here.items():
-        expected = count * there.total() / here.total()
-        if min(count, expected) < _LEAST_EXPECTED or there[character] * _RATIO > expected:
+    characters = _lopsided(1, name, other, words)
+    # Topics and names make pairs lopsided too, so a pair needs words that are spelled both ways.
+    pairs = {
+        pair: found
+        for pair, found in _lopsided(2, name, other, words).items()
+        if characters.keys().isdisjoint(pair)
+    }
+    for letters, (count, line) in (characters | pairs).items():
+        examples = list(islice(_respelled(letters, words[name], words[other]), _LEAST_EXAMPLES))
+        if letters in pairs and len(examples) < _LEAST_EXAMPLES:
             continue
-        line = (
-            f'"{readable(character)}" occurs {counted(count, "time")} in {name}, and '
-            f"{there[character]} in {other}, where {expected:.0f} would be alike."
-        )
-        if pair := _example(character, words[name], words[other]):
-            line += f" For example, {name} has {pair[0]} where {other} has {pair[1]}."
+        for word, respelled in examples[:1]:
+            line += f" For example, {name} has {word} where {other} has {respelled}."
         yield count, f"{line} Is that another spelling? data.text.replace can merge two."
 
 
-def _characters(words: Counter[str]) -> Counter[str]:
+def _lopsided(
+    size: int, name: str, other: str, words: dict[str, Counter[str]]
+) -> dict[str, tuple[int, str]]:
+    """The runs of so many letters that the other set hardly has, with a count and a sentence."""
+    here = _runs(words[name], size)
+    there = _runs(words[other], size)
+    found = {}
+    for letters, count in here.items():
+        expected = count * there.total() / here.total()
+        if min(count, expected) >= _LEAST_EXPECTED and there[letters] * _RATIO <= expected:
+            shown = "".join(map(readable, letters))
+            line = (
+                f'"{shown}" occurs {counted(count, "time")} in {name}, and '
+                f"{there[letters]} in {other}, where {expected:.0f} would be alike."
+            )
+            found[letters] = count, line
+    return found
+
+
+def _runs(words: Counter[str], size: int) -> Counter[str]:
     counts: Counter[str] = Counter()
     for word, times in words.items():
-        for character in word:
-            counts[character] += times
+        for start in range(len(word) - size + 1):
+            counts[word[start : start + size]] += times
     return counts
 
 
-def _example(character: str, here: Counter[str], there: Counter[str]) -> tuple[str, str] | None:
-    """The commonest word with the character that the other set has without it, or its accent."""
-    bare = unicodedata.normalize("NFD", character)[0]
+def _respelled(letters: str, here: Counter[str], there: Counter[str]) -> Iterator[tuple[str, str]]:
+    """The words that the other set has without a character or its accent, or half of a pair."""
+    plainer = letters if len(letters) > 1 else (unicodedata.normalize("NFD", letters)[0], "")
     for word, _ in here.most_common():
-        others = (word.replace(character, plain) for plain in (bare, ""))
+        others = (word.replace(letters, plain) for plain in plainer)
         if match := next((each for each in others if each != word and each in there), None):
-            return word, match
-    return None
+            yield word, match

@@ -10,7 +10,7 @@ from typing import Any
 
 from deepspeech_app.checkpoint.loading import model_files
 from deepspeech_app.clip import Clip
-from deepspeech_app.config.commands import EvaluateConfig
+from deepspeech_app.config.inference import EvaluateConfig
 from deepspeech_app.ctc.greedy import LogProbs
 from deepspeech_app.ctc.metrics import count_errors
 from deepspeech_app.data.manifests.writing import write_manifest

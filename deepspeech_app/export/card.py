@@ -8,7 +8,7 @@ from string import Template
 
 from deepspeech_app.checkpoint.sharing import public_name
 from deepspeech_app.clip import Clip
-from deepspeech_app.config.commands import ExportConfig, ExportFormat
+from deepspeech_app.config.inference import ExportConfig, ExportFormat
 from deepspeech_app.data.heard import Heard, has_known_voice
 from deepspeech_app.data.spans import spans_of
 from deepspeech_app.errors import UserError, counted

@@ -12,7 +12,7 @@ from deepspeech_app.checkpoint.contents import describe_model
 from deepspeech_app.checkpoint.format import write_checkpoint
 from deepspeech_app.checkpoint.frozen import FrozenWeights
 from deepspeech_app.checkpoint.sharing import without_paths
-from deepspeech_app.config.commands import ExportConfig, ExportFormat
+from deepspeech_app.config.inference import ExportConfig, ExportFormat
 from deepspeech_app.errors import UserError
 from deepspeech_app.export import sherpa, to_transformers
 from deepspeech_app.export.graph import export, largest_difference

@@ -14,8 +14,8 @@ import yaml
 from deepspeech_app.checkpoint.contents import Contents
 from deepspeech_app.checkpoint.loading import load_model_file
 from deepspeech_app.checkpoint.run_folder import CONFIG, HELD_OUT
-from deepspeech_app.config.commands import ExportConfig
 from deepspeech_app.config.decoding import DecoderType, LmConfig, LmWeights
+from deepspeech_app.config.inference import ExportConfig
 from deepspeech_app.decoding.choosing import TuningSet, search_weights
 from deepspeech_app.decoding.language_model import as_text
 from deepspeech_app.errors import SettingError

@@ -19,8 +19,8 @@ from typing import IO, Any, NamedTuple
 
 from deepspeech_app.audio.source import is_unchanged
 from deepspeech_app.clip import Clip
-from deepspeech_app.config.commands import AlignConfig, TranscribeConfig
 from deepspeech_app.config.fields import flatten
+from deepspeech_app.config.inference import AlignConfig, TranscribeConfig
 from deepspeech_app.inference.recogniser import Recogniser
 from deepspeech_app.storage.local import atomic_write, cache_folder, remove_partial_files
 

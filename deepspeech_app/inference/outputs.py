@@ -16,7 +16,7 @@ import numpy as np
 from deepspeech_app.audio.decode import sound_delay
 from deepspeech_app.audio.inspection import read_header
 from deepspeech_app.clip import Clip
-from deepspeech_app.config.commands import FILE_FORMATS, TimedOutputConfig
+from deepspeech_app.config.inference import FILE_FORMATS, TimedOutputConfig
 from deepspeech_app.corpora.annotation_writers import eaf_text, textgrid_text
 from deepspeech_app.corpora.filling import Rows
 from deepspeech_app.corpora.subtitle_writers import aligned_subtitles

@@ -19,9 +19,9 @@ from deepspeech_app.checkpoint.contents import Contents
 from deepspeech_app.checkpoint.loading import load_model_file
 from deepspeech_app.checkpoint.restoring import restore_model, stored_alphabet, stored_heard
 from deepspeech_app.clip import Clip
-from deepspeech_app.config.commands import LoadConfig
 from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.config.fields import flatten
+from deepspeech_app.config.inference import LoadConfig
 from deepspeech_app.config.train import Device, Precision
 from deepspeech_app.ctc.greedy import LogProbs
 from deepspeech_app.data.batch import pad_signals

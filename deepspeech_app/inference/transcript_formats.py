@@ -6,9 +6,9 @@ from dataclasses import asdict
 from typing import Any
 
 from deepspeech_app.clip import Clip
-from deepspeech_app.config.commands import TranscribeConfig
-from deepspeech_app.config.commands import TranscriptFormat as Format
 from deepspeech_app.config.decoding import LmConfig
+from deepspeech_app.config.inference import TranscribeConfig
+from deepspeech_app.config.inference import TranscriptFormat as Format
 from deepspeech_app.decoding.transcript import Transcript
 from deepspeech_app.terminal import printable
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from deepspeech_app.audio.levels import LevelMeter
 from deepspeech_app.audio.samples import Samples
 from deepspeech_app.clip import Clip
-from deepspeech_app.config.commands import TranscribeConfig
+from deepspeech_app.config.inference import TranscribeConfig
 from deepspeech_app.corpora.timed_clip import TimedClip, restore_timed_clip
 from deepspeech_app.decoding.transcript import Transcript
 from deepspeech_app.errors import AudioError
@@ -38,7 +38,7 @@ def transcribe_all(
         clip, transcript, _ = result
         meter = meters.pop(id(clip), None)
         if isinstance(transcript, AudioError):
-            failures.add(f"{transcript}, for line {clip.line}" if clip.line else transcript)
+            failures.add(f"{clip.where}: {transcript}" if clip.line else transcript)
             return
         rows = cut_transcript(clip, transcript, meter, max_seconds) if meter and max_seconds else []
         journal.put(clip, [transcript.to_plain(), [row.to_plain() for row in rows]])

@@ -19,7 +19,7 @@ from starlette.exceptions import HTTPException
 from deepspeech_app.audio.decode import RATES
 from deepspeech_app.audio.samples import Samples
 from deepspeech_app.audio.source import SUFFIXES
-from deepspeech_app.config.commands import ServeConfig
+from deepspeech_app.config.inference import ServeConfig
 from deepspeech_app.decoding.decoder import Decoder
 from deepspeech_app.decoding.transcript import Transcript
 from deepspeech_app.errors import UserError

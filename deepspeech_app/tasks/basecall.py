@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from deepspeech_app.audio.samples import Samples
 from deepspeech_app.clip import Clip
-from deepspeech_app.config.commands import TranscriptFormat
 from deepspeech_app.config.data import DataConfig
+from deepspeech_app.config.inference import TranscriptFormat
 from deepspeech_app.config.train import Monitor
 from deepspeech_app.ctc.metrics import basecall_accuracy, score_calls
 from deepspeech_app.data.chunks import BASES, Chunks, as_signal, load_array, open_chunks, row_clip

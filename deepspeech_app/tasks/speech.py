@@ -11,8 +11,8 @@ from deepspeech_app.audio.decode import audio_seconds, stream_audio
 from deepspeech_app.audio.samples import Samples
 from deepspeech_app.audio.source import audio_digest, find_audio
 from deepspeech_app.clip import Clip
-from deepspeech_app.config.commands import TranscriptFormat
 from deepspeech_app.config.data import DataConfig
+from deepspeech_app.config.inference import TranscriptFormat
 from deepspeech_app.config.train import Monitor
 from deepspeech_app.ctc.metrics import score_text
 from deepspeech_app.data import screening

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from deepspeech_app.audio.samples import Samples
 from deepspeech_app.clip import Clip
-from deepspeech_app.config.commands import TranscriptFormat
 from deepspeech_app.config.data import DataConfig
+from deepspeech_app.config.inference import TranscriptFormat
 from deepspeech_app.config.train import Monitor
 from deepspeech_app.data.dataset import Fingerprint, TrainingData
 from deepspeech_app.data.heard import Heard

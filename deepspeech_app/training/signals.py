@@ -19,6 +19,7 @@ _NAMES = ("SIGTERM", "SIGINT", "SIGUSR1")  # Windows has only the first two
 SIGNALS = tuple(getattr(signal, name) for name in _NAMES if hasattr(signal, name))
 _REQUEUE = getattr(signal, "SIGUSR2", 0)  # submitit's warning
 _REQUEUE_WAIT_SECONDS = 10
+_FAREWELL = "Stopping after this step. Press Ctrl-C again to stop without saving."
 
 
 class Preempted(BaseException):
@@ -38,6 +39,7 @@ class _Listener:
     received: int = 0
     received_at: float = 0.0
     deferring: bool = False
+    farewell: str = _FAREWELL  # the answer to a first Ctrl-C
     watching: bool = False
     only_recording: bool = False
     is_worker: bool = False  # a process that a sweep's launcher started
@@ -102,8 +104,9 @@ def _exit_with_parent(parent: int) -> None:
 
 
 @contextmanager
-def deferred() -> Iterator[None]:
+def deferred(farewell: str = _FAREWELL) -> Iterator[None]:
     """Signals do not exit the process inside this block. The caller polls `received()`."""
+    _listener.farewell = farewell
     _listener.deferring = True
     try:
         with nullcontext() if _listener.watching else _borrowed():
@@ -164,9 +167,7 @@ def _watch(reader: socket.socket) -> None:
             _write_stderr(f"{cursor}\nStopped at once by {signal.Signals(number).name}.\n")
             os._exit(128 + number)
         if number == signal.SIGINT:
-            _write_stderr(
-                "\nStopping after this step. Press Ctrl-C again to stop without saving.\n"
-            )
+            _write_stderr(f"\n{_listener.farewell}\n")
 
 
 def _has_peers() -> bool:

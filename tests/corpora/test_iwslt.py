@@ -46,3 +46,11 @@ def test_a_mark_that_only_one_set_uses_is_named_with_an_example():
     [line] = spelling_differences(train, ["tanta mikuy", "wasi"] * 20)
     assert line.startswith('"\'" occurs 40 times in training, and 0 in validation')
     assert "training has t'anta where validation has tanta" in line
+
+
+def test_a_digraph_is_named_only_if_words_are_spelled_both_ways():
+    plain = ["qipa qawa qari huk hatun"] * 20
+    [line] = spelling_differences(["qhipa qhawa qhari huk hatun"] * 20, plain)[:1]
+    assert line.startswith('"qh" occurs 60 times in training, and 0 in validation')
+    assert "training has qhipa where validation has qipa" in line
+    assert spelling_differences(["qipa qawa qari huk hatun qhuwa"] * 20, plain) == []

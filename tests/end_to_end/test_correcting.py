@@ -276,3 +276,14 @@ def test_the_command_at_the_end_trains_and_encodes_nothing_again(pretrained, cor
     assert "data.train_manifest=out.jsonl" in words
     assert "23 clips" in run(*words[words.index("train") :]).err
     assert sorted(Path("cache").rglob("encoder/*.cached")) == cached != []
+
+
+def test_the_output_keeps_the_names_of_the_users_columns(rows):
+    names = {"audio_filepath": "File", "text": "sentence"}
+    theirs = [{names.get(key, key): row[key] for key in row} | {"spk": "Ana"} for row in rows]
+    runs.write_lines("in.jsonl", theirs)
+    server = scored(start())
+    server.send(signal.SIGINT)
+    assert "this step" not in server.wait().err
+    assert runs.read_lines("out.jsonl") == [row | {"checked": False} for row in theirs]
+    assert list(load_clips(["out.jsonl"]).texts) == WRITTEN

@@ -1,5 +1,6 @@
 """Filling in and aligning the segments of a user's own ELAN or Praat file."""
 
+import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -71,10 +72,8 @@ def test_transcribe_fills_each_speakers_segments_in_a_copy(times):
         assert copy.get_parameters_for_tier(f"tx-draft@{speaker}")["PARTICIPANT"] == speaker
     assert ("lastUsedAnnotationId", "904") in copy.get_properties()
 
-    for tier, are_drafts in (("tx", [False]), ("tx-draft", [True] * 4)):
-        shares = "val_share=0", "test_share=0"
-        run("prepare", "corpus=elan", "source=b.eaf", f"tier={tier}", f"target={tier}", *shares)
-        assert load_clips([f"{tier}/train.jsonl"]).is_draft.tolist() == are_drafts
+    assert are_drafts("elan", "b.eaf", "tx") == {False}
+    assert are_drafts("elan", "b.eaf", "tx-draft") == {True}
     command("transcribe", "manifest=b.eaf", "tier=tx@Bo", "output=c.eaf")
     assert "tx-draft2@Bo" in Elan.Eaf("c.eaf").tiers
 
@@ -108,6 +107,46 @@ def test_a_textgrid_keeps_its_text_and_gains_tiers(times, form):
     assert words == " ".join(SAID[:3]).split()
 
 
+def are_drafts(corpus, source, tier):
+    shares = "val_share=0", "test_share=0", "overwrite=true"
+    run("prepare", f"corpus={corpus}", f"source={source}", f"tier={tier}", "target=back", *shares)
+    return set(load_clips(["back/train.jsonl"]).is_draft.tolist())
+
+
+@pytest.mark.parametrize(("corpus", "suffix"), [("elan", "eaf"), ("textgrid", "TextGrid")])
+def test_drafts_stay_drafts_in_another_folder_until_their_words_change(times, corpus, suffix):
+    command("transcribe", "audio_path=a.wav", f"output=a.{suffix}")
+    command("transcribe", f"manifest=a.{suffix}", "tier=utterances", f"output=b.{suffix}")
+    Path("sent").mkdir()
+    shutil.copy("a.wav", "sent/b.wav")
+    sent = Path(shutil.copy(f"b.{suffix}", "sent"))
+    for tier in ("utterances", "words", "utterances-draft"):
+        assert are_drafts(corpus, sent, tier) == {True}
+    sent.write_text(sent.read_text().replace("face life", "face lift", 1))
+    assert are_drafts(corpus, sent, "utterances") == {False}
+    assert are_drafts(corpus, sent, "utterances-draft") == {True}
+
+
+def test_a_tier_of_words_is_not_drafted(times):
+    eaf = Elan.Eaf()
+    eaf.add_linguistic_type("parts", "Symbolic_Subdivision", False)
+    eaf.add_tier("word", "parts", "default")
+    eaf.add_annotation("default", *times[0])
+    eaf.add_ref_annotation("word", "default", times[0][0] + 1, "abc")
+    [first] = eaf.tiers["word"][1]
+    eaf.add_ref_annotation("word", "default", times[0][0] + 1, "def", prev=first)
+    eaf.to_file("a.eaf")
+    refused = command("transcribe", "manifest=a.eaf", "tier=word", "output=b.eaf", code=2)
+    assert "Name the tier above it" in refused.err
+
+
+def test_a_recording_that_is_too_short_is_one_error(times):
+    save_eaf([(start + 60_000, end + 60_000) for start, end in times], SAID)
+    refused = command("transcribe", "manifest=a.eaf", "tier=tx", "output=b.eaf", code=1)
+    assert refused.err.count("a.wav") == 1
+    assert "has 4 segments after that" in refused.err
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -130,6 +169,4 @@ def test_drafts_stay_drafts_and_keep_their_recording_through_copies_of_copies(ti
     command("align", "manifest=b.eaf", "tier=tx", "output=c.eaf")
     assert_holds_all_of("c.eaf", "a.eaf")
     assert len(Elan.Eaf("c.eaf").media_descriptors) == 2
-    shares = "val_share=0", "test_share=0"
-    run("prepare", "corpus=elan", "source=c.eaf", "tier=tx-draft", "target=back", *shares)
-    assert load_clips(["back/train.jsonl"]).is_draft.tolist() == [True] * 4
+    assert are_drafts("elan", "c.eaf", "tx-draft") == {True}

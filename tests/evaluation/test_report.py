@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from deepspeech_app.cli import evaluate
 from deepspeech_app.clip import Clip
-from deepspeech_app.config.commands import EvaluateConfig, LoadConfig
+from deepspeech_app.config.inference import EvaluateConfig, LoadConfig
 from deepspeech_app.ctc.metrics import count_errors
 from deepspeech_app.evaluation import clips, report
 from deepspeech_app.evaluation.analysis import speech_scores

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from deepspeech_app.cli import export as command
-from deepspeech_app.config.commands import ExportConfig, ModelPathConfig
+from deepspeech_app.config.inference import ExportConfig, ModelPathConfig
 from deepspeech_app.config.model import (
     BidirectionalConfig,
     Features,

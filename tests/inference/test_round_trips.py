@@ -1,6 +1,7 @@
 """What `align` and `transcribe` write, and what `prepare` then takes for checked speech."""
 
 import os
+import re
 from pathlib import Path
 
 import pysubs2
@@ -8,12 +9,11 @@ import pytest
 import soundfile
 
 from deepspeech_app.cli import align, transcribe
-from deepspeech_app.config.commands import (
+from deepspeech_app.config.commands import Corpus, PrepareConfig
+from deepspeech_app.config.inference import (
     AlignConfig,
     AlignFormat,
-    Corpus,
     LoadConfig,
-    PrepareConfig,
     TranscribeConfig,
     TranscriptFormat,
 )
@@ -90,7 +90,8 @@ def test_untouched_drafts_are_marked_and_counted_and_never_held_out(form, caplog
     assert "Nothing is held out" in caplog.text
 
     [path] = [path for path in Path("in").glob("b.*") if path.suffix.lower() == f".{form}"]
-    path.write_text(path.read_text() + "\n")
+    word = next(row["text"] for row in rows if row["audio_filepath"].endswith("b.wav")).split()[0]
+    path.write_text(re.sub(rf'(?<=[>"\n]){word} ', "mended ", path.read_text()))
     list(prepare(config))
     held = read_lines("out/val.jsonl")
     assert {Path(row["audio_filepath"]).name for row in held} == {"b.wav"}

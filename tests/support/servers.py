@@ -9,8 +9,8 @@ from dataclasses import replace
 import soundfile
 import uvicorn
 
-from deepspeech_app.config.commands import LoadConfig, ServeConfig
 from deepspeech_app.config.decoding import LmConfig
+from deepspeech_app.config.inference import LoadConfig, ServeConfig
 from deepspeech_app.config.model import UnidirectionalConfig
 from deepspeech_app.config.text import TextConfig
 from deepspeech_app.decoding.decoder import build_decoder

@@ -7,7 +7,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, get_args
 
-from deepspeech_app.config import commands
+from deepspeech_app.config import commands, inference
 from deepspeech_app.config.fields import GROUPS, Section
 from deepspeech_app.config.train import TrainConfig
 
@@ -49,14 +49,16 @@ _ALL = [
     Command("prepare", commands.PrepareConfig, "corpus=an4 target=data/an4"),
     Command("check", commands.CheckConfig, "manifest=train.csv"),
     Command("pack", commands.PackConfig, "manifest=train.jsonl target=gs://my-bucket/train"),
-    Command("evaluate", commands.EvaluateConfig, f"{_MODEL} test_manifest=data/an4/test.jsonl"),
-    Command("transcribe", commands.TranscribeConfig, f"{_MODEL} audio_path=clip.wav"),
-    Command("align", commands.AlignConfig, f"{_MODEL} audio_path=talk.wav text_path=talk.txt"),
-    Command("correct", commands.CorrectConfig, f"{_MODEL} manifest=drafts.jsonl output=done.jsonl"),
+    Command("evaluate", inference.EvaluateConfig, f"{_MODEL} test_manifest=data/an4/test.jsonl"),
+    Command("transcribe", inference.TranscribeConfig, f"{_MODEL} audio_path=clip.wav"),
+    Command("align", inference.AlignConfig, f"{_MODEL} audio_path=talk.wav text_path=talk.txt"),
+    Command(
+        "correct", inference.CorrectConfig, f"{_MODEL} manifest=drafts.jsonl output=done.jsonl"
+    ),
     Command("build-lm", commands.BuildLmConfig, "manifest=train.jsonl output=lm.arpa"),
-    Command("tune-lm", commands.TuneLmConfig, f"{_MODEL} val_manifest=val.csv lm.lm_path=lm.arpa"),
-    Command("serve", commands.ServeConfig, _MODEL),
-    Command("export", commands.ExportConfig, f"{_MODEL} output=an4.onnx"),
+    Command("tune-lm", inference.TuneLmConfig, f"{_MODEL} val_manifest=val.csv lm.lm_path=lm.arpa"),
+    Command("serve", inference.ServeConfig, _MODEL),
+    Command("export", inference.ExportConfig, f"{_MODEL} output=an4.onnx"),
     Command("runs", commands.RunsConfig, "folder=runs format=csv"),
     Command(
         "doctor",

@@ -47,6 +47,14 @@ def manifest_entry(clip: Clip, **extra: Any) -> dict[str, Any]:
     return with_own_columns(entry, clip.own_columns or {})
 
 
+def under_own_names(entry: Cells, clip: Clip) -> dict[str, Any]:
+    """A loose clip's row, with its audio, text and speaker named as its manifest named them."""
+    columns = {} if clip.member else clip.column_names or {}
+    fields = {"audio_filepath": "audio", "text": "text", "speaker": "speaker"}
+    names = {ours: columns[field][0] for ours, field in fields.items() if field in columns}
+    return {names.get(name, name): cell for name, cell in entry.items()}
+
+
 def _loose_cells(clip: Clip) -> dict[str, Any]:
     return {
         "audio_filepath": clip.path,
