@@ -77,6 +77,12 @@ class Clip(NamedTuple):
         """The file that its audio is read from."""
         return self.member.shard if self.member else self.path
 
+    def with_address(self, address: str) -> "Clip":
+        """The same clip, with another name for that file."""
+        if self.member:
+            return self._replace(member=self.member._replace(shard=address))
+        return self._replace(path=address)
+
     @property
     def cut(self) -> tuple[float, float | None]:
         """The offset and duration that a decoder must cut out. None reads to the end."""

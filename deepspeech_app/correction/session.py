@@ -13,14 +13,15 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from deepspeech_app.clip import Clip
 from deepspeech_app.data.manifests.own_columns import CHECKED, is_checked, without_results
 from deepspeech_app.data.manifests.writing import (
+    address_in,
     manifest_entry,
-    seen_from,
     under_own_names,
     write_manifest,
 )
@@ -168,11 +169,12 @@ class Session:
 def _rows_of(clips: list[Clip], folder: Path) -> Iterator[Row]:
     """A row is known by its audio, so its edits outlast a move or a new order of the manifest."""
     seen: Counter[object] = Counter()
+    listed_address = cache(partial(address_in, folder))  # one recording may have all the rows
     for clip in clips:
         audio = clip.digest, clip.offset, round(clip.seconds, 3), clip.channel
         seen[audio] += 1
         name = hashlib.sha256(repr([audio, seen[audio]]).encode()).hexdigest()[:12]
-        yield Row(name, clip, seen_from(folder, clip), _unedited(clip))
+        yield Row(name, clip, clip.with_address(listed_address(clip.address)), _unedited(clip))
 
 
 def _entry(row: Row) -> dict[str, Any] | None:

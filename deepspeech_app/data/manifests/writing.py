@@ -17,13 +17,10 @@ from deepspeech_app.text.spreadsheet import escape_cell
 
 def seen_from(folder: Path | None, clip: Clip) -> Clip:
     """The clip with the address that a manifest in this folder should give for its audio."""
-    address = _address_in(folder, clip.address)
-    if clip.member:
-        return clip._replace(member=clip.member._replace(shard=address))
-    return clip._replace(path=address)
+    return clip.with_address(address_in(folder, clip.address))
 
 
-def _address_in(folder: Path | None, address: str) -> str:
+def address_in(folder: Path | None, address: str) -> str:
     """Relative where the audio lies inside the folder, so that the folder can be moved whole."""
     if is_remote(address):
         return address
