@@ -74,6 +74,11 @@ class ModelConfig(Section):
         return False
 
     @property
+    def trains_twins(self) -> bool:
+        """Whether training runs each clip twice, and draws the two outputs together."""
+        return False
+
+    @property
     def source(self) -> object:
         """What selects the published weights. If it changes, a stored architecture does not fit."""
         return None
@@ -137,12 +142,12 @@ class UnidirectionalConfig(DeepSpeechConfig):
     lookahead_context: int = setting(20, "Width of the lookahead, in output frames.", at_least=1)
 
 
-Head = StrEnum("Head", "auto recurrent linear")
+Head = StrEnum("Head", "auto convolutional recurrent linear")
 
 
 @dataclass
 class PretrainedConfig(ModelConfig):
-    """A published encoder, under a small recurrent head or a linear output layer."""
+    """A published encoder, under a small head or a linear output layer."""
 
     kind: ClassVar[str] = "pretrained"
 
@@ -159,15 +164,15 @@ class PretrainedConfig(ModelConfig):
         at_least=1,
     )
     head: Head = setting(
-        Head.recurrent,
+        Head.convolutional,
         "What reads the encoder. auto is linear if freeze_encoder=auto trains it.",
         older=Head.recurrent,
     )
     keep_output_layer: bool = setting(False, "Use the encoder's published CTC layer and labels.")
-    hidden_size: int = setting(192, "Width of each recurrent layer.", at_least=1)
-    hidden_layers: int = setting(2, "Number of recurrent layers.", at_least=0)
-    dropout: float = setting(0.2, "Dropout after each recurrent layer.", at_least=0, below=1)
-    pitch: bool = setting(True, "Give the recurrent layers pitch features too.")
+    hidden_size: int = setting(192, "Width of each of the head's layers.", at_least=1)
+    hidden_layers: int = setting(4, "Number of those layers.", at_least=0)
+    dropout: float = setting(0.2, "Dropout after each of them.", at_least=0, below=1)
+    pitch: bool = setting(True, "Give the head pitch features too.")
     time_stretch: float = setting(
         0.2, "Largest random change of the encoded frames' tempo.", at_least=0, at_most=0.5
     )
@@ -192,8 +197,12 @@ class PretrainedConfig(ModelConfig):
         return not self.freeze_encoder
 
     @property
-    def has_recurrent_head(self) -> bool:
+    def has_hidden_layers(self) -> bool:
         return not self.keep_output_layer and self.head is not Head.linear
+
+    @property
+    def trains_twins(self) -> bool:
+        return self.has_hidden_layers and self.head is not Head.recurrent
 
     @property
     def encoder_rate(self) -> float:

@@ -50,7 +50,7 @@ _IMPLIED = {
 }
 # The keys of `model=pretrained` that only some of its forms have a use for.
 _OF_A_FROZEN_ENCODER = ("variants", "cache_dir", "cache_gb")
-_OF_THE_RECURRENT_HEAD = ("hidden_size", "hidden_layers", "dropout", "pitch", "time_stretch")
+_OF_THE_HEAD = ("hidden_size", "hidden_layers", "dropout", "pitch", "time_stretch")
 _TASK_SCORES = {TaskName.speech: [Monitor.wer, Monitor.cer], TaskName.basecall: [Monitor.accuracy]}
 
 
@@ -77,7 +77,7 @@ def resolve(
 
 def _resolve_pretrained(model: PretrainedConfig, typed: frozenset[str]) -> PretrainedConfig:
     """A typed key that only the frozen form has a use for chooses that form."""
-    keys = {f"model.{name}" for name in (*_OF_A_FROZEN_ENCODER, *_OF_THE_RECURRENT_HEAD)}
+    keys = {f"model.{name}" for name in (*_OF_A_FROZEN_ENCODER, *_OF_THE_HEAD)}
     if model.freeze_encoder == "auto" and keys & typed:
         return replace(model, freeze_encoder=True)
     return model
@@ -167,9 +167,9 @@ def _check_pretrained(model: PretrainedConfig, config: TrainConfig, typed: froze
         else:
             refuse_typed("freeze_encoder", *_OF_A_FROZEN_ENCODER)
     if model.keep_output_layer:
-        refuse_typed("keep_output_layer", "head", *_OF_THE_RECURRENT_HEAD)
+        refuse_typed("keep_output_layer", "head", *_OF_THE_HEAD)
     if model.head is Head.linear:
-        refuse_typed("head", *_OF_THE_RECURRENT_HEAD)
+        refuse_typed("head", *_OF_THE_HEAD)
 
 
 def _resolve_speech_only(config: TrainConfig, typed: frozenset[str]) -> TrainConfig:

@@ -52,6 +52,19 @@ def ctc_loss(
     )
 
 
+def consistency_loss(first: Tensor, second: Tensor, lengths: Tensor) -> Tensor:
+    """How far two passes over a batch disagree, summed over its frames (Yao et al., 2024).
+
+    Each is drawn to the other, by the mean of the two Kullback-Leibler divergences.
+    """
+    is_real = to_device(torch.arange(first.shape[1]) < lengths[:, None], first.device)
+    divergences = [
+        functional.kl_div(ours, theirs.detach(), reduction="none", log_target=True).sum(2)
+        for ours, theirs in ((first, second), (second, first))
+    ]
+    return (is_real * (divergences[0] + divergences[1])).sum() / 2
+
+
 def smoothing_loss(
     log_probs: Tensor, lengths: Tensor, target_lengths: Tensor, blank: int, weights: Weights
 ) -> Tensor:

@@ -57,7 +57,7 @@ def next_steps(run: Run, command: CommandLine) -> Iterator[Advice]:
     overfits = losses[-1] > 1.15 * lowest + _NEGLIGIBLE_LOSS
     model = run.config.model
     dropout = getattr(model, "dropout", _MAX_DROPOUT)
-    has_dropout = not isinstance(model, PretrainedConfig) or model.has_recurrent_head
+    has_dropout = not isinstance(model, PretrainedConfig) or model.has_hidden_layers
     if overfits and has_dropout and dropout < _MAX_DROPOUT:
         higher = min(_MAX_DROPOUT, round(dropout + 0.1, 2))
         yield (

@@ -40,6 +40,7 @@ class ModelOutput:
     # For each hidden layer, lowest first: a function that gives the logits of a model which ended
     # there. They have the same frames as `logits`, and cost nothing until they are called.
     early_logits: Sequence[Callable[[], Tensor]] = ()
+    twin: "ModelOutput | None" = None  # in training: the same clips, with other masks and dropout
 
     @cached_property
     def log_probs(self) -> Tensor:

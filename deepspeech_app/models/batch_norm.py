@@ -16,6 +16,7 @@ from deepspeech_app.models.padding import Padding
 
 MOMENTUM = 0.1
 _SAMPLED_FRAMES = 1000
+_PRIOR_FRAMES = 50
 
 
 class MaskedBatchNorm(nn.Module):
@@ -65,15 +66,36 @@ class InputNorm(MaskedBatchNorm):
     def forward(self, x: Tensor, padding: Padding, keep: Tensor | int = 1) -> Tensor:
         """Standardise the channels, and multiply them by `keep`. Padding stays finite, not zero."""
         if self.training and padding.count > 1:
-            sample = x.flatten(0, 1)[padding.spread_rows(_SAMPLED_FRAMES)].float()
-            mean = sample.mean(0)
-            variance = (sample - mean).square().sum(0) / (len(sample) - 1)
-            self._record(len(sample), mean, variance)
+            mean, variance = self._measure(x, padding)
         else:
             mean = self.running_mean
             variance = self.running_var
         scale = keep * (variance + 1e-5).rsqrt()
         return torch.addcmul(-mean * scale, x, scale)
+
+    def _measure(self, x: Tensor, padding: Padding) -> tuple[Tensor, Tensor]:
+        sample = x.flatten(0, 1)[padding.spread_rows(_SAMPLED_FRAMES)].float()
+        mean = sample.mean(0)
+        variance = (sample - mean).square().sum(0) / (len(sample) - 1)
+        self._record(len(sample), mean, variance)
+        return mean, variance
+
+
+class ClipNorm(InputNorm):
+    """Standardises each clip by itself, in training and after it, which evens out new voices.
+
+    The running statistics count as a few more frames, or a single word would lose its vowel.
+    """
+
+    def forward(self, x: Tensor, padding: Padding, keep: Tensor | int = 1) -> Tensor:
+        if self.training and padding.count > 1:
+            self._measure(x.detach(), padding)
+        x = padding.zero(x.float())
+        count = padding.real.sum(1)[:, None, None] + _PRIOR_FRAMES
+        mean = (x.sum(1, keepdim=True) + _PRIOR_FRAMES * self.running_mean) / count
+        x = padding.zero(x - mean)
+        variance = (x.square().sum(1, keepdim=True) + _PRIOR_FRAMES * self.running_var) / count
+        return x * (keep * (variance + 1e-5).rsqrt())
 
 
 @contextmanager

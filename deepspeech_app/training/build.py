@@ -89,7 +89,7 @@ def build_run(
         state=state,
         loader=_build_loader(config, data, state, ranks),
         ranks=ranks,
-        objective=build_objective(config.training, data.alphabet.blank),
+        objective=build_objective(config.training, data.alphabet.blank, config.model.trains_twins),
         score=TASKS[config.data.task].score,
         model_with=partial(_copy_of, model, data.alphabet),
         callbacks=list(callbacks.values()),

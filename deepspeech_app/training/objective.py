@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from deepspeech_app.config.train import TrainingConfig
-from deepspeech_app.ctc.loss import ctc_loss, smoothing_loss
+from deepspeech_app.ctc.loss import consistency_loss, ctc_loss, smoothing_loss
 from deepspeech_app.data.batch import Batch
 from deepspeech_app.models.base import ModelOutput
 
@@ -14,15 +14,23 @@ Objective = dict[str, LossTerm]  # by its name in metrics.jsonl, which ends in "
 
 VALIDATION_TERM = "ctc_loss"  # the others only shape training, so runs stay comparable
 
+_CONSISTENCY_WEIGHT = 0.2
 
-def build_objective(config: TrainingConfig, blank: int) -> Objective:
+
+def build_objective(config: TrainingConfig, blank: int, has_twins: bool = False) -> Objective:
     """The CTC loss, and the other terms that `config` turns on."""
     smoothing_weights = config.blank_smoothing, config.label_smoothing
 
     def ctc(output: ModelOutput, batch: Batch) -> Tensor:
-        return ctc_loss(
+        loss = ctc_loss(
             output.log_probs, output.lengths, batch.targets, batch.target_lengths, blank
         )
+        return (loss + ctc(output.twin, batch)) / 2 if output.twin else loss
+
+    def consistency(output: ModelOutput, batch: Batch) -> Tensor:
+        assert output.twin
+        loss = consistency_loss(output.log_probs, output.twin.log_probs, output.lengths)
+        return _CONSISTENCY_WEIGHT * loss
 
     def smoothing(output: ModelOutput, batch: Batch) -> Tensor:
         return smoothing_loss(
@@ -30,6 +38,8 @@ def build_objective(config: TrainingConfig, blank: int) -> Objective:
         )
 
     objective: Objective = {"ctc_loss": ctc}
+    if has_twins:
+        objective["consistency_loss"] = consistency
     if any(smoothing_weights):
         objective["smoothing_loss"] = smoothing
     return objective

@@ -37,7 +37,7 @@ def with_model_for(config: TrainConfig, ranks: Ranks) -> TrainConfig:
     if not isinstance(model, PretrainedConfig):
         return config
     is_frozen = model.freeze_encoder
-    head = Head.recurrent
+    head = Head.convolutional
     if is_frozen == "auto":
         is_frozen = not all(ranks.gather(_can_train_an_encoder(ranks.device)))
         if not (is_frozen or model.keep_output_layer):

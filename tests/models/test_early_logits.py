@@ -43,7 +43,7 @@ def run(model):
 
 
 def recurrent_layers(model):
-    return model.head.rnns if isinstance(model.config, PretrainedConfig) else model.rnns
+    return model.head.convolutions if isinstance(model.config, PretrainedConfig) else model.rnns
 
 
 def has_gradients(module):

@@ -1,9 +1,9 @@
-"""The pretrained model: an encoder, then either our recurrent head or a linear layer."""
+"""The pretrained model: an encoder, then either our head or a linear layer."""
 
 import json
 import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -22,7 +22,7 @@ from deepspeech_app.models.features import Count, Masks
 from deepspeech_app.models.padding import Padding
 from deepspeech_app.models.pretrained.cached_encoder import CachedEncoder
 from deepspeech_app.models.pretrained.encoder import Encoder
-from deepspeech_app.models.pretrained.head import Keep, RecurrentHead
+from deepspeech_app.models.pretrained.head import HeadNetwork, Keep
 from deepspeech_app.models.pretrained.labels import published_labels
 from deepspeech_app.models.pretrained.pitch import Pitch
 from deepspeech_app.models.pretrained.published import (
@@ -77,9 +77,9 @@ class Pretrained(AcousticModel):
         self.trains_encoder = config.trains_encoder
         self.encoder = encoder if self.trains_encoder else encoder.requires_grad_(False)
         self.architecture = stored | {"published": json.dumps(settings)}
-        has_head = config.has_recurrent_head
+        has_head = config.has_hidden_layers
         self.pitch = Pitch(self.frame_samples, rate) if has_head and config.pitch else None
-        self.head = RecurrentHead(config, encoder.width) if has_head else None
+        self.head = HeadNetwork(config, encoder.width) if has_head else None
         self.output = nn.Linear(config.hidden_size if has_head else encoder.width, labels)
         if origin and config.keep_output_layer:
             self._load_output_layer(origin)
@@ -120,9 +120,20 @@ class Pretrained(AcousticModel):
         if self.head is None:
             return ModelOutput(self.output(x * keep.channels * keep.frames), padding.lengths)
         pitch = self.pitch(to_device(waveforms, x.device), lengths, padding) if self.pitch else None
-        states, padding = self.head(x, pitch, padding, keep)
-        early_logits = [partial(self._logits, state, padding) for state in states[1:]]
-        return ModelOutput(self._logits(states[-1], padding), padding.lengths, early_logits)
+        has_twins = self.training and self.config.trains_twins
+        states, padding = self.head(
+            x, pitch, padding, keep.with_twins(padding) if has_twins else keep
+        )
+        logits = self._logits(states[-1], padding)
+        if not has_twins:
+            return ModelOutput(logits, padding.lengths, self._early_logits(states, padding))
+        clips = len(lengths)
+        early_logits = self._early_logits([state[:clips] for state in states], padding)
+        twin = ModelOutput(logits[clips:], padding.lengths[clips:])
+        return ModelOutput(logits[:clips], twin.lengths, early_logits, twin)
+
+    def _early_logits(self, states: list[Tensor], padding: Padding) -> list[Callable[[], Tensor]]:
+        return [partial(self._logits, state, padding) for state in states[1:]]
 
     def forward_joined(
         self, waveforms: Tensor, lengths: Tensor, masks: Masks | None, joins: Joins
@@ -195,7 +206,7 @@ class Pretrained(AcousticModel):
 
     def hidden_matrices(self) -> list[nn.Parameter]:
         """Not the encoder's: weights that were trained with Adam are best tuned with it."""
-        return [p for p in self.head.parameters() if p.dim() > 1] if self.head else []
+        return self.head.matrices() if self.head else []
 
     def why_no_streaming(self) -> str:
         return "its encoder attends to the whole clip. Train with model=unidirectional"
@@ -205,7 +216,7 @@ class Pretrained(AcousticModel):
         layers = ", ".join(map(str, self.encoder.outputs))
         head = "its output layer" if config.keep_output_layer else "a linear layer"
         if self.head:
-            head = f"{config.hidden_layers} x {config.hidden_size}"
+            head = f"{config.hidden_layers} x {config.hidden_size} {config.head}"
         facts = [f"layers {layers} of {self.encoder.depth}"]
         for key in ("language", "revision"):
             if value := self.architecture.get(key):

@@ -15,6 +15,7 @@ from torch.nn import functional
 from deepspeech_app.models.features import Count
 from deepspeech_app.models.padding import Padding
 from deepspeech_app.models.pretrained import hub
+from deepspeech_app.models.pretrained.depthwise import depthwise
 from deepspeech_app.models.pretrained.encoder import Encoder, attention_bias, frames_within
 from deepspeech_app.models.pretrained.published import Published
 
@@ -126,14 +127,8 @@ class ConformerLayer(nn.Module):
         """The convolution looks only back, so the padding reaches no real frame."""
         block = self.conv_module
         x = functional.glu(block.pointwise_conv1(block.layer_norm(x)))
-        kernel = block.depthwise_conv.weight
-        x = functional.pad(x, (0, 0, kernel.shape[2] - 1, 0))
-        # In fp32 on a CPU: with AMX, torch 2.13 gets some grouped bfloat16 convolutions wrong.
-        with torch.autocast("cpu", enabled=False):
-            x = x.float() if x.is_cpu else x
-            image = x[:, None].permute(0, 3, 1, 2)  # channels last, which needs no copy
-            image = functional.conv2d(image, kernel[:, :, None], groups=len(kernel))
-        x = block.activation(block.depthwise_layer_norm(image[:, :, 0].transpose(1, 2)))
+        x = depthwise(x, block.depthwise_conv.weight, ahead=0)
+        x = block.activation(block.depthwise_layer_norm(x))
         output: Tensor = block.dropout(block.pointwise_conv2(x))
         return output
 
