@@ -165,7 +165,9 @@ def _each_once(clips: list[Clip]) -> list[Clip]:
     distinct: dict[Clip, Clip] = {}
     for clip in clips:
         path = str(Path(clip.path))
-        unlisted = clip._replace(path=path, manifest="", line=None, own_columns=None)
+        unlisted = clip._replace(
+            path=path, manifest="", line=None, own_columns=None, column_names=None
+        )
         distinct.setdefault(unlisted, clip)
     if repeats := len(clips) - len(distinct):
         log.info("Rows that are listed again, and used once: %d.", repeats)

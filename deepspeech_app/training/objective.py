@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from deepspeech_app.config.train import TrainingConfig
@@ -22,10 +23,13 @@ def build_objective(config: TrainingConfig, blank: int, has_twins: bool = False)
     smoothing_weights = config.blank_smoothing, config.label_smoothing
 
     def ctc(output: ModelOutput, batch: Batch) -> Tensor:
-        loss = ctc_loss(
-            output.log_probs, output.lengths, batch.targets, batch.target_lengths, blank
-        )
-        return (loss + ctc(output.twin, batch)) / 2 if output.twin else loss
+        parts = output.log_probs, output.lengths, batch.targets, batch.target_lengths
+        if not output.twin:
+            return ctc_loss(*parts, blank)
+        # One call for both, since each waits for a GPU.
+        log_probs = torch.cat([output.log_probs, output.twin.log_probs])
+        lengths, targets, target_lengths = (part.repeat(2) for part in parts[1:])
+        return ctc_loss(log_probs, lengths, targets, target_lengths, blank) / 2
 
     def consistency(output: ModelOutput, batch: Batch) -> Tensor:
         assert output.twin

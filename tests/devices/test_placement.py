@@ -44,6 +44,7 @@ MODELS = {
     "linear head": "model=pretrained model.encoder=w2v-bert model.freeze_encoder=false "
     "model.head=linear training.activation_checkpointing=true",
     "frozen": PRETRAINED.format("whisper"),
+    "recurrent head": PRETRAINED.format("whisper") + " model.head=recurrent",
 }
 
 

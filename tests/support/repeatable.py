@@ -24,7 +24,7 @@ ALWAYS = set(
     scalar_tensor zeros zeros_like bernoulli_ native_dropout randn
 
     _to_copy cat constant_pad_nd copy_ embedding gather index index_select masked_fill masked_fill_
-    repeat select_backward slice_backward stack floor_divide glu glu_backward hardtanh_backward
+    flip repeat select_backward slice_backward stack floor_divide glu glu_backward hardtanh_backward
 
     amax avg_pool2d linalg_vector_norm logsumexp max mean sum
     addmm baddbmm bmm mm mv _fft_r2c _ctc_loss _scaled_dot_product_efficient_attention

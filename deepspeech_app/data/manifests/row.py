@@ -103,7 +103,7 @@ def make_clip(line: int, entry: Cells, columns: Columns, reading: Reading, root:
         line=line,
         split=_name(split).lower(),
         own_columns=own_columns(entry, columns) if reading.keeps_columns else None,
-        column_names=columns,
+        column_names=columns if reading.keeps_columns else None,
     )
 
 

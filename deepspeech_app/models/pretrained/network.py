@@ -120,10 +120,9 @@ class Pretrained(AcousticModel):
         if self.head is None:
             return ModelOutput(self.output(x * keep.channels * keep.frames), padding.lengths)
         pitch = self.pitch(to_device(waveforms, x.device), lengths, padding) if self.pitch else None
-        has_twins = self.training and self.config.trains_twins
-        states, padding = self.head(
-            x, pitch, padding, keep.with_twins(padding) if has_twins else keep
-        )
+        if has_twins := self.training and self.config.trains_twins:
+            keep = keep.with_twins(padding)
+        states, padding = self.head(x, pitch, padding, keep)
         logits = self._logits(states[-1], padding)
         if not has_twins:
             return ModelOutput(logits, padding.lengths, self._early_logits(states, padding))
