@@ -34,7 +34,7 @@ class Keep(NamedTuple):
 
 
 class ConvolutionBlock(nn.Module):
-    """Mixes neighbouring frames, then channels. It sees too little to learn a clip by heart."""
+    """Mixes neighbouring frames, then channels. It overfits less than an LSTM."""
 
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
