@@ -63,7 +63,8 @@ class Clip(NamedTuple):
         """Its place, for messages."""
         if self.line is None:
             return self.name
-        if is_annotation_file(self.manifest):  # whose `line` only counts the segments
+        # In an annotation file, `line` only counts the segments.
+        if self.offset is not None and is_annotation_file(self.manifest):
             return f"{self.manifest}, the segment at {self.offset:.2f} s"
         return f"{self.manifest}:{self.line}"
 
