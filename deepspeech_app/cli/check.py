@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from deepspeech_app.cli.parsing.hydra_app import Job
-from deepspeech_app.config.commands import CheckConfig
+from deepspeech_app.config.commands import CheckConfig, as_strings
 from deepspeech_app.data import screening
 from deepspeech_app.data.clips import AudioCheck, load_clips
 from deepspeech_app.data.heard import describe_overlap, describe_voices
@@ -22,7 +22,7 @@ from deepspeech_app.text.vocabulary import build_alphabet, read_labels
 def run(config: CheckConfig, job: Job) -> None:
     """Print a manifest's statistics, warnings and problems. It fails if a row cannot be used."""
     data = config.data
-    train = load_clips([config.manifest], AudioCheck.EVERYTHING)
+    train = load_clips(as_strings(config.manifest), AudioCheck.EVERYTHING)
     if data.labels_path:
         alphabet = read_labels(data.labels_path, data.text)
     else:
@@ -37,7 +37,7 @@ def run(config: CheckConfig, job: Job) -> None:
     sets = [train]
     warnings = describe_unused(sides)
     if config.val_manifest:
-        val = load_clips([config.val_manifest], AudioCheck.EVERYTHING)
+        val = load_clips(as_strings(config.val_manifest), AudioCheck.EVERYTHING)
         sets.append(val)
         screening.warn_of_unknown_labels(val, np.arange(len(val)), alphabet)
         screening.warn_of_overlap(val, train, trained)

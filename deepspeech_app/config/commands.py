@@ -111,10 +111,15 @@ class CheckDataConfig(Section):
 class CheckConfig(ReadsText):
     """Describe a manifest, and list its problems."""
 
-    manifest: str = setting(REQUIRED, "The manifest to check, as for training.")
-    val_manifest: str | None = setting(None, "Also check this manifest, and any overlap.")
+    manifest: Any = setting(REQUIRED, "The manifest to check, or [several], as for training.")
+    val_manifest: Any = setting(None, "Also check this manifest or [several], and any overlap.")
     time_stride: int = setting(3, "Feature frames per output frame.", at_least=1)
     data: CheckDataConfig = field(default_factory=CheckDataConfig)
+
+    def check(self) -> None:
+        super().check()
+        if not as_strings(self.manifest):
+            self.refuse("manifest", "it names no file")
 
 
 @dataclass

@@ -1,8 +1,8 @@
 """Signs that two sets of transcripts follow different spellings, which no model can learn."""
 
 import unicodedata
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from deepspeech_app.errors import counted
@@ -33,8 +33,10 @@ def _overused(name: str, other: str, words: dict[str, Counter[str]]) -> Iterator
         for pair, found in _lopsided(2, name, other, words).items()
         if characters.keys().isdisjoint(pair)
     }
+    holders = _words_by_run(words[name])
     for letters, (count, line) in (characters | pairs).items():
-        examples = list(islice(_respelled(letters, words[name], words[other]), _LEAST_EXAMPLES))
+        matches = _respelled(letters, holders[letters], words[other])
+        examples = list(islice(matches, _LEAST_EXAMPLES))
         if letters in pairs and len(examples) < _LEAST_EXAMPLES:
             continue
         for word, respelled in examples[:1]:
@@ -48,9 +50,10 @@ def _lopsided(
     """The runs of so many letters that the other set hardly has, with a count and a sentence."""
     here = _runs(words[name], size)
     there = _runs(words[other], size)
+    sizes = there.total() / max(here.total(), 1)
     found = {}
     for letters, count in here.items():
-        expected = count * there.total() / here.total()
+        expected = count * sizes
         if min(count, expected) >= _LEAST_EXPECTED and there[letters] * _RATIO <= expected:
             shown = "".join(map(readable, letters))
             line = (
@@ -64,15 +67,28 @@ def _lopsided(
 def _runs(words: Counter[str], size: int) -> Counter[str]:
     counts: Counter[str] = Counter()
     for word, times in words.items():
-        for start in range(len(word) - size + 1):
-            counts[word[start : start + size]] += times
+        for letters in _runs_in(word, size):
+            counts[letters] += times
     return counts
 
 
-def _respelled(letters: str, here: Counter[str], there: Counter[str]) -> Iterator[tuple[str, str]]:
+def _runs_in(word: str, size: int) -> list[str]:
+    return [word[start : start + size] for start in range(len(word) - size + 1)]
+
+
+def _words_by_run(words: Counter[str]) -> dict[str, list[str]]:
+    """The words that hold each letter and each pair, with the commonest first."""
+    holders = defaultdict(list)
+    for word, _ in words.most_common():
+        for letters in {*word, *_runs_in(word, 2)}:
+            holders[letters].append(word)
+    return holders
+
+
+def _respelled(letters: str, here: Iterable[str], there: Counter[str]) -> Iterator[tuple[str, str]]:
     """The words that the other set has without a character or its accent, or half of a pair."""
     plainer = letters if len(letters) > 1 else (unicodedata.normalize("NFD", letters)[0], "")
-    for word, _ in here.most_common():
+    for word in here:
         others = (word.replace(letters, plain) for plain in plainer)
         if match := next((each for each in others if each != word and each in there), None):
             yield word, match

@@ -32,6 +32,16 @@ def test_the_encoding_key_makes_a_code_page_right(corpus):
     assert "must name a code page" in run("check", manifest, "encoding=zlib", code=2).err
 
 
+def test_check_takes_several_manifests_as_training_does(corpus):
+    both = f"[{corpus}/train.jsonl,{corpus}/val.jsonl]"
+    rows = [*runs.read_lines(corpus / "train.jsonl"), *runs.read_lines(corpus / "val.jsonl")]
+    rows = [row | {"audio_filepath": str(corpus / row["audio_filepath"])} for row in rows]
+    runs.write_lines("all.jsonl", rows)
+    assert run("check", f"manifest={both}").out == run("check", "manifest=all.jsonl").out
+    said = run("check", f"manifest={corpus}/train.jsonl", f"val_manifest={both}").out
+    assert "train.jsonl:1" in said
+
+
 def test_check_points_to_marks_in_words_and_to_numerals(corpus):
     manifest = listing(corpus, ["col·la", "'n d'a.", "3,5%"]), "data.text.punctuation=remove"
     said = run("check", *manifest).out
