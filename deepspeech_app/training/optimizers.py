@@ -14,6 +14,7 @@ from deepspeech_app.tensors import is_sharded, local_part, sharded_like
 _QUINTIC = (3.4445, -4.7750, 2.0315)
 _ROUNDS = (2, 3)  # of steps; all five on one Gram matrix would magnify the rounding of TF32
 _ADAM_UPDATE_RMS = 0.2  # so that one learning rate suits both
+_FIRST_LOSS_SCALE = 2.0**7  # the loss is summed over frames, so a higher one overflows at first
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
@@ -103,7 +104,7 @@ def build_optimizer(config: OptimConfig, model: AcousticModel) -> torch.optim.Op
 
 def build_scaler(device: torch.device, enabled: bool, fixed_scale: float | None) -> GradScaler:
     """The loss scaler for fp16. One that is not enabled does nothing."""
-    return GradScaler(device.type, init_scale=fixed_scale or 2.0**12, enabled=enabled)
+    return GradScaler(device.type, init_scale=fixed_scale or _FIRST_LOSS_SCALE, enabled=enabled)
 
 
 def add_gradient_noise(model: nn.Module, deviation: float, step: int) -> None:
