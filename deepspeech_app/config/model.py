@@ -176,7 +176,7 @@ class PretrainedConfig(ModelConfig):
     time_stretch: float = setting(
         0.2, "Largest random change of the encoded frames' tempo.", at_least=0, at_most=0.5
     )
-    allow_bf16: bool = setting(True, "In training, run the encoder in 16 bits if that is faster.")
+    allow_bf16: bool = setting(True, "In training, use 16 bits where that is faster.")
     variants: int = setting(1, "Augmented versions of each clip, for a frozen encoder.", at_least=1)
     cache_dir: str | None = setting(
         None, "Default: ~/.cache/deepspeech_app/encoder.", Role.FREE, local=True

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from deepspeech_app.config.decoding import LmConfig
-from deepspeech_app.config.model import PretrainedConfig, SpectConfig
+from deepspeech_app.config.model import Head, PretrainedConfig, SpectConfig
 from deepspeech_app.config.train import Precision
 from deepspeech_app.decoding.decoder import build_decoder
 from deepspeech_app.errors import UserError
@@ -162,6 +162,21 @@ def test_a_trained_encoder_uses_bf16_in_training_alone(monkeypatch):
     exact = encoded(False, True)
     assert 0 < (encoded(True, True) - exact).norm() < 0.05 * exact.norm()
     assert encoded(True, False).equal(encoded(False, False))
+
+
+@pytest.mark.parametrize("head", [Head.convolutional, Head.recurrent])
+@torch.no_grad()
+def test_of_the_heads_only_the_convolutional_one_trains_in_bf16(head, monkeypatch):
+    def logits(is_fast, training):
+        monkeypatch.setattr(network, "has_fast_bf16", lambda _: is_fast)
+        torch.manual_seed(0)
+        model, _ = build("whisper", head=head, allow_bf16=True)
+        return model.train(training)(noise(1, 8000), torch.tensor([8000])).logits
+
+    exact = logits(False, True)
+    error = (logits(True, True) - exact).norm() / exact.norm()
+    assert error == 0 if head is Head.recurrent else 0 < error < 0.05
+    assert logits(True, False).equal(logits(False, False))
 
 
 @torch.no_grad()

@@ -4,17 +4,15 @@ import json
 import logging
 import math
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from deepspeech_app.config.model import (
-    PretrainedConfig,
-    SpectConfig,
-)
+from deepspeech_app.config.model import Head, PretrainedConfig, SpectConfig
 from deepspeech_app.errors import UserError
 from deepspeech_app.models.base import AcousticModel, Audio, Joins, ModelOutput, ParameterGroup
 from deepspeech_app.models.device import has_fast_bf16
@@ -122,7 +120,8 @@ class Pretrained(AcousticModel):
         pitch = self.pitch(to_device(waveforms, x.device), lengths, padding) if self.pitch else None
         if has_twins := self.training and self.config.trains_twins:
             keep = keep.with_twins(padding)
-        states, padding = self.head(x, pitch, padding, keep)
+        with self._in_bf16_on_a_cpu(self.training and self.config.head is not Head.recurrent):
+            states, padding = self.head(x, pitch, padding, keep)
         logits = self._logits(states[-1], padding)
         if not has_twins:
             return ModelOutput(logits, padding.lengths, self._early_logits(states, padding))
@@ -154,17 +153,16 @@ class Pretrained(AcousticModel):
         """
         if self.cached_encoder:
             return self.cached_encoder(Audio(waveforms, lengths, joins))
-        if self.encoder.training and self._trains_in_bf16:
-            with torch.autocast("cpu", torch.bfloat16):
-                x: Tensor = self.encoder(waveforms, lengths, keep).float()
-        else:
-            x = self.encoder(waveforms, lengths, keep)
-        return x
+        with self._in_bf16_on_a_cpu(self.encoder.training):
+            x: Tensor = self.encoder(waveforms, lengths, keep)
+        return x.float()
 
-    @cached_property
-    def _trains_in_bf16(self) -> bool:
-        """Whether a CPU does. A GPU has `training.precision` for this."""
-        return self.config.allow_bf16 and self.device.type == "cpu" and has_fast_bf16(self.device)
+    def _in_bf16_on_a_cpu(self, is_trained: bool) -> AbstractContextManager[object]:
+        """Each launch decides by its own processor. A GPU has `training.precision` for this."""
+        is_allowed = is_trained and self.config.allow_bf16 and self.device.type == "cpu"
+        if is_allowed and has_fast_bf16(self.device):
+            return torch.autocast("cpu", torch.bfloat16)
+        return nullcontext()
 
     @property
     def waveform_device(self) -> torch.device:
