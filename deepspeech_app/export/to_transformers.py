@@ -45,7 +45,7 @@ def _why_no_class(model: AcousticModel) -> str | None:
         return "it is a DeepSpeech2 network, and not a pretrained encoder"
     encoder = model.encoder
     if model.head:
-        return "it has recurrent layers between its encoder and its output layer"
+        return "it has a head between its encoder and its output layer"
     if encoder.settings.model_type == "whisper":
         return "its Whisper has a CTC layer in place of the decoder"
     if len(encoder.outputs) > 1:

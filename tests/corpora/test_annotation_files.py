@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pympi import Elan
 
+from deepspeech_app.clip import Clip
 from deepspeech_app.corpora.annotation_writers import eaf_text
 from deepspeech_app.corpora.annotations import read_elan, read_textgrid
 from deepspeech_app.corpora.textgrid import interval_tiers
@@ -197,3 +198,9 @@ def test_a_media_address_is_followed_in_each_spelling(address, name):
     eaf.to_file("in/a.eaf")
     found = {Path(row.path).resolve() for row in read_elan(Path("in"), ["words"])}
     assert found == {Path("far", name).resolve()}
+
+
+def test_a_segment_is_named_by_its_time_and_a_row_with_no_time_by_its_line():
+    row = Clip("a.wav", manifest="story.eaf", line=3)
+    assert row._replace(offset=1.5).where == "story.eaf, the segment at 1.50 s"
+    assert row.where == "story.eaf:3"

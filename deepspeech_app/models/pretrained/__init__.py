@@ -1,1 +1,1 @@
-"""A published speech encoder under our recurrent layers and a CTC layer."""
+"""A published speech encoder under our head and a CTC layer."""
