@@ -51,9 +51,14 @@ class Padding:
         first_rows = self.frames * torch.arange(source.shape[0])
         return to_device((source + first_rows[:, None]).flatten(), self.device)
 
+    @cached_property
+    def real_rows(self) -> Tensor:
+        """The real frames' positions in the flattened [batch * frames], on the CPU."""
+        return self._real.flatten().nonzero().squeeze(1)
+
     def spread_rows(self, most: int) -> Tensor:
-        """Evenly spaced real frames, by their positions in the flattened [batch * frames]."""
-        rows = self._real.flatten().nonzero().squeeze(1)
+        """Evenly spaced ones of those, on the device."""
+        rows = self.real_rows
         return to_device(rows[:: 1 + len(rows) // most].contiguous(), self.device)
 
     def zero(self, x: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from deepspeech_app.config.model import Head, PretrainedConfig
 from deepspeech_app.ctc.loss import consistency_loss
 from deepspeech_app.models.batch_norm import ClipNorm
 from deepspeech_app.models.padding import Padding
-from deepspeech_app.models.pretrained.head import HeadNetwork, Keep
+from deepspeech_app.models.pretrained.head import HeadNetwork, Keep, _overlay
 
 CPU = torch.device("cpu")
 
@@ -44,14 +44,26 @@ def test_a_twin_has_its_clips_masks_mirrored_within_the_clips_length():
     assert torch.equal(keep.frames[0], frames)
 
 
-@pytest.mark.parametrize(("dropout", "are_alike"), [(0.0, True), (0.2, False)])
-def test_twins_follow_their_clips_at_the_same_tempo(dropout, are_alike):
+@pytest.mark.parametrize(
+    ("dropout", "overlay", "are_alike"), [(0.0, 0.0, True), (0.2, 0.0, False), (0.0, 0.3, False)]
+)
+def test_twins_follow_their_clips_at_the_same_tempo(dropout, overlay, are_alike, monkeypatch):
+    monkeypatch.setattr("deepspeech_app.models.pretrained.head._LOUDEST_OVERLAY", overlay)
     config = PretrainedConfig(head=Head.convolutional, hidden_size=8, dropout=dropout, pitch=False)
     padding = padding_of(40, 25)
     head = HeadNetwork(config, 6)
     states, stretched = head(features(2, 40, 6), None, padding, Keep().with_twins(padding))
     assert torch.equal(stretched.lengths[:2], stretched.lengths[2:])
     assert torch.allclose(states[-1][:2], states[-1][2:], atol=1e-5) == are_alike
+
+
+def test_an_overlay_is_made_of_real_frames_and_keeps_the_variance():
+    torch.manual_seed(0)
+    x = features(8, 300, 20).repeat(2, 1, 1, 1)
+    x[:, 1:, 200:] = torch.nan
+    mixed = _overlay(x, padding_of(300, *[200] * 7))[:, :, :200]
+    assert float(mixed.var()) == pytest.approx(1, abs=0.02)
+    assert 0.1 < float((mixed - x[:, :, :200]).std()) < 0.3
 
 
 def test_the_consistency_loss_is_the_mean_of_both_divergences_over_real_frames():

@@ -15,6 +15,7 @@ from deepspeech_app.models.pretrained.pitch import PITCH_FEATURES
 from deepspeech_app.tensors import to_device
 
 _KERNEL_FRAMES = 7  # 0.28 s
+_LOUDEST_OVERLAY = 0.35  # against the clip's own features
 
 
 class Keep(NamedTuple):
@@ -85,10 +86,12 @@ class HeadNetwork(nn.Module):
         If `keep` has twins, their rows follow those of all the clips.
         """
         x = self.project(self.input_norm(x, padding, keep.channels))
+        if has_twins := x.dim() == 4:
+            x = _overlay(x, padding)
         if self.pitch is not None and pitch is not None:
             x = x + self.pitch(pitch.transpose(1, 2)).transpose(1, 2)
         x = x * keep.frames
-        if x.dim() == 4:
+        if has_twins:
             x = x.flatten(0, 1)
             padding = Padding(padding.lengths.repeat(2), padding.frames, x.device)
         if self.training and self.time_stretch:
@@ -97,7 +100,7 @@ class HeadNetwork(nn.Module):
         x = functional.pad(x, (0, 0, 0, 1))  # so that an odd last frame has a partner
         x = self.merge(torch.cat([x[:, :-1:2], x[:, 1::2]], dim=2))
         halved = Padding((padding.lengths + 1) // 2, x.shape[1], x.device)
-        states = [x]
+        states = [x if self.rnns else x.float()]  # the residual sums stay in fp32
         for block in (*self.rnns, *self.convolutions):
             states.append(block(states[-1], halved))
         return states, padding
@@ -110,6 +113,20 @@ class HeadNetwork(nn.Module):
         """One of `forward`'s states as [batch, frames, width]."""
         pairs: Tensor = self.split(self.output_norm(x))
         return pairs.reshape(x.shape[0], 2 * x.shape[1], -1)[:, : padding.frames]
+
+
+def _overlay(x: Tensor, padding: Padding) -> Tensor:
+    """Add a faint run of the batch's other frames to each row of [2, batch, frames, width].
+
+    That is noise which is shaped like speech, and new at every step although the audio is cached.
+    """
+    rows = x.shape[:2]
+    real = padding.real_rows
+    starts = torch.randint(len(real), (*rows, 1))
+    sources = real[(starts + torch.arange(padding.frames)) % len(real)]
+    others = x[0].detach().flatten(0, 1)[to_device(sources, x.device)]
+    levels = to_device(_LOUDEST_OVERLAY * torch.rand(*rows, 1, 1), x.device)
+    return (x + levels * others) * (1 + levels.square()).rsqrt()
 
 
 def _stretch(x: Tensor, padding: Padding, limit: float) -> tuple[Tensor, Padding]:
