@@ -36,7 +36,7 @@ def listing(session: Session, title: str, model_letters: list[str]) -> Json:
             "confidence": stated(row, "confidence"),
         }
         rows.append(facts | describe_row(row))
-    letters = _special_letters(session, model_letters)
+    letters = special_letters(session, model_letters)
     return {"title": title, "rows": rows, "place": session.place, "letters": letters}
 
 
@@ -49,7 +49,7 @@ def stated(row: Row, column: str) -> float | None:
     return None
 
 
-def _special_letters(session: Session, model_letters: list[str]) -> list[tuple[str, str]]:
+def special_letters(session: Session, model_letters: list[str]) -> list[tuple[str, str]]:
     """The commonest letters that an English keyboard lacks, each with how to show it."""
     counts = Counter("".join([*model_letters, *(row.edit.text for row in session.rows.values())]))
     special = [each for each, _ in counts.most_common() if not (each.isascii() or each.isspace())]

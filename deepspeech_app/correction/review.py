@@ -59,7 +59,6 @@ def review(recogniser: Recogniser, clip: Clip) -> list[dict[str, Any]]:
         other = (
             transcript.text[heard[0].characters.start : heard[-1].characters.stop] if heard else ""
         )
-        normalised = as_the_model_writes(text)
         times = [time for each in heard for time in (each.start, each.end)]
         for word in written:
             times += [
@@ -72,10 +71,11 @@ def review(recogniser: Recogniser, clip: Clip) -> list[dict[str, Any]]:
             "end": max(times),
         }
         mark["isDoubtful"] = any(word.is_doubtful for word in written)
-        if other == normalised:
+        if other == as_the_model_writes(text):
             marks.append(mark | {"column": text, "heard": None})
         else:
-            column = [*split_at_differences(normalised, other), text]
+            # With any letters that the model lacks, or the user's word would look damaged.
+            column = [*split_at_differences(alphabet.normalise(text), other), text]
             marks.append(mark | {"column": column, "heard": other})
         done = last
     return marks

@@ -19,7 +19,7 @@ import soundfile
 
 from deepspeech_app.audio.decode import read_audio
 from deepspeech_app.clip import Clip
-from deepspeech_app.correction.listing import describe_row, listing
+from deepspeech_app.correction.listing import describe_row, listing, special_letters
 from deepspeech_app.correction.session import STATES, ConflictError, Edit, Row, Session
 from deepspeech_app.errors import SettingError, UserError
 from deepspeech_app.evaluation.pages import SHARED
@@ -126,6 +126,9 @@ class _Handler(BaseHTTPRequestHandler):
                 self._send(path.read_bytes(), f"{_TYPES[path.suffix]}; charset=utf-8")
             case ["rows"]:
                 self._send_json(listing(workshop.session, workshop.title, workshop.letters))
+            case ["letters"]:
+                workshop.is_ready.wait()
+                self._send_json({"letters": special_letters(workshop.session, workshop.letters)})
             case ["scores"]:
                 scores = [row.suspicion for row in workshop.session.rows.values()]
                 self._send_json({"scores": scores})

@@ -5,6 +5,7 @@ import re
 import resource
 import shlex
 import signal
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import requests
 from playwright.sync_api import expect
 
 from deepspeech_app.data.clips import load_clips
-from tests.support import runs, tones
+from tests.support import faults, runs, tones
 from tests.support.browser import browser_page, needs_browser
 from tests.support.loopback import free_port, wait_until
 from tests.support.processes import Process, run
@@ -101,6 +102,36 @@ def test_a_round_by_keyboard_alone(rows):
     assert "out.jsonl: 0.0 min checked, in 2 of 5 rows" in said
     assert "train +experiment=few_hours data.train_manifest=out.jsonl" in said
     assert Path("in.jsonl").read_bytes() == before
+
+
+@needs_browser
+def test_a_marked_word_keeps_the_letters_that_the_model_lacks(rows):
+    runs.write_lines("in.jsonl", [rows[2] | {"text": "face zjghjghjg ice"}])
+    with opened(start()) as page:
+        expect(page.locator("#marks .doubtful del")).to_have_text("zjghjghjg")
+
+
+def add_a_letter_once_there_is_a_go():
+    class Late(threading.Event):
+        def set(self):
+            wait_until(Path("go").exists)
+            workshops[0].letters.append("ŋ")
+            super().set()
+
+    def note(_, server, workshop, *rest):
+        workshop.is_ready = Late()
+        workshops.append(workshop)
+
+    workshops = []
+    faults.before("deepspeech_app.correction.server:Server.__init__", note)
+
+
+@needs_browser
+def test_the_models_letters_appear_on_a_page_that_opened_before_it_loaded(rows):
+    with opened(start(hooks=[add_a_letter_once_there_is_a_go])) as page:
+        expect(page.locator("#letters button")).to_have_count(0)
+        Path("go").touch()
+        expect(page.locator("#letters button")).to_have_text(["ŋ"])
 
 
 @needs_browser

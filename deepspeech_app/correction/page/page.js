@@ -321,12 +321,18 @@ async function followScores() {
   }
 }
 
+function drawLetters({letters}) {
+  if (letters.length === $("letters").childElementCount) return; // a button may have the focus
+  $("letters").replaceChildren(...letters.map(([letter, shown]) =>
+    drawButton({onclick: () => insert(letter)}, shown)));
+}
+
 document.title = `Correcting ${data.title}`;
 $("title").textContent = data.title;
 $("actions").append(...ACTIONS.map(([id, label, key, onclick]) =>
   drawButton({id, onclick}, label, make("kbd", {}, key))));
-$("letters").append(...data.letters.map(([letter, shown]) =>
-  drawButton({onclick: () => insert(letter)}, shown)));
+drawLetters(data);
+getJson("letters").then(drawLetters, () => {}); // with the model's, once it has loaded
 $("order").value = data.place.order === "recording" ? "recording" : "suspect";
 $("order").onchange = () => {
   list.sort();
