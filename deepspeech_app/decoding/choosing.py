@@ -132,6 +132,17 @@ def tune_design(
     return Tuned(design, arpa, *search_weights(decoder, clips, design.unit is Unit.word))
 
 
+def winner(tuned: Sequence[Tuned]) -> Tuned:
+    """The model with the least sum of the two error rates. Other text never raises the WER."""
+
+    def errors(each: Tuned) -> float:
+        return sum(each.score)
+
+    own = min((each for each in tuned if not each.design.other_share), key=errors)
+    no_worse = [each for each in tuned if each.score.wer <= own.score.wer]
+    return min([own, *no_worse], key=errors)
+
+
 def search_weights(
     decoder: Decoder, clips: TuningSet, has_unknowns: bool = True
 ) -> tuple[LmWeights, Score]:

@@ -25,6 +25,7 @@ from deepspeech_app.decoding.choosing import (
     arpa_of,
     designs_for,
     tune_design,
+    winner,
 )
 from deepspeech_app.decoding.decoder import build_decoder
 from deepspeech_app.decoding.texts import read_sentences
@@ -43,6 +44,7 @@ log = logging.getLogger(__name__)
 
 _MAX_TUNING_SECONDS = 900
 _TUNING_SECONDS_A_MINUTE = 15  # in a run with `training.minutes`
+_LEAST_TUNING_SECONDS = 120  # with less, luck chooses
 _MAX_OTHER_LETTERS = 50_000_000  # they are all counted in memory
 # Times that an n-gram was said. Single words all stay: leaving out the rare ones cost 4 points of
 # WER on Mboshi.
@@ -72,7 +74,7 @@ def tuning_seconds(run: Run) -> float:
     """How much of the validation speech the language model is tuned on."""
     limit: float = _MAX_TUNING_SECONDS
     if minutes := run.config.training.minutes:
-        limit = min(limit, minutes * _TUNING_SECONDS_A_MINUTE)
+        limit = min(limit, max(minutes * _TUNING_SECONDS_A_MINUTE, _LEAST_TUNING_SECONDS))
     return min(limit, sum(dataset.durations.sum() for dataset in _tuning_sets(run)))
 
 
@@ -105,10 +107,10 @@ def add_language_model(run: Run, other: Sequence[str]) -> None:
 
 
 def _best_of(designs: list[Design], texts: Texts, clips: TuningSet) -> Tuned:
-    """Those with no other text are among them, so that text never makes the score worse."""
     tuned = []
     weights: dict[Unit, LmWeights] = {}  # a mix starts from those of the transcripts' model
-    with progress_bar("Tuning the language model") as show:
+    words = counted(sum(len(text.split()) for text in clips.texts), "word")
+    with progress_bar(f"Tuning the language model on {words}") as show:
         for design in designs:
             tuned.append(
                 tune_design(design, arpa_of(design, texts), clips, weights.get(design.unit))
@@ -117,7 +119,7 @@ def _best_of(designs: list[Design], texts: Texts, clips: TuningSet) -> Tuned:
             show(len(tuned) / len(designs))
     for each in tuned:
         log.info("  %s: WER %.2f%%, CER %.2f%%", describe_design(_plain(each.design)), *each.score)
-    return min(tuned, key=lambda each: each.score)
+    return winner(tuned)
 
 
 def describe_design(design: dict[str, Any]) -> str:

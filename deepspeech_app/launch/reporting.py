@@ -174,7 +174,8 @@ def _log_language_model(lm: dict[str, Any], folder: RunFolder) -> None:
     shared = lm["shared"]
     if lm["arpa"] or shared["arpa"]:
         log.info(
-            "Share only %s. It holds no phrase that was said only once, so alone it gives %.2f%%.",
+            "Share only %s. Its smaller language model has no phrase that was said only once, "
+            "and gives a WER of %.2f%%.",
             folder.config.best_val_model_name,
             min(shared["wer"], shared["greedy_wer"]),
         )

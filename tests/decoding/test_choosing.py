@@ -11,11 +11,14 @@ from deepspeech_app.config.decoding import LmConfig
 from deepspeech_app.decoding import choosing
 from deepspeech_app.decoding.choosing import (
     Design,
+    Score,
     Texts,
+    Tuned,
     TuningSet,
     arpa_of,
     designs_for,
     tune_design,
+    winner,
 )
 from deepspeech_app.decoding.decoder import build_decoder
 from deepspeech_app.decoding.language_model import from_arpa_text
@@ -124,3 +127,20 @@ def test_the_search_cuts_words_into_the_pieces_that_were_counted(texts, sentence
     pieces = Splitter.learn(Unit.piece, texts)(sentence)
     assert "".join(pieces).replace("<space>", " ") == sentence
     assert written(model, sentence) == pytest.approx(score_of(model, [*pieces, "</s>"]), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("scores", "chosen"),
+    [
+        ([(90, 40), (89, 45), (95, 45)], 0),  # a word's gain is no match for five points of CER
+        ([(90, 40), (95, 45), (91, 30)], 0),
+        ([(90, 40), (95, 45), (80, 41)], 2),
+        ([(90, 40), (95, 45), (89, 44)], 0),
+    ],
+)
+def test_both_error_rates_choose_and_other_text_never_raises_the_wer(scores, chosen):
+    designs = [Design(Unit.character, 6), Design(Unit.piece, 4), Design(Unit.piece, 4, 0.5)]
+    tuned = [
+        Tuned(each, "", None, Score(*rates)) for each, rates in zip(designs, scores, strict=True)
+    ]
+    assert winner(tuned) is tuned[chosen]

@@ -1,6 +1,7 @@
 """`training.build_lm`: the language model that a run builds, tunes and stores."""
 
 import json
+import re
 import shutil
 import signal
 from functools import partial
@@ -47,7 +48,8 @@ def test_it_is_suggested_added_after_a_stop_and_used_with_no_more_keys(corpus):
     assert not runs.best("run")["language_model"]
     said = run(*command).err
     assert "It is stored with the model" in said
-    assert said.count("Tuning the language model.") == said.count("Tuning the one to share.") == 1
+    assert len(re.findall(r"Tuning the language model on \d+ words\.", said)) == 1
+    assert said.count("Tuning the one to share.") == 1
     runs.assert_same_run("run", "whole")
     runs.assert_identical(runs.best("run")["state_dict"], weights)
     assert "Tuning" not in run(*command).err
