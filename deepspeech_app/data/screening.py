@@ -77,12 +77,17 @@ def warn_of_duplicates(table: ClipTable, rows: Indices) -> None:
     """Warn of rows that start at the same place in the same audio as an earlier one."""
     keys = table.spans().keys()[rows]
     _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+    harmless = []
     for row, first in zip(rows.tolist(), rows[firsts[groups]].tolist(), strict=True):
         if row != first:
             warning = f"{table.where(row)}: a duplicate of {table.where(first)}."
-            if table.texts[row].split() != table.texts[first].split():
-                warning += " Their transcripts differ, so delete the wrong one."
-            table.warnings.append(warning)
+            if table.texts[row].split() == table.texts[first].split():
+                harmless.append(warning)
+            else:
+                table.warnings.append(
+                    f"{warning} Their transcripts differ, so delete the wrong one."
+                )
+    table.warnings.extend(harmless)  # last, since there may be hundreds
 
 
 def warn_of_overlap(validation: ClipTable, train: ClipTable, trained: Indices) -> None:

@@ -86,7 +86,8 @@ class Journal:
         """The clips that have no result yet. It says how many others have one."""
         left = [each for each in clips if _key(self._job, each) not in self._places]
         if done := len(clips) - len(left):
-            log.info("%d of %d recordings were finished earlier.", done, len(clips))
+            kind = "recordings" if all(each.offset is None for each in clips) else "segments"
+            log.info("%d of %d %s were finished earlier.", done, len(clips), kind)
         return left
 
     def get(self, clip: Clip) -> Any:
