@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
+from unicodedata import category
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from deepspeech_app.decoding.transcript import Transcript
 from deepspeech_app.evaluation.comparison import align_similar, split_at_differences
 from deepspeech_app.evaluation.suspicion import Word, fit_text
 from deepspeech_app.inference.recogniser import Recogniser
+from deepspeech_app.text.alphabet import Alphabet
 from deepspeech_app.text.spelling import word_ranges
 
 
@@ -74,11 +76,18 @@ def review(recogniser: Recogniser, clip: Clip) -> list[dict[str, Any]]:
         if other == as_the_model_writes(text):
             marks.append(mark | {"column": text, "heard": None})
         else:
-            # With any letters that the model lacks, or the user's word would look damaged.
-            column = [*split_at_differences(alphabet.normalise(text), other), text]
+            column = [*split_at_differences(_as_shown(text, alphabet), other), text]
             marks.append(mark | {"column": column, "heard": other})
         done = last
     return marks
+
+
+def _as_shown(text: str, alphabet: Alphabet) -> str:
+    """It keeps the letters that the model lacks, or the user's word would look damaged."""
+    normalised = alphabet.normalise(text)
+    lacking = alphabet.unknown(alphabet.split(normalised))
+    marks = {each for each in lacking if len(each) == 1 and category(each).startswith("P")}
+    return "".join(each for each in normalised if each not in marks)
 
 
 def _pairs(words: list[Word], spelled: list[str], transcript: Transcript) -> Iterator[_Pair]:
