@@ -97,6 +97,15 @@ def test_a_run_that_holds_its_frozen_encoder_in_each_checkpoint_opens_and_goes_o
     runs.assert_identical({name: final[name] for name in encoder}, encoder)
 
 
+def test_a_run_that_holds_its_frozen_encoder_apart_opens_and_goes_on():
+    folder = shutil.copytree(FIXTURES / "version_3/frozen_encoder", Path("run"))
+    [checkpoint] = runs.checkpoints(folder)
+    log_probs = deepspeech_app.load(checkpoint).log_probs(observe.CLIP)
+    np.testing.assert_allclose(log_probs, np.load(folder / "log_probs.npy"), atol=5e-3)
+    assert "Resuming  step 1," in run("train", "checkpointing.save_folder=run").err
+    assert runs.result("run")["status"] == "finished"
+
+
 def keep_first_state():
     def keep(call, run, step):
         if call == 1:
