@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from deepspeech_app.config.model import Head, PretrainedConfig, SpectConfig
+from deepspeech_app.config.model import PretrainedConfig, SpectConfig
 from deepspeech_app.errors import UserError
 from deepspeech_app.models.base import AcousticModel, Audio, Joins, ModelOutput, ParameterGroup
 from deepspeech_app.models.device import has_fast_bf16
@@ -120,7 +120,7 @@ class Pretrained(AcousticModel):
         pitch = self.pitch(to_device(waveforms, x.device), lengths, padding) if self.pitch else None
         if has_twins := self.training and self.config.trains_twins:
             keep = keep.with_twins(padding)
-        with self._in_bf16_on_a_cpu(self.training and self.config.head is not Head.recurrent):
+        with self._in_bf16_on_a_cpu(has_twins):  # the recurrent head has none, and stays in fp32
             states, padding = self.head(x, pitch, padding, keep)
         logits = self._logits(states[-1], padding)
         if not has_twins:
