@@ -68,13 +68,14 @@ def test_under_torchrun_a_stopped_run_ends_bit_identical(command):
 )
 @pytest.mark.slow
 def test_it_matches_an_unsharded_run_and_resumes_as_one(command, corpus, family, size, more):
-    words = [*command(family), *more.split()]
+    # bfloat16 would round the last bit in which two orders of summing differ into a thousandth.
+    words = [*command(family), *more.split(), "model.allow_bf16=false"]
     run(*words, "checkpointing.save_folder=whole")
     finish(start_ranks(size, *words, FSDP, hooks={1: STOP}), 143)
     assert f"sharding: {size} ranks then, none now" in run(*words, hooks=STOP, code=143).err
     finish(start_ranks(2, *words, FSDP))
     for name in ("loss", "grad_norm"):
-        assert column("run", name) == pytest.approx(column("whole", name), rel=1e-3)
+        assert column("run", name) == pytest.approx(column("whole", name), rel=1e-4)
     weights = [runs.best(each)["state_dict"] for each in ("run", "whole")]
     for name in [name for name in weights[0] if "k_proj" not in name]:  # its gradient is rounding
         torch.testing.assert_close(weights[0][name], weights[1][name], rtol=0, atol=1e-3)
