@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
-from unicodedata import category
 
 import numpy as np
 
@@ -85,8 +84,7 @@ def review(recogniser: Recogniser, clip: Clip) -> list[dict[str, Any]]:
 def _as_shown(text: str, alphabet: Alphabet) -> str:
     """It keeps the letters that the model lacks, or the user's word would look damaged."""
     normalised = alphabet.normalise(text)
-    lacking = alphabet.unknown(alphabet.split(normalised))
-    marks = {each for each in lacking if len(each) == 1 and category(each).startswith("P")}
+    marks = alphabet.lacking_punctuation(normalised)
     return "".join(each for each in normalised if each not in marks)
 
 

@@ -1,7 +1,6 @@
 """Reading hotwords, and spelling them as the model would."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 
 from deepspeech_app.config.decoding import LmConfig
@@ -73,9 +72,7 @@ def _spell(phrase: str, alphabet: Alphabet) -> tuple[str, str | None]:
         return "", f"a hotword may have {MAX_LETTERS} characters at most"
     text = alphabet.normalise(phrase)
     if _missing(text, alphabet):  # perhaps the training text had no punctuation to remove
-        marks = {c for c in phrase if unicodedata.category(c).startswith("P")}
-        lacking = marks.difference(*alphabet.labels)
-        table = dict.fromkeys(map(ord, lacking), " ")
+        table = dict.fromkeys(map(ord, alphabet.lacking_punctuation(phrase)), " ")
         if "'" in "".join(alphabet.labels):
             table[0x2019] = "'"
         text = alphabet.normalise(phrase.translate(table))

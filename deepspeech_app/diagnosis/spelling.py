@@ -33,6 +33,8 @@ def _overused(name: str, other: str, words: dict[str, Counter[str]]) -> Iterator
         for pair, found in _lopsided(2, name, other, words).items()
         if characters.keys().isdisjoint(pair)
     }
+    if not (characters or pairs):
+        return
     holders = _words_by_run(words[name])
     for letters, (count, line) in (characters | pairs).items():
         matches = _respelled(letters, holders[letters], words[other])

@@ -26,7 +26,7 @@ def _audio_to_cache(run: Run, epochs: int) -> Generator[Audio, None, None]:
     durations = run.data.train.durations
     total = epochs * durations.sum()
     done = 0.0
-    title = "Filling the encoder's cache"
+    title = "Encoding the clips that are not cached yet"
     with closing(run.loader.steps(Position())) as steps, progress_bar(title) as show:
         planned: Iterator[Step] = takewhile(lambda step: step.position.epoch < epochs, steps)
         for step in islice(planned, run.config.training.max_steps):

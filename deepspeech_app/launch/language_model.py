@@ -135,7 +135,7 @@ def _plain(design: Design) -> dict[str, Any]:
 
 
 def _stored(tuned: Tuned, greedy: Score) -> dict[str, Any]:
-    """A model that does not help keeps its scores and loses its text."""
+    """A model that raises the WER, which users go by, keeps its scores and loses its text."""
     return {
         "arpa": tuned.arpa if tuned.score < greedy else "",
         "design": _plain(tuned.design),

@@ -2,6 +2,7 @@
 
 import base64
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -111,6 +112,11 @@ class Alphabet:
     def unknown(self, tokens: Iterable[str]) -> set[str]:
         """The tokens that are not labels."""
         return set(tokens).difference(self._indices)
+
+    def lacking_punctuation(self, text: str) -> set[str]:
+        """The text's punctuation marks that no label holds."""
+        marks = {each for each in text if unicodedata.category(each).startswith("P")}
+        return marks.difference(*self.labels)
 
     def encode(self, text: str) -> list[int]:
         """The indices of the known labels in normalised text."""

@@ -47,6 +47,9 @@ def open_bytes(path: str | os.PathLike[str], what: str) -> Iterator[IO[bytes]]:
             yield raw
     except OSError as error:
         reason = error.strerror or "No such file"
+        first, comma, _ = os.fspath(path).partition(",")
+        if comma and os.path.isfile(first):
+            reason += ". A key that takes several files needs brackets, as in [a,b]"
         raise UnreadableFileError(f"Cannot read the {what} {path}: {reason}.") from error
 
 

@@ -81,6 +81,8 @@ def settle_config(request: Request, start: StartingPoint | None) -> TrainConfig:
 
 
 def _mention_kept_values(asked: Settings, config: TrainConfig) -> None:
+    if config.training.minutes:  # the run chose its own steps, as it was asked to
+        asked = asked | {"training.max_steps": config.training.max_steps}
     kept = [
         f"{key.removesuffix('.kind')}: {value} (not {asked[key]})"
         for key, value in flatten(config).items()

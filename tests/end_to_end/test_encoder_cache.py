@@ -26,7 +26,7 @@ def test_a_frozen_encoder_runs_once_per_variant_and_the_cache_changes_no_bit(pre
     command = [*pretrained(), "model.variants=2", "training.ema_decay=0.9", "training.keep_best=2"]
     run(*command, "checkpointing.save_folder=uncached", "model.cache_gb=0")
     stopped = run(*command, hooks=[count_encodings, stop_at(ENCODE, 9)], code=143)
-    assert "Filling the encoder's cache." in stopped.err
+    assert "Encoding the clips that are not cached yet." in stopped.err
     early = run("export", "model.model_path=run", "output=early.onnx").err
     assert "run has no validated model yet" in early
     run(*command, hooks=[count_encodings])

@@ -38,7 +38,7 @@ def test_the_length_follows_the_first_launchs_pace_and_a_resume_keeps_it(tiny):
     steps = settings["training.max_steps"]
     assert 2 < steps < 30 / 0.5
 
-    run(*command)  # at many times the pace
+    assert "did not type" not in run(*command).err  # at many times the pace
     assert runs.result("run")["steps"] == steps
     length = [f"training.max_steps={steps}", f"training.epochs={settings['training.epochs']}"]
     run(*without_length(tiny), *length, "checkpointing.save_folder=untimed")

@@ -55,3 +55,11 @@ def test_a_table_in_utf_16_without_a_mark_is_refused():
 def test_a_stray_zero_byte_does_not_cost_the_whole_file(caplog):
     assert read(b"a.wav,one\0two\n") == "a.wav,one\0two\n"
     assert "zero or control bytes" in caplog.text
+
+
+@pytest.mark.parametrize(("name", "is_a_list"), [("a.csv,b.csv", True), ("Smith, J.csv", False)])
+def test_two_names_with_a_comma_between_get_a_hint_of_brackets(name, is_a_list):
+    Path("a.csv").touch()
+    with pytest.raises(UserError, match="No such file") as refusal, open_text(name, "manifest"):
+        pass
+    assert ("as in [a,b]" in str(refusal.value)) == is_a_list

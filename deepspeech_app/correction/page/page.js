@@ -322,7 +322,8 @@ async function followScores() {
 }
 
 function drawLetters({letters}) {
-  if (letters.length === $("letters").childElementCount) return; // a button may have the focus
+  const isDrawn = $("letters").textContent === letters.map(([, shown]) => shown).join("");
+  if (isDrawn) return; // a button may have the focus
   $("letters").replaceChildren(...letters.map(([letter, shown]) =>
     drawButton({onclick: () => insert(letter)}, shown)));
 }
