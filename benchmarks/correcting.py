@@ -2,9 +2,12 @@
 
 Usage: python -m benchmarks.correcting MODEL CLIP
 
-The rows are segments of a two-hour video, whose sound is the clip again and again.
+The rows are segments of a two-hour video, whose sound is the clip again and again. The first launch
+has to decode all of it, for an index. The second finds that in the cache, as it would after the
+command that scored the rows. Each has a new output.
 """
 
+import os
 import re
 import subprocess
 import sys
@@ -60,18 +63,25 @@ def main() -> None:
         ]
         manifest = write_lines(Path(folder, "rows.jsonl"), rows)
         command = [sys.executable, "-m", "deepspeech_app", "correct", f"model.model_path={model}"]
-        command += [f"manifest={manifest}", f"output={folder}/out.jsonl", "port=0"]
-        with browser_page() as page:
-            started = time.perf_counter()
-            with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-                address = next(
-                    found[0] for line in server.stderr if (found := re.search("http.*", line))
-                )
-                print(f"The command gives its address after {time.perf_counter() - started:.1f} s.")
-                try:
-                    measure(page, address)
-                finally:
-                    server.terminate()
+        command += [f"manifest={manifest}", "port=0"]
+        os.environ["XDG_CACHE_HOME"] = f"{folder}/cache"
+        for name in ("first", "second"):
+            print(f"The {name} launch:")
+            launch([*command, f"output={folder}/{name}.jsonl"])
+
+
+def launch(command: list[str]) -> None:
+    with browser_page() as page:
+        started = time.perf_counter()
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+            address = next(
+                found[0] for line in server.stderr if (found := re.search("http.*", line))
+            )
+            print(f"The command gives its address after {time.perf_counter() - started:.1f} s.")
+            try:
+                measure(page, address)
+            finally:
+                server.terminate()
 
 
 def measure(page, address: str) -> None:
