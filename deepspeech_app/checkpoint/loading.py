@@ -77,6 +77,8 @@ def load_checkpoint(address: str, newest: bool = False, full_lm: bool | None = N
         if not newest:
             log.warning("%s has no validated model yet. Using %s.", address, found[0])
         return found[1]
+    if "model.onnx" in names and not has_model:
+        raise UserError(f"{address} is for sherpa-onnx. Give the run that it was made from.")
     if best not in names:
         raise UserError(f"{address} holds neither {best} nor a checkpoint. Name the model's file.")
     return with_private_part(read_from(store, best), store, use_full_lm=full_lm is not False)

@@ -18,6 +18,7 @@ TranscriptFormat = StrEnum(
 )
 AlignFormat = StrEnum("AlignFormat", "jsonl eaf textgrid srt vtt")
 ExportFormat = StrEnum("ExportFormat", "onnx sherpa transformers checkpoint")
+_EXPORT_SUFFIXES = {ExportFormat.onnx: ".onnx", ExportFormat.checkpoint: ".pth"}
 
 
 @dataclass
@@ -264,7 +265,7 @@ class ExportConfig(WritesFiles, ReadsText):
         None, "Tune the language model's weights on these clips. Default: the run's, if needed."
     )
     full_lm: bool = setting(
-        False, "Take the run's full language model, from which its transcripts can be read back."
+        False, "Take the model's full language model, from which its text can be read back."
     )
     language: str | None = setting(None, "The language's name, for the card.")
 
@@ -273,11 +274,8 @@ class ExportConfig(WritesFiles, ReadsText):
         return any(getattr(self.lm, name) is not None for name in LmWeights._fields)
 
     def check(self) -> None:
-        is_onnx = self.output.endswith(".onnx")
-        if self.output != REQUIRED and self.format is ExportFormat.onnx and not is_onnx:
-            self.refuse("output", "its name must end in .onnx, unless you give another format")
-        if is_onnx and self.format is not ExportFormat.onnx:
-            self.refuse("output", f"format={self.format} writes no single ONNX file")
+        if self.output != REQUIRED:
+            self._check_suffix()
         if self.format is not ExportFormat.onnx:
             refuse_if_changed(self, ["streaming"], "it needs format=onnx")
         if self.format not in (ExportFormat.onnx, ExportFormat.sherpa):
@@ -289,6 +287,13 @@ class ExportConfig(WritesFiles, ReadsText):
             refuse_if_changed(self, ["full_lm"], "the run's own language model is not exported")
         if self.has_lm_weights:
             refuse_if_changed(self, ["val_manifest"], "the weights are given, so none are tuned")
+
+    def _check_suffix(self) -> None:
+        suffix = _EXPORT_SUFFIXES.get(self.format)
+        if suffix and not self.output.endswith(suffix):
+            self.refuse("output", f"its name must end in {suffix}, unless you give another format")
+        if not suffix and self.output.endswith(tuple(_EXPORT_SUFFIXES.values())):
+            self.refuse("output", f"format={self.format} writes several files. Name a folder")
 
 
 @dataclass

@@ -29,6 +29,8 @@ _LICENCES = {  # by the start of a name on the hub
     "facebook/mms-": "CC BY-NC 4.0, which forbids commercial use",
 }
 _UNKNOWN = "Not recorded"
+_OF_A_FULL_LM = "The language model's text, such as transcripts, can be read back from it"
+_OF_A_SHARED_LM = "The language model may list every word of its text, and phrases that recur there"
 
 Row = tuple[str, ...]
 
@@ -39,13 +41,14 @@ def card_text(
     """The card of the export in the folder `drafts`, as Markdown."""
     language = _language(source, config)
     title = "A speech recogniser" if source.recogniser.task.is_speech else "A basecaller"
-    facts = [("Language", language or _UNKNOWN), *_facts(source, config, files)]
+    has_graph = (drafts / sherpa.GRAPH).exists()
+    facts = [("Language", language or _UNKNOWN), *_facts(source, config, files, has_graph)]
     parts = [f"# {title} for {language}" if language else f"# {title}", _table(("", ""), facts)]
     if scores := [*_validation_scores(source), *_test_scores(measured)]:
         parts += ["## Errors", _table(("Speech", "Decoding", "WER", "CER"), scores)]
-        if not any("new voices" in row[0] for row in scores):
-            parts.append("It is not known to have been scored on new voices, which do worse.")
-    code = _code(config, files, (drafts / sherpa.GRAPH).exists())
+        if not any("new voice" in row[0] for row in scores):
+            parts.append("No score here is known to be for new voices. Expect more errors on them.")
+    code = _code(config, files, has_graph)
     parts += ["## Run it", f"```python\n{code}```"]
     return "\n\n".join(parts) + "\n"
 
@@ -61,7 +64,7 @@ def _as_text(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&#~]", r"\\\g<0>", " ".join(text.split()))
 
 
-def _facts(source: Source, config: ExportConfig, files: Files) -> Iterator[Row]:
+def _facts(source: Source, config: ExportConfig, files: Files, has_graph: bool) -> Iterator[Row]:
     recogniser = source.recogniser
     yield "Trained on", _describe_training(recogniser.heard)
     yield "Audio", f"Mono, {recogniser.sample_rate} Hz, in clips of up to 30 s"
@@ -76,11 +79,18 @@ def _facts(source: Source, config: ExportConfig, files: Files) -> Iterator[Row]:
     else:
         yield "Encoder", "None: it is a DeepSpeech2 network"
     if source.arpa:
-        place = _as_text(files.arpa) if files.arpa else "Inside"
-        yield "Language model", f"{place}, with `{as_keys(source.weights)}`"
-    if config.full_lm:
-        yield "Privacy", "Training transcripts can be read back from the language model"
+        yield "Language model", _describe_language_model(source, files, has_graph)
+        yield "Privacy", _OF_A_FULL_LM if source.is_full else _OF_A_SHARED_LM
     yield "Made with", f"deepspeech-app {__version__}"
+
+
+def _describe_language_model(source: Source, files: Files, has_graph: bool) -> str:
+    if not files.arpa:
+        return "Inside the file"
+    weights = f"deepspeech-app weighs it with `{as_keys(source.weights)}`"
+    if has_graph:
+        return f"{sherpa.GRAPH}. {files.arpa} is a copy for other decoders; {weights}."
+    return f"{_as_text(files.arpa)}, which the code below does not use; {weights}."
 
 
 def _describe_training(heard: Heard | None) -> str:
@@ -103,7 +113,8 @@ def _validation_scores(source: Source) -> Iterator[Row]:
         speech = _describe_validation(source)
         yield speech, "Greedy, before the export", *_rates(metrics)
     if source.lm_wer is not None:
-        yield "The clips that tuned it", f"Our search, {WITH_LM}", f"{source.lm_wer:.1f}%", ""
+        speech = "The clips that tuned the language model, so it is optimistic"
+        yield speech, f"deepspeech-app, {WITH_LM}", f"{source.lm_wer:.1f}%", ""
 
 
 def _describe_validation(source: Source) -> str:
@@ -132,10 +143,18 @@ def _test_scores(measured: Mapping[str, Scores]) -> Iterator[Row]:
         speech = f"{_length(scores['minutes'])} of test clips"
         if scores.get("trained_rows"):
             speech += f", of which {scores['trained_rows']} were trained on"
-        yield speech, name, *_rates(scores)
-        for kind in ("known", "new"):
-            if part := scores.get(f"{kind}_voices"):
-                yield f"Only its {counted(part['speakers'], f'{kind} voice')}", name, *_rates(part)
+        decoding = name if WITH_LM in name else f"{name}, greedy"
+        parts = {
+            counted(part["speakers"], f"{kind} voice"): part
+            for kind in ("known", "new")
+            if (part := scores.get(f"{kind}_voices"))
+        }
+        if [part["utterances"] for part in parts.values()] == [scores["utterances"]]:
+            yield f"{speech}, by {next(iter(parts))}", decoding, *_rates(scores)
+            continue
+        yield speech, decoding, *_rates(scores)
+        for voices, part in parts.items():
+            yield f"Of those clips, the {voices}", decoding, *_rates(part)
 
 
 def _rates(scores: Scores) -> Row:

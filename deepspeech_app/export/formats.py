@@ -187,7 +187,7 @@ def _checkpoint(source: Source, config: ExportConfig, path: Path) -> Draft:
     contents["position"] = source.contents.get("position") or {"step": 0, "epoch": 0, "index": 0}
     if source.arpa:
         lm = {"arpa": source.arpa, "weights": source.weights._asdict(), "wer": source.lm_wer}
-        contents["language_model"] = lm
+        contents["language_model"] = lm | {"is_full": source.is_full}
     with path.open("w+b") as file:
         frozen = FrozenWeights.of(model.constant_state())
         write_checkpoint(frozen.included_in(without_paths(contents)), file)

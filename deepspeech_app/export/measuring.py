@@ -76,6 +76,7 @@ def measure(
 
 def _scores(recogniser: Recogniser, rows: list[ScoredClip]) -> Scores:
     scores: Scores = recogniser.task.score((row.reference, row.hypothesis) for row in rows)
+    scores["utterances"] = len(rows)
     scores["minutes"] = sum(row.clip.seconds for row in rows) / 60
     if recogniser.heard and recogniser.task.is_speech:
         scores |= novelty_scores(rows, recogniser.heard)

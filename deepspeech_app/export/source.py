@@ -35,6 +35,7 @@ class Source:
     address: str
     recogniser: Recogniser  # whose decoder has the language model and its weights
     arpa: str | None = None
+    is_full: bool = False  # it was not pruned for sharing, so its text can be read back
     lm_wer: float | None = None  # on the clips that tuned those weights
 
     @property
@@ -52,10 +53,8 @@ class Source:
     @property
     def validation_manifests(self) -> list[str]:
         """Those that the model's run validated on, if they are all still there."""
-        if not (
-            self.recogniser.heard and self.data_settings
-        ):  # a file that only lies in the folder
-            return []
+        if not (self.recogniser.heard and self.data_settings):
+            return []  # the file only lies in the folder
         given = self.data_settings.get("val_manifest") or self._folder / HELD_OUT
         paths = list(map(str, given.values() if isinstance(given, dict) else [given]))
         return paths if all(map(os.path.isfile, paths)) else []
@@ -79,7 +78,10 @@ def open_source(config: ExportConfig) -> Source:
         return Source(contents, address, recogniser)
     if lm.binary:
         config.lm.refuse("lm_path", "it is in KenLM's binary form. Export needs the ARPA file")
-    source = Source(contents, address, recogniser, own["arpa"] if own else _read_arpa(config.lm))
+    arpa = own["arpa"] if own else _read_arpa(config.lm)
+    source = Source(contents, address, recogniser, arpa, is_full=config.full_lm or not own)
+    if source.is_full:
+        log.warning("Share this export only as you would its language model's text.")
     if config.has_lm_weights:
         return source
     if own and not config.val_manifest:
@@ -101,16 +103,15 @@ def _own_language_model(contents: Contents, config: ExportConfig) -> dict[str, A
             f"full_lm=true, but {config.model.model_path} has no full language model. "
             "It is in the folder of a run that built one."
         )
-    if is_full and not config.full_lm:  # an earlier version made no other
+    if is_full and not config.full_lm:  # from an export that asked for it, or an earlier version
         log.warning(
-            "The language model is left out, since transcripts can be read back from it. "
-            "Repeat the run's command to make one that is fit to share, or add full_lm=true."
+            "The language model is left out, since its text can be read back from it. Add "
+            "full_lm=true to take it. For one that is fit to share, repeat the run's command, and "
+            "export its folder."
         )
         return None
     if own and not is_full:
-        log.info(
-            "Taking the language model that is fit to share. For your own use, add full_lm=true."
-        )
+        log.info("Taking the language model that is fit to share.")
     return own
 
 

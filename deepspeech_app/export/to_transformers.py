@@ -26,9 +26,10 @@ _PARTS = {
     "last_norm": "encoder.layer_norm",
 }
 _ADVICE = (
-    "This trains one that it can run, which needs a GPU to be quick:\n"
+    "It needs w2v-BERT or the wav2vec2 family under a linear layer, and never takes Whisper. "
+    "This trains one on w2v-BERT, which needs a GPU to be quick:\n"
     "  deepspeech-app train +experiment=few_hours model.freeze_encoder=false model.head=linear "
-    "data.train_manifest=FILE\nFor this one, use format=sherpa."
+    "model.encoder=facebook/w2v-bert-2.0 data.train_manifest=FILE\nFor this one, use format=sherpa."
 )
 
 

@@ -158,7 +158,9 @@ def _check_writable(key: str, path: Path) -> None:
         kind = "a folder" if path.is_dir() else "a device or a pipe"
         raise SettingError(f"{key}: {path} is {kind}. Name a file.")
     folder = next(parent for parent in path.absolute().parents if os.path.exists(parent))
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+    if not folder.is_dir():
+        raise SettingError(f"{key}: {path} cannot be written, as {folder} is not a folder.")
+    if not os.access(folder, os.W_OK):
         raise SettingError(f"{key}: {path} cannot be written, as {folder} takes no new file.")
 
 

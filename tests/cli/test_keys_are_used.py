@@ -65,7 +65,7 @@ def test_a_key_that_is_only_checked_and_stored_counts_as_unread(tiny):
         ("evaluate model.model_path=m test_manifest=a", "lm.top_paths=2"),
         ("tune-lm model.model_path=m val_manifest=a", "lm.top_paths=2"),
         ("export model.model_path=m output=a.onnx", "lm.hotword_weight=2.0"),
-        ("export model.model_path=m output=a format=checkpoint", "int8=True"),
+        ("export model.model_path=m output=a.pth format=checkpoint", "int8=True"),
         ("export model.model_path=m output=a format=sherpa", "streaming=True"),
         ("export model.model_path=m output=a.onnx lm.alpha=1", "val_manifest=a"),
         ("export model.model_path=m output=a.onnx lm.lm_path=a", "full_lm=True"),

@@ -91,6 +91,10 @@ def test_sherpa_gets_the_language_model_and_the_card_tells_no_secret(trained, co
     assert re.search(r"Trained on \| 0\.\d minutes, by \d+ speakers?", card)
     assert "voices, which chose the model" in card
     assert "graph.fst" in card
+    assert re.search(r"test clips, by \d+ \w+ voices? \| int8, greedy", card)
+    assert "may list every word" in card
+    said = run("transcribe", "model.model_path=out", "audio_path=clip.wav", code=1).err
+    assert "out is for sherpa-onnx" in said
     rows = runs.read_lines(corpus / "train.jsonl")
     secrets = {str(corpus.parent), str(Path.cwd()), *(row["speaker"] for row in rows)}
     secrets |= {row["text"] for row in rows if " " in row["text"]}
@@ -115,6 +119,30 @@ def test_the_full_language_model_goes_only_where_it_is_asked_for(trained):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("is_full", [True, False])
+def test_a_second_export_knows_whether_the_first_was_fit_to_share(trained, is_full):
+    export(trained, "format=checkpoint", "output=first.pth", f"full_lm={is_full}")
+    said = export("first.pth", "format=sherpa", "output=out").err
+    assert ("is left out" in said) == is_full
+    assert Path("out/lm.arpa").exists() == Path("out/graph.fst").exists() == (not is_full)
+    export("first.pth", "format=checkpoint", "output=second.pth", f"full_lm={is_full}")
+    assert ("can be read back" in Path("second.pth.md").read_text()) == is_full
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        ("format=checkpoint output=a.onnx", "must end in .pth"),
+        ("format=sherpa output=a.pth", "Name a folder"),
+        ("format=sherpa output=notes", "notes is not a folder"),
+    ],
+)
+def test_an_output_of_the_wrong_kind_is_refused(words, advice):
+    Path("notes").touch()
+    assert advice in export("run", *words.split(), code=2).err
+
+
+@pytest.mark.slow
 def test_a_checkpoint_carries_another_language_model_with_tuned_weights(trained, corpus):
     run("build-lm", f"manifest={corpus}/val.jsonl", "output=lm.arpa.gz")
     done = export(trained, "format=checkpoint", "output=far/a.pth", "lm.lm_path=lm.arpa.gz")
@@ -129,7 +157,10 @@ def test_a_checkpoint_carries_another_language_model_with_tuned_weights(trained,
     Path("lm.arpa.gz").unlink()
     assert run(*scoring, "model.model_path=far/a.pth").out.splitlines()[0] in expected
 
-    export("far/a.pth", "format=checkpoint", "output=b.pth", "lm.alpha=0.123")
+    assert "can be read back" in Path("far/a.pth.md").read_text()
+    export("far/a.pth", "output=b.onnx")
+    assert not Path("b.onnx.arpa").exists()
+    export("far/a.pth", "format=checkpoint", "output=b.pth", "lm.alpha=0.123", "full_lm=true")
     assert deepspeech_app.load("b.pth").decoder.config.alpha == 0.123
 
 

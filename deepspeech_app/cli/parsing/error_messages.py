@@ -73,7 +73,10 @@ def explain(command: Command, error: Exception, overrides: dict[str, str]) -> Se
             f"The choices are {', '.join(error.options)}."
         )
     if isinstance(error, OverrideParseException):
-        return SettingError(f"Cannot read `{error.override}`. Settings are typed as key=value.")
+        return SettingError(
+            f"Cannot read `{error.override}`. Settings are typed as key=value, "
+            "with quotes round a value that has spaces."
+        )
     if listed := re.match(r"Ambiguous value for argument '(.*)'", str(error)):
         return SettingError(
             f"{listed[1]} has a comma. Write a decimal with a dot and a list in [brackets], "
