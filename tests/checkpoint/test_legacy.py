@@ -29,6 +29,7 @@ def test_transcripts_and_probabilities_are_the_predecessors(real_data, name):
         np.testing.assert_allclose(probabilities, recorded[Path(clip).stem], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_classic_recipe_builds_the_network_of_those_files(real_data, tiny):
     origin = f"checkpointing.continue_from={real_data}/legacy/{FILES[0]}"
     stored = load_checkpoint(f"{real_data}/legacy/{FILES[0]}")["model"]

@@ -121,6 +121,7 @@ def test_an_encoder_trains_in_bf16_on_a_gpu_that_has_it(
     assert choose_precision(Precision.auto, CPU, trains_encoder) == "fp32"
 
 
+@pytest.mark.slow
 def test_a_run_needs_none_of_the_signals_that_windows_lacks(tiny):
     code = "import signal; del signal.SIGUSR1, signal.SIGUSR2, signal.SIGKILL, signal.SIGHUP\n"
     code += "from deepspeech_app.cli.main import main; main()"

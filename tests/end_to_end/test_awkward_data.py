@@ -69,6 +69,7 @@ def test_text_rules_survive_a_resume_and_are_stored_with_the_model(corpus, tiny,
     assert not alphabet.unknown(alphabet.split(alphabet.normalise("IŞ & 2")))
 
 
+@pytest.mark.slow
 def test_one_channel_of_a_long_file_trains_to_the_bits_of_its_clips(corpus, tiny, uninterrupted):
     rows = runs.read_lines(corpus / "train.jsonl")
     clips, [rate, *_] = zip(

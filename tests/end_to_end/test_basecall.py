@@ -93,6 +93,7 @@ def test_a_basecaller_of_format_version_2_keeps_the_split_that_it_drew():
     assert np.flatnonzero(runs.newest("run")["data"]["sides"]).tolist() == sorted(drawn)
 
 
+@pytest.mark.slow
 def test_a_basecaller_learns_survives_a_kill_and_writes_fasta():
     simulate("chunks")
     bases = simulate("chunks/validation", 9)

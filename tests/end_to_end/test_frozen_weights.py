@@ -25,6 +25,7 @@ def has_encoder(contents):
     return any(name.startswith("encoder.") for name in contents["state_dict"])
 
 
+@pytest.mark.slow
 def test_checkpoints_leave_it_out_and_the_final_model_needs_no_other_file(pretrained, corpus):
     command = [*pretrained(), "checkpointing.checkpoint_per_iteration=1"]
     run(*command, hooks=[stop_at(faults.STEP, 15)], code=143)
@@ -43,6 +44,7 @@ def test_checkpoints_leave_it_out_and_the_final_model_needs_no_other_file(pretra
 
 
 @pytest.mark.parametrize("harm", [Path.unlink, runs.flip_byte])
+@pytest.mark.slow
 def test_a_run_without_its_frozen_file_says_so_and_loses_no_checkpoint(pretrained, harm):
     command = pretrained()
     run(*command, hooks=[stop_at(faults.STEP, 12)], code=143)

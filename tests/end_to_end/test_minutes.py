@@ -30,6 +30,7 @@ def test_the_time_estimate_ends_at_max_steps(tiny):
     assert "This should take about 1 min." in said  # all 50 epochs would take several
 
 
+@pytest.mark.slow
 def test_the_length_follows_the_first_launchs_pace_and_a_resume_keeps_it(tiny):
     command = [*without_length(tiny), "training.minutes=0.5"]
     hooks = [partial(slow_down_timing, 0.5), stop_at(faults.STEP, 2)]
@@ -61,6 +62,7 @@ def test_a_kill_before_the_first_step_and_other_ranks_keep_the_length(tiny):
     runs.assert_identical(runs.newest("run")["state_dict"], runs.newest("whole")["state_dict"])
 
 
+@pytest.mark.slow
 def test_an_encoder_that_does_not_fit_is_refused_at_the_start(pretrained):
     command = [*without_length(pretrained()), "training.minutes=0.25"]
     command.append(f"data.train_manifest={DEMO}/train.jsonl")  # far more than the clips it times

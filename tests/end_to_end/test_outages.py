@@ -51,6 +51,7 @@ def test_a_resumed_run_waits_at_its_start(command, folder, uninterrupted, part):
     runs.assert_same_run("run", uninterrupted())
 
 
+@pytest.mark.slow
 def test_all_ranks_wait_for_one(command, folder, uninterrupted):
     hide = partial(faults.hide_at, faults.STEP, 3, folder, 3)
     ranks = start_ranks(2, *command, "training.micro_batches=2", hooks={1: [hide]})

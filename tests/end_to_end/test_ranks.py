@@ -86,6 +86,7 @@ def test_when_a_peer_dies_rank_0_saves_without_it(tiny, uninterrupted):
     runs.assert_same_run("run", uninterrupted(*K3))
 
 
+@pytest.mark.slow
 def test_a_hung_peer_times_out(tiny, tmp_path):
     hang = partial(faults.hang_at, faults.STEP, 3, tmp_path / "hung")
     main, _ = start_ranks(2, *tiny, "training.dist_timeout_seconds=6", hooks={1: [hang]})

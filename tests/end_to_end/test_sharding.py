@@ -114,6 +114,7 @@ def count_layer_calls():
     faults.before(f"{module}:Wav2Vec2EncoderLayer.forward", count)
 
 
+@pytest.mark.slow
 def test_activation_checkpointing_runs_layers_again_and_changes_no_bit(command):
     calls = []
     for folder, is_on in (("whole", False), ("run", True)):

@@ -144,6 +144,7 @@ def test_the_table_puts_the_highest_accuracy_first_and_disarms_every_formula():
 
 
 @pytest.mark.parametrize("store", ["disk", "bucket"])
+@pytest.mark.slow
 def test_the_table_shows_cer_time_and_which_runs_are_going(tiny, request, store):
     command, folder = [*tiny, "checkpointing.save_folder=run/a"], "run"
     if store == "bucket":

@@ -25,7 +25,8 @@ BUCKET = "bucket"
 PAGE_SIZE = 3
 STALL_SECONDS = 1.5
 
-in_every_cloud = pytest.mark.parametrize("cloud", ["gcs", "s3", "oss"], indirect=True)
+_OTHER_CLOUDS = [pytest.param(kind, marks=pytest.mark.slow) for kind in ("s3", "oss")]
+in_every_cloud = pytest.mark.parametrize("cloud", ["gcs", *_OTHER_CLOUDS], indirect=True)
 in_gcs_and_s3 = pytest.mark.parametrize("cloud", ["gcs", "s3"], indirect=True)
 
 
