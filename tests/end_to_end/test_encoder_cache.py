@@ -37,6 +37,13 @@ def test_a_frozen_encoder_runs_once_per_variant_and_the_cache_changes_no_bit(pre
     assert encodings() == 0
 
 
+def test_the_validation_clips_are_encoded_before_the_first_step(pretrained):
+    hooks = [count_encodings, stop_at(faults.STEP, 1)]
+    run(*pretrained(), "model.variants=1", hooks=hooks, code=143)
+    assert not runs.events("run", "validation")
+    assert encodings() == 24 + 5
+
+
 def test_a_reordered_corrected_and_longer_manifest_encodes_only_its_new_clips(
     pretrained, own_corpus
 ):
